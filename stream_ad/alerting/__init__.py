@@ -1,0 +1,1 @@
+"""P-values, the false-alarm budget and incidents."""

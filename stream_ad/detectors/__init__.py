@@ -1,0 +1,1 @@
+"""One method a file, all behind the interface in `base`."""

@@ -1,0 +1,1 @@
+"""A pipeline over one partition, free of I/O, clocks and Kafka."""

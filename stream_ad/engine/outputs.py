@@ -1,0 +1,62 @@
+"""The messages that a pipeline publishes. Their field names are a public contract."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ad.alerting.reasons import Reason
+from stream_ad.inputs.messages import DeadLetter
+
+
+class Score(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    pipeline: str
+    partition: int
+    offset: int
+    key: str | None
+    time: str | None
+    status: Literal["scored", "warming_up"]
+    score: float | None
+    p_value: float | None
+    anomaly: bool
+    detectors: dict[str, float | None]
+    baseline: Literal["key", "pooled"] | None = None  # in a keyed pipeline, whose history was used
+    model: str | None = None  # the trained model's version
+
+
+class Alert(msgspec.Struct, omit_defaults=True):
+    id: str  # of the event that opened the incident, so firing and resolved share it
+    status: Literal["firing", "resolved"]
+    pipeline: str
+    partition: int
+    offset: int
+    key: str | None
+    started_at: str | None
+    severity: Literal["warning", "critical"]
+    p_value: float
+    events: int
+    summary: str
+    reasons: list[Reason]
+    labels: dict[str, str] = {}
+    ended_at: str | None = None
+    cause: str | None = None  # why it resolved
+
+
+@dataclass(slots=True)
+class Outputs:
+    """All that one batch gave. Positions refer to its MessageBatch."""
+
+    scores: list[bytes] = field(default_factory=list)  # each Score as JSON, in input order
+    score_sources: list[int] = field(default_factory=list)  # the position of each score's message
+    alerts: list[Alert] = field(default_factory=list)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # for the operator, such as a field left out
+    # events, scored, warming_up, anomalies, tombstones, evicted_keys, refits
+    counts: Counter[str] = field(default_factory=Counter)
+    # For each event, also those that `only_anomalies` drops: its message, and its score or NaN.
+    event_sources: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    event_scores: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))

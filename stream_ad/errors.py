@@ -1,0 +1,13 @@
+"""The errors that callers are meant to tell apart."""
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. Its text is one line that names the cause."""
+
+
+class CorruptState(UserError):
+    """A snapshot or model that does not verify."""
+
+
+class NewerFormat(UserError):
+    """A snapshot or model written by a later release."""

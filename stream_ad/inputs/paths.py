@@ -1,0 +1,53 @@
+"""Field paths such as `merchant.id`, `items.0.price` or `labels."app.kubernetes.io/name"`."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+Path = tuple[str, ...]
+
+_NAME = r'"(?:[^"]|"")*"|[^."][^.]*'
+_PATH = re.compile(rf"(?:{_NAME})(?:\.(?:{_NAME}))*")
+_NAMES = re.compile(rf"({_NAME})(?:\.|\Z)")
+
+
+@lru_cache(maxsize=4096)
+def parse_path(text: str) -> Path:
+    if not _PATH.fullmatch(text):
+        raise ValueError(f'{text!r} is not a field path: write a.b, and quote a name with dots as a."b.c"')
+    return tuple(name[1:-1].replace('""', '"') if name[0] == '"' else name for name in _NAMES.findall(text))
+
+
+def format_path(path: Path) -> str:
+    return ".".join(
+        '"' + name.replace('"', '""') + '"' if "." in name or name[:1] in ('"', "") else name for name in path
+    )
+
+
+def covers(setting: Path, field: Path) -> bool:
+    """Whether a path from a topology names `field` or one of its parents, nested or flattened."""
+    return f"{'.'.join(field)}.".startswith(f"{'.'.join(setting)}.")
+
+
+def lookup(document: Any, path: Path) -> Any:
+    """The value at `path`, or None. `a.b` also finds a column named "a.b", as a flattened export has."""
+    for depth, name in enumerate(path):
+        if type(document) is dict:
+            if name not in document:
+                return document.get(".".join(path[depth:]))
+            document = document[name]
+        elif type(document) is list and name.isdecimal() and int(name) < len(document):
+            document = document[int(name)]
+        else:
+            return None
+    return document
+
+
+def leaves(document: Any, prefix: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every value that is not an object or a list, with its path."""
+    for name, value in document.items() if type(document) is dict else enumerate(document):
+        if type(value) in (dict, list):
+            yield from leaves(value, (*prefix, str(name)))
+        else:
+            yield (*prefix, str(name)), value

@@ -1,0 +1,1 @@
+"""How each kind of event gets its p-value and its reasons."""

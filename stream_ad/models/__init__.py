@@ -1,0 +1,1 @@
+"""Trained model versions and the folder that holds them."""

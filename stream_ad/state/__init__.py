@@ -1,0 +1,1 @@
+"""Per-key arrays and the snapshot format."""
