@@ -1,21 +1,24 @@
-"""What a topology may say."""
+"""What a topology may say. docs/topology.md describes every key."""
 
+import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from stream_ad.inputs.paths import parse_path
-from stream_ad.settings import Settings
 from stream_ad.topology.alerts import AlertSettings
 from stream_ad.topology.detectors import DetectorChoice
 from stream_ad.topology.kafka import KafkaSettings
-
-
-def _field_path(text: str) -> str:
-    parse_path(text)
-    return text
+from stream_ad.topology.section import FieldPath, FieldPaths, Misplaced, Section, listed
 
 
 def _kafka_name(text: str) -> str:
@@ -24,40 +27,80 @@ def _kafka_name(text: str) -> str:
     return text
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
+def _beside_topology(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
-FieldPath = Annotated[str, AfterValidator(_field_path)]
-FieldPaths = Annotated[tuple[FieldPath, ...], BeforeValidator(_listed)]
 KafkaName = Annotated[str, AfterValidator(_kafka_name)]
 
 
-class OutputSettings(Settings):
+class OutputSettings(Section):
     scores: KafkaName | None = None
     alerts: KafkaName | None = None
     dead_letters: KafkaName | None = None
     only_anomalies: bool = False
 
 
-class PipelineSettings(Settings):
+class PipelineSettings(Section):
     topic: KafkaName
     kind: Literal["records"] = "records"
     key: FieldPaths = ()
+    routing: Literal["auto", "always", "never"] = "auto"
     time: FieldPath | None = None
     fields: FieldPaths = ()  # when given, only these are scored
     ignore: FieldPaths = ()
     types: dict[FieldPath, Literal["number", "category"]] = Field(default_factory=dict)
     redact: FieldPaths = ()
-    detectors: Annotated[tuple[DetectorChoice, ...], BeforeValidator(_listed)] = ()
+    detectors: Annotated[tuple[DetectorChoice, ...], BeforeValidator(listed)] = ()
     alerts: AlertSettings = AlertSettings()
     outputs: OutputSettings = OutputSettings()
-    model: Path | None = None
+    model: Annotated[Path, AfterValidator(_beside_topology)] | None = None
     learn: bool | None = None  # by default, true unless there is a trained model
     memory: ByteSize = Field(ByteSize(128 * 2**20), ge=2**20)  # for each partition
 
+    @field_validator("detectors")
+    @classmethod
+    def _each_once(cls, detectors: tuple[DetectorChoice, ...]) -> tuple[DetectorChoice, ...]:
+        names = [detector.name for detector in detectors]
+        for position, name in enumerate(names):
+            if name in names[:position]:
+                raise Misplaced((position,), f"{name} is listed twice")
+        return detectors
 
-class Topology(Settings):
+    @model_validator(mode="after")
+    def _routes_by_a_key(self) -> Self:
+        if self.routing == "always" and not self.key:
+            raise Misplaced(("routing",), "routing needs a `key` to route by")
+        return self
+
+
+class OutputTopics(NamedTuple):
+    scores: str
+    alerts: str
+    dead_letters: str
+
+
+def output_topics(name: str, settings: PipelineSettings) -> OutputTopics:
+    outputs = settings.outputs
+    return OutputTopics(
+        outputs.scores or f"{name}.scores",
+        outputs.alerts or f"{name}.alerts",
+        outputs.dead_letters or f"{name}.dead-letters",
+    )
+
+
+class Topology(Section):
     app: KafkaName
     kafka: KafkaSettings = KafkaSettings()
     pipelines: dict[KafkaName, PipelineSettings] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _each_topic_has_one_use(self) -> Self:
+        uses = {settings.topic: f"the input of {name}" for name, settings in self.pipelines.items()}
+        for name, settings in self.pipelines.items():
+            for role, topic in output_topics(name, settings)._asdict().items():
+                use = f"used for {role}"
+                if uses.setdefault(topic, use) != use:
+                    raise Misplaced(("pipelines", name, "outputs", role), f"{topic} is already {uses[topic]}")
+        return self

@@ -1,0 +1,3 @@
+from stream_ad.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""What commands print. Text is never read as markup, and never reaches the terminal with control codes."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stream_ad.engine.outputs import Alert
+
+_LOG_PROGRESS_SECONDS = 10
+
+
+def safe(text: str) -> str:
+    """One line in which control codes, line breaks and direction overrides are spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def show(line: str) -> None:
+    """Print a line of the result, on standard output."""
+    print(safe(line), flush=True)
+
+
+def say(line: str) -> None:
+    """Print a remark, on standard error."""
+    print(safe(line), file=sys.stderr, flush=True)
+
+
+def alert_line(alert: Alert) -> str:
+    subject = alert.pipeline if alert.key is None else f"{alert.pipeline}[{alert.key}]"
+    if alert.status == "firing":
+        when, state, story = alert.started_at, alert.severity.upper(), alert.summary
+        figures = f"p={alert.p_value:.2g}"
+    else:
+        when, state, story = alert.ended_at, "resolved", alert.summary
+        figures = f"{counted(alert.events, 'event')}, {alert.cause or 'ended'}"
+    return safe(f"{when or f'offset {alert.offset}'}  {state:8}  {subject}  {story} ({figures}, {alert.id})")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def progress(doing: str, unit: str = "events") -> Iterator[Callable[[int], None]]:
+    """Yields a function that adds to the count: a live line on a terminal, else a line now and then."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn
+
+    started = logged = time.monotonic()
+    done = 0
+    live = sys.stderr.isatty()
+    display = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not live,
+    )
+    task = display.add_task(safe(doing))
+
+    def advance(count: int) -> None:
+        nonlocal done, logged
+        done += count
+        now = time.monotonic()
+        line = f"{doing}: {done:,} {unit}, {done / max(now - started, 1e-3):,.0f} a second"
+        if live:
+            display.update(task, description=safe(line))
+        elif now - logged >= _LOG_PROGRESS_SECONDS:
+            logged = now
+            say(line)
+
+    with display:
+        yield advance
