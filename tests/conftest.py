@@ -1,0 +1,41 @@
+import os
+import uuid
+
+import pytest
+
+from tests.support.broker import LocalBroker, any_broker, missing_tools
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Skips a test that lacks a program, except in CI, where nothing may go untested."""
+
+    def require(missing, purpose):
+        if missing:
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            give_up(f"{purpose} needs {' and '.join(missing)}, not found on PATH")
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def broker(require):
+    """The address of a broker that all tests share. It creates no topic unasked."""
+    if not os.environ.get("KAFKA_BROKERS"):
+        require(missing_tools(), "Apache Kafka")
+    with any_broker() as address:
+        yield address
+
+
+@pytest.fixture
+def own_broker(require):
+    """A LocalBroker that the test may stop, kill and restart."""
+    require(missing_tools(), "Apache Kafka")
+    with LocalBroker() as broker:
+        yield broker
+
+
+@pytest.fixture
+def unique():
+    """A name for topics and groups that no other test, or earlier run, has used."""
+    return f"t{uuid.uuid4().hex[:10]}"
