@@ -1,0 +1,1 @@
+"""Short-lived Kafka clients: what the commands other than `run` do with a broker."""

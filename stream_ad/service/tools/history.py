@@ -1,0 +1,94 @@
+"""A topic's past messages, read without joining a group or creating anything."""
+
+import asyncio
+import difflib
+import time
+from collections.abc import AsyncGenerator, Iterator
+from dataclasses import dataclass
+
+from aiokafka import TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from stream_ad.errors import UserError
+from stream_ad.inputs.messages import NO_TIME, MessageBatch
+from stream_ad.service.connection import Connection
+from stream_ad.service.tools.clients import blocking, partition_counts, reader
+
+STALL_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class TopicHistory:
+    connection: Connection
+    topic: str
+    spans: tuple[range, ...]  # the offsets to read, for each partition
+    times: range  # of the Kafka time stamps to keep
+
+    @property
+    def partitions(self) -> int:
+        return len(self.spans)
+
+    @property
+    def size(self) -> int:
+        """The most messages there can be: transactions and compaction leave gaps between offsets."""
+        return sum(map(len, self.spans))
+
+    def batches(self, partition: int) -> Iterator[MessageBatch]:
+        """One partition's committed messages, in order. It can be read again, with the same result."""
+        if self.spans[partition]:
+            yield from blocking(self._read(partition))
+
+    async def _read(self, partition: int) -> AsyncGenerator[MessageBatch, None]:
+        source, span = TopicPartition(self.topic, partition), self.spans[partition]
+        async with reader(self.connection) as consumer:
+            consumer.assign([source])
+            consumer.seek(source, span.start)
+            position, deadline = span.start, time.monotonic() + STALL_SECONDS
+            while position < span.stop:
+                try:
+                    fetched = await consumer.getmany(timeout_ms=200)
+                except OffsetOutOfRangeError:
+                    raise UserError(f"{self.topic}: messages expired while they were being read") from None
+                records = [
+                    record
+                    for record in fetched.get(source, ())
+                    if record.offset < span.stop and record.timestamp in self.times
+                ]
+                if records:
+                    yield MessageBatch(
+                        [record.value for record in records],
+                        [partition] * len(records),
+                        [record.offset for record in records],
+                        [record.timestamp if record.timestamp >= 0 else NO_TIME for record in records],
+                    )
+                if (reached := await consumer.position(source)) > position:
+                    position, deadline = reached, time.monotonic() + STALL_SECONDS
+                elif time.monotonic() > deadline:
+                    raise UserError(f"Kafka at {self.connection} stopped sending {self.topic}")
+
+
+def read_topic(
+    connection: Connection, topic: str, since_ms: int | None = None, until_ms: int | None = None
+) -> TopicHistory:
+    """What the topic holds now, stamped from `since_ms` up to but not including `until_ms`."""
+    spans = asyncio.run(_spans(connection, topic, since_ms))
+    # Time stamps need not rise with offsets, so `until_ms` filters and cannot end the reading early.
+    times = range(NO_TIME if since_ms is None else since_ms, -NO_TIME if until_ms is None else until_ms)
+    return TopicHistory(connection, topic, spans, times)
+
+
+async def _spans(connection: Connection, topic: str, since_ms: int | None) -> tuple[range, ...]:
+    counts = await partition_counts(connection)
+    if topic not in counts:
+        hint = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(topic, counts, 1, 0.8))
+        raise UserError(f"Kafka at {connection} has no topic {topic}{hint}")
+    sources = [TopicPartition(topic, partition) for partition in range(counts[topic])]
+    async with reader(connection) as consumer:
+        consumer.assign(sources)
+        ends = await consumer.end_offsets(sources)
+        if since_ms is None:
+            starts = await consumer.beginning_offsets(sources)
+        else:
+            found = await consumer.offsets_for_times(dict.fromkeys(sources, max(since_ms, 0)))
+            starts = {source: at.offset if (at := found[source]) else ends[source] for source in sources}
+    return tuple(range(starts[source], ends[source]) for source in sources)
