@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,4 +11,15 @@ Broker = Annotated[
 KafkaConfig = Annotated[
     Path | None,
     typer.Option("--kafka-config", metavar="FILE", help="Kafka client settings, such as TLS and SASL."),
+]
+
+# How a file is read; these three fill stream_ad.inputs.files.FileOptions.
+Encoding = Annotated[str, typer.Option("--encoding", metavar="NAME", help="The file's text encoding.")]
+Decimal = Annotated[
+    Literal["point", "comma"] | None,
+    typer.Option("--decimal", help="A table's decimal mark, where its values leave it in doubt."),
+]
+Dates = Annotated[
+    Literal["day-first", "month-first"] | None,
+    typer.Option("--dates", help="How a table writes 01/02/2026, where its values leave it in doubt."),
 ]
