@@ -1,0 +1,41 @@
+"""The interface of every detector of vectors."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from stream_ad import settings
+from stream_ad.features.vectors import Queries
+from stream_ad.kernels import Floats, Ints, Singles
+
+
+class WindowSettings(settings.Settings):
+    window: int = Field(2048, ge=32, le=65_536)  # how many of a key's latest events are the reference
+
+
+class Detector(ABC):
+    """A method with no state of its own: the engine keeps each key's window and model.
+
+    At fixed event counts the engine rescales a key's window and calls `fit`. In between, `score`
+    sees that model and the window as it stood just before each event. So a detector cannot depend on
+    batch boundaries, and is saved and restored, without doing anything about either.
+    """
+
+    Settings: ClassVar[type[WindowSettings]] = WindowSettings
+    resolution: ClassVar[float] = 0.05  # scores closer than this are hardly different
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def fit(self, window: Singles, seed: int) -> Singles:
+        """A key's model as a two-dimensional array. `window` has a column for each event, oldest first."""
+        return np.zeros((0, 0), np.float32)
+
+    @abstractmethod
+    def score(self, queries: Queries, models: Ints) -> Floats:
+        """A finite score for each query, higher when more anomalous.
+
+        `block_of(models, slot)` is a key's model. A query may have more fields than the model knows.
+        """
