@@ -1,5 +1,6 @@
 """Where Kafka is and how to log in, in the forms that aiokafka and Faust take."""
 
+import os
 import re
 import ssl
 from collections.abc import Mapping
@@ -13,7 +14,9 @@ from stream_ad.topology.kafka import KafkaSettings
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-_SERVER = re.compile(r"(?:(\w+)://)?([\w.-]+|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?", re.ASCII)
+_SERVER = re.compile(
+    r"(?:(\w+)://)?((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?", re.ASCII
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Connection:
 def resolve_connection(
     settings: KafkaSettings | None = None, broker: str | None = None, kafka_config: Path | None = None
 ) -> Connection:
-    """The address comes from `--broker`, or else the `--kafka-config` file, or else the topology."""
+    """The address is from `--broker`, the `--kafka-config` file, then the topology or else KAFKA_BROKERS."""
     properties = read_properties(kafka_config) if kafka_config else {}
     protocol = properties.get("security.protocol", "PLAINTEXT").upper()
     try:
@@ -77,7 +80,8 @@ def resolve_connection(
         login, tls = _login(properties, protocol), _tls(properties, protocol)
     except UserError as error:
         raise UserError(f"{kafka_config}: {error}") from None
-    servers = broker or properties.get("bootstrap.servers") or (settings or KafkaSettings()).brokers
+    usual = settings.brokers if settings else os.environ.get("KAFKA_BROKERS") or KafkaSettings().brokers
+    servers = broker or properties.get("bootstrap.servers") or usual
     return Connection(
         tuple(_server(server, protocol) for server in re.split(r"[,;\s]+", servers.strip(",; \t"))),
         login,

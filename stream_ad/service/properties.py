@@ -21,7 +21,7 @@ TLS = (
 )
 _KNOWN = ("bootstrap.servers", "security.protocol", *SASL, *TLS)
 _ALIASES = {"metadata.broker.list": "bootstrap.servers", "sasl.mechanisms": "sasl.mechanism"}
-_SECURITY = re.compile(r"(enable\.)?(security|sasl|ssl)[._]", re.IGNORECASE)
+_SECURITY = re.compile(r"(?!schema\.registry\.)(.*[._-])?(security|sasl|ssl)[._-]", re.IGNORECASE)
 _SETTING = re.compile(r"([A-Za-z][\w.-]*)\s*[=:]\s*(.*)")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.))")
 _LOGIN_OPTION = re.compile(r"""(\w+)\s*=\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s;]+)""")

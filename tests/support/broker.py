@@ -30,8 +30,8 @@ def missing_tools():
 class LocalBroker:
     """`with LocalBroker() as broker:` serves at `broker.address`. Port and data outlive stop() and kill()."""
 
-    def __init__(self, settings=None, more_listeners=()):
-        self.port = free_port()
+    def __init__(self, settings=None, more_listeners=(), port=None):
+        self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.process = None
         self._folder = Path(tempfile.mkdtemp(prefix="stream-ad-kafka-"))

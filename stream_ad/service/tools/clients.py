@@ -6,19 +6,26 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.conn import create_conn
-from aiokafka.errors import KafkaError
+from aiokafka.errors import (
+    KafkaError,
+    SaslAuthenticationFailed,
+    TopicAlreadyExistsError,
+    UnsupportedSaslMechanismError,
+    for_code,
+)
 from aiokafka.protocol.metadata import MetadataRequest
 
 from stream_ad.errors import UserError
 from stream_ad.service.connection import Connection
 
 CONNECT_SECONDS = 5
+CLOSE_SECONDS = 2
 
 Item = TypeVar("Item")
 
@@ -67,12 +74,13 @@ def _cause(connection: Connection, error: Exception) -> str:
         return "the host name is not known"
     if isinstance(error, TimeoutError):
         return f"no answer in {CONNECT_SECONDS} seconds"
-    if connection.login and "Sasl" in type(error).__name__:
+    if connection.login and isinstance(error, SaslAuthenticationFailed | UnsupportedSaslMechanismError):
         return f"it refused the {connection.login.mechanism} login; check the mechanism, user and password"
     if isinstance(error, OSError) and not isinstance(error, ssl.SSLError | ConnectionResetError):
         # With several addresses for one name, asyncio joins their errors and gives no number.
         return os.strerror(error.errno).lower() if error.errno else "the connection failed"
-    return "it closed the connection; check the port, and security.protocol in --kafka-config"
+    certificate = " and the client certificate" if connection.tls else ""
+    return f"it closed the connection; check the port, and security.protocol{certificate} in --kafka-config"
 
 
 @asynccontextmanager
@@ -86,18 +94,22 @@ async def started(kind: Any, connection: Connection, **options: Any) -> AsyncIte
     except KafkaError as error:
         raise UserError(f"Kafka at {connection} failed a request: {error}") from None
     finally:
-        await (client.close() if kind is AIOKafkaAdminClient else client.stop())
+        # A producer would wait for ever to flush to a broker that has gone.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                client.close() if kind is AIOKafkaAdminClient else client.stop(), CLOSE_SECONDS
+            )
 
 
 @asynccontextmanager
-async def reader(connection: Connection) -> AsyncIterator[AIOKafkaConsumer]:
-    """A consumer of committed messages that joins no group, and never skips expired ones unnoticed."""
+async def reader(connection: Connection, skip_expired: bool = False) -> AsyncIterator[AIOKafkaConsumer]:
+    """A consumer of committed messages that joins no group."""
     async with started(
         AIOKafkaConsumer,
         connection,
         enable_auto_commit=False,
         isolation_level="read_committed",
-        auto_offset_reset="none",
+        auto_offset_reset="earliest" if skip_expired else "none",
         fetch_max_wait_ms=100,
     ) as consumer:
         yield consumer
@@ -108,6 +120,25 @@ async def partition_counts(connection: Connection) -> dict[str, int]:
     async with started(AIOKafkaAdminClient, connection) as admin:
         topics = await admin.describe_topics()
     return {topic["topic"]: len(topic["partitions"]) for topic in topics if topic["partitions"]}
+
+
+async def create_topic(connection: Connection, name: str, partitions: int) -> None:
+    """With the cluster's default replication. A topic that exists by now is left as it is."""
+    async with started(AIOKafkaAdminClient, connection) as admin:
+        answer = await admin.create_topics([NewTopic(name, partitions, -1, replica_assignments={})])
+    _, code, explanation = answer.topic_errors[0]
+    if code not in (0, TopicAlreadyExistsError.errno):
+        raise UserError(f"cannot create the topic {name}: {explanation or for_code(code).message}")
+
+
+async def first_offsets(
+    consumer: AIOKafkaConsumer, ends: dict[TopicPartition, int], since_ms: int | None
+) -> dict[TopicPartition, int]:
+    """Where the messages from `since_ms` on begin, which is the end if there are none."""
+    if since_ms is None:
+        return dict(await consumer.beginning_offsets(list(ends)))
+    found = await consumer.offsets_for_times(dict.fromkeys(ends, max(since_ms, 0)))
+    return {source: at.offset if (at := found[source]) else end for source, end in ends.items()}
 
 
 def blocking(items: AsyncGenerator[Item, None]) -> Iterator[Item]:

@@ -12,7 +12,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.service.connection import Connection
-from stream_ad.service.tools.clients import blocking, partition_counts, reader
+from stream_ad.service.tools.clients import blocking, first_offsets, partition_counts, reader
 
 STALL_SECONDS = 30
 
@@ -86,9 +86,5 @@ async def _spans(connection: Connection, topic: str, since_ms: int | None) -> tu
     async with reader(connection) as consumer:
         consumer.assign(sources)
         ends = await consumer.end_offsets(sources)
-        if since_ms is None:
-            starts = await consumer.beginning_offsets(sources)
-        else:
-            found = await consumer.offsets_for_times(dict.fromkeys(sources, max(since_ms, 0)))
-            starts = {source: at.offset if (at := found[source]) else ends[source] for source in sources}
+        starts = await first_offsets(consumer, ends, since_ms)
     return tuple(range(starts[source], ends[source]) for source in sources)

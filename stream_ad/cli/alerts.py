@@ -1,0 +1,39 @@
+"""`stream-ad alerts`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_ad.cli.options import Broker, KafkaConfig
+from stream_ad.cli.terminal import alert_line, say, show
+
+
+def command(
+    topology_file: Annotated[Path, typer.Argument(metavar="TOPOLOGY", help="The topology's YAML file.")],
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Only alerts sent since: a time, a length such as 15m, or now."),
+    ] = None,
+    follow: Annotated[bool, typer.Option(help="Go on waiting for new alerts.")] = True,
+    broker: Broker = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Print a topology's alerts, and follow new ones until Ctrl-C."""
+    from stream_ad.cli.moments import to_moment
+    from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.tools.clients import blocking
+    from stream_ad.service.tools.following import AlertFollower
+    from stream_ad.topology.loading import load_topology
+
+    topology = load_topology(topology_file)
+    connection = resolve_connection(topology.kafka, broker, kafka_config)
+    follower = AlertFollower(connection, topology, to_moment("--since", since), say)
+    if not follow:
+        follower.finish()
+    shown = False
+    for alert in blocking(follower.alerts()):
+        show(alert_line(alert))
+        shown = True
+    if not shown:
+        say("No alerts")

@@ -1,0 +1,21 @@
+"""The values of `--since` and `--until`."""
+
+import time
+
+from stream_ad.errors import UserError
+from stream_ad.inputs.times import to_millis
+from stream_ad.topology.durations import parse_seconds
+
+
+def to_moment(option: str, text: str | None) -> int | None:
+    """Milliseconds since 1970, from a time, `now`, or a length of time before now."""
+    if text is None:
+        return None
+    try:
+        ago = 0 if text == "now" else parse_seconds(text.removesuffix("ago"))
+    except ValueError:
+        try:
+            return to_millis(text)
+        except ValueError as error:
+            raise UserError(f"{option} takes a length such as 15m or 7d, or a time ({error})") from None
+    return round((time.time() - ago) * 1000)

@@ -1,0 +1,52 @@
+"""`stream-ad produce`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_ad.cli.options import Broker, KafkaConfig
+from stream_ad.cli.terminal import counted, progress, say, show
+from stream_ad.errors import UserError
+
+
+def command(
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A file of records, or - for a pipe.")],
+    topic: Annotated[str, typer.Option(metavar="NAME", help="Created if it is missing.")],
+    key: Annotated[str | None, typer.Option(metavar="FIELD", help="The field to use as Kafka key.")] = None,
+    partitions: Annotated[
+        int | None, typer.Option(min=1, max=10_000, metavar="N", help="For a new topic.  [default: 1]")
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="N", help="Messages a second.  [default: no limit]")
+    ] = None,
+    broker: Broker = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Send a file to Kafka, one JSON message for each row."""
+    from stream_ad.inputs.files import read_messages
+    from stream_ad.inputs.paths import parse_path
+    from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.tools.produce import produce
+
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
+        raise UserError("--topic: use up to 249 letters, digits, dots, dashes and underscores")
+    if rate is not None and not 0 < rate < float("inf"):
+        raise UserError("--rate must be a number above 0")
+    try:
+        key_path = None if key is None else parse_path(key)
+    except ValueError as error:
+        raise UserError(f"--key: {error}") from None
+    connection = resolve_connection(None, broker, kafka_config)
+
+    sent = 0
+    try:
+        with progress(f"Sending to {topic}", "messages") as advance:
+            for count in produce(connection, topic, read_messages(source), say, key_path, partitions, rate):
+                sent += count
+                advance(count)
+    finally:
+        # Also after an error or Ctrl-C, which leave the user needing to know where to go on.
+        if sent:
+            show(f"Sent {counted(sent, 'message')} to {topic}")
