@@ -58,6 +58,15 @@ def save_model(folder: Path, pipeline: Mapping[str, Any], files: Mapping[str, by
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def require_writable(folder: Path) -> None:
+    """Refuse, before any training, a folder that could not take the result."""
+    if (folder / MANIFEST).exists():
+        raise UserError(f"{folder} is one version of a model, which never changes: name the folder above it")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UserError(f"cannot save a model in {folder}: {nearest} is not a folder that can be written")
+
+
 def load_model(folder: Path, name: str | None = None) -> ModelVersion:
     """The named version, or the newest. `folder` may also be one version's own folder."""
     version = _locate(folder, name)

@@ -57,7 +57,7 @@ class PipelineSettings(Section):
     outputs: OutputSettings = OutputSettings()
     model: Annotated[Path, AfterValidator(_beside_topology)] | None = None
     learn: bool | None = None  # by default, true unless there is a trained model
-    memory: ByteSize = Field(ByteSize(128 * 2**20), ge=2**20)  # for each partition
+    memory: ByteSize = Field(ByteSize(192 * 2**20), ge=2**20)  # for each partition
 
     @field_validator("detectors")
     @classmethod

@@ -44,7 +44,7 @@ def _field_path(text: str) -> str:
     return text
 
 
-def listed(value: object) -> object:
+def listed(value: Any) -> list[Any] | tuple[Any, ...]:
     return value if isinstance(value, list | tuple) else [value]
 
 

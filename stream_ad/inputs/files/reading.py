@@ -77,7 +77,7 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile):
         raise UserError(f"cannot read {input_name(path)}: it is cut short or damaged") from None
     except (OSError, UserError) as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = getattr(error, "strerror", None) or str(error)
         raise UserError(f"cannot read {input_name(path)}: {cause}") from None
 
 

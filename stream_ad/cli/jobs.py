@@ -1,0 +1,140 @@
+"""What `replay` and `train` share: their flags, and the job that those describe."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig
+from stream_ad.cli.terminal import counted, say
+from stream_ad.errors import UserError
+
+if TYPE_CHECKING:
+    from stream_ad.offline.job import Job
+    from stream_ad.offline.source import Source
+    from stream_ad.topology.schema import Topology
+
+
+def _option(name: str, value: str, meaning: str) -> Any:
+    return typer.Option(name, metavar=value, help=meaning)
+
+
+@dataclass(frozen=True)
+class JobFlags:
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, - for a pipe, or a topic.")]
+    topology: Annotated[Path | None, _option("--topology", "FILE", "Take the settings from here.")] = None
+    pipeline: Annotated[str | None, _option("--pipeline", "NAME", "Which of its pipelines.")] = None
+    kind: Annotated[str | None, _option("--kind", "KIND", "What the events are.  [default: records]")] = None
+    detector: Annotated[list[str] | None, _option("--detector", "NAME", "A method; repeatable.")] = None
+    key: Annotated[list[str] | None, _option("--key", "FIELD", "A model for each value; repeatable.")] = None
+    time: Annotated[str | None, _option("--time", "FIELD", "The event time.  [default: inferred]")] = None
+    field: Annotated[list[str] | None, _option("--field", "FIELD", "Score only these; repeatable.")] = None
+    ignore: Annotated[list[str] | None, _option("--ignore", "FIELD", "Leave out; repeatable.")] = None
+    label: Annotated[str | None, _option("--label", "FIELD", "Marks known anomalies; never scored.")] = None
+    model: Annotated[Path | None, _option("--model", "DIR", "A trained model, with its settings.")] = None
+    assignments: Annotated[
+        list[str] | None, _option("--set", "KEY=VALUE", "Any pipeline setting, such as alerts.top_percent=1.")
+    ] = None
+    encoding: Encoding = "utf-8"
+    decimal: Decimal = None
+    dates: Dates = None
+    broker: Broker = None
+    kafka_config: KafkaConfig = None
+    since: Annotated[str | None, _option("--since", "TIME", "On a topic: a time, or 7d for a week ago.")] = (
+        None
+    )
+    until: Annotated[str | None, _option("--until", "TIME", "On a topic: where to stop.")] = None
+
+
+def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Spell out a command's first parameter, a JobFlags, as its argument and options."""
+    shared = inspect.signature(JobFlags).parameters
+    types = inspect.get_annotations(JobFlags, eval_str=True)
+    _, *own = inspect.signature(command).parameters.values()
+
+    @wraps(command)
+    def spelled_out(**given: Any) -> None:
+        command(JobFlags(**{name: given.pop(name) for name in shared}), **given)
+
+    source, *options = (parameter.replace(annotation=types[name]) for name, parameter in shared.items())
+    spelled_out.__signature__ = inspect.Signature([source, *own, *options])  # type: ignore[attr-defined]
+    spelled_out.__annotations__ = types | {parameter.name: parameter.annotation for parameter in own}
+    return spelled_out
+
+
+def start_job(flags: JobFlags) -> Job:
+    from stream_ad.inputs.files import FileOptions
+    from stream_ad.offline.overrides import Overrides
+    from stream_ad.offline.plan import choose_pipeline, fit_to_source, make_plan
+    from stream_ad.offline.source import file_source
+    from stream_ad.topology.loading import load_topology
+
+    topology = load_topology(flags.topology) if flags.topology else None
+    if flags.pipeline and not topology:
+        raise UserError("--pipeline names a pipeline of a topology: add --topology FILE")
+    name = choose_pipeline(topology, flags.pipeline, flags.source) if topology else "replay"
+    declared = topology.pipelines[name] if topology else None
+    overrides = Overrides(
+        flags.kind,
+        flags.detector or (),
+        flags.key or (),
+        flags.time,
+        flags.field or (),
+        flags.ignore or (),
+        flags.assignments or (),
+    )
+    plan = make_plan(name, declared, flags.model, overrides, flags.label)
+
+    path = Path(flags.source)
+    is_file = flags.source == "-" or path.is_file()
+    if flags.broker or flags.kafka_config or (declared and declared.topic == flags.source and not is_file):
+        source = _topic_source(flags, topology)
+    elif flags.since or flags.until:
+        raise UserError("--since and --until bound a topic's history: add --broker if INPUT is a topic")
+    elif not is_file and not path.exists():
+        raise UserError(f"there is no file {path}; to read a topic, add --broker")
+    else:
+        options = FileOptions(flags.encoding, flags.decimal, flags.dates, note)
+        source = file_source(path, options, plan.settings.kind)
+    plan, watch = fit_to_source(plan, source, note)
+
+    from stream_ad.offline.job import Job  # the engine is slow to import, so mistakes are heard first
+
+    return Job(plan, source, watch)
+
+
+def _topic_source(flags: JobFlags, topology: Topology | None) -> Source:
+    from stream_ad.cli.moments import to_moment
+    from stream_ad.offline.source import Source
+    from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.routing import home_partition
+    from stream_ad.service.tools.history import read_topic
+
+    since, until = to_moment("--since", flags.since), to_moment("--until", flags.until)
+    if since is not None and until is not None and since >= until:
+        raise UserError("--since must be earlier than --until")
+    connection = resolve_connection(topology.kafka if topology else None, flags.broker, flags.kafka_config)
+    history = read_topic(connection, flags.source, since, until)
+    bounded = " in that span of time" if flags.since or flags.until else ""
+    home = partial(home_partition, partitions=history.partitions)
+    return Source(f"the topic {flags.source}{bounded}", history.batches, history.partitions, home=home)
+
+
+def note(remark: str) -> None:
+    say(f"note: {remark}")
+
+
+def describe_input(job: Job) -> Iterator[str]:
+    """How the events were understood, and which messages were not."""
+    tally = job.tally
+    yield from max(job.partitions.values(), key=lambda partition: partition.events).describe()
+    for cause, count in tally.dead_letters.most_common():
+        yield f"{counted(count, 'dead letter')}, {cause} (first at {tally.first_dead_letters[cause]})"
+    if tally.counts["tombstones"]:
+        yield f"{counted(tally.counts['tombstones'], 'tombstone')} skipped"

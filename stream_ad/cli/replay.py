@@ -1,0 +1,76 @@
+"""`stream-ad replay`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_ad.cli.jobs import JobFlags, describe_input, note, start_job, with_job_flags
+from stream_ad.cli.terminal import alert_line, counted, progress, say, show
+
+if TYPE_CHECKING:
+    from stream_ad.offline.job import Job
+
+_ResultFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write these as JSON Lines; - is standard output.")
+]
+
+
+@with_job_flags
+def command(
+    flags: JobFlags, scores: _ResultFile = None, alerts: _ResultFile = None, dead_letters: _ResultFile = None
+) -> None:
+    """Score a file or a topic's history, as a worker would."""
+    from stream_ad.offline.results import STANDARD_STREAM, ResultFiles, refuse_overwriting
+
+    job = start_job(flags)
+    model = job.plan.load_model()
+    paths = {"--scores": scores, "--alerts": alerts, "--dead-letters": dead_letters}
+    refuse_overwriting(paths, [job.source.path, flags.topology, flags.kafka_config, job.plan.settings.model])
+
+    with progress("Looking for keys in several partitions", "messages") as advance:
+        routed = job.needs_routing(advance)
+    if routed:
+        note("events are routed by key, in the order of their Kafka time stamps")
+    files = ResultFiles(scores, alerts, dead_letters, redacted=bool(job.plan.settings.redact))
+    with files, progress("Scoring", "messages") as advance:
+        for batch, outputs in job.replay(model, routed):
+            files.write(batch, outputs)
+            advance(len(batch))
+
+    report = say if STANDARD_STREAM in paths.values() else show
+    if model:
+        report(f"Model: {model.name} of {job.plan.settings.model}")
+    for line in _summary(job):
+        report(line)
+
+
+def _summary(job: "Job") -> Iterator[str]:
+    tally, counts = job.tally, job.tally.counts
+    yield from describe_input(job)
+    yield ""
+    keys = sum(partition.keys for partition in job.partitions.values())
+    of_keys = f" of {counted(keys, 'key')}" if job.plan.settings.key else ""
+    yield (
+        f"{counted(counts['events'], 'event')}{of_keys}: "
+        f"{counts['scored']:,} scored, {counts['warming_up']:,} warming up, {counts['anomalies']:,} anomalous"
+    )
+    if not counts["scored"]:
+        yield "The input ended while the model was still warming up: give it more events, or a --model."
+        return
+    if job.plan.label:
+        yield job.evaluation.describe()
+    if not counts["firing"]:
+        yield "No incidents. To flag a fixed share of events instead, add --set alerts.top_percent=1"
+        places = (
+            f"{score:.1f} at offset {offset}" + (f" of partition {part}" if job.source.partitions > 1 else "")
+            for score, part, offset in tally.highest
+        )
+        yield f"Highest scores: {', '.join(places)}"
+        return
+    still_open = sum(partition.open_incidents for partition in job.partitions.values())
+    shown = f"; the {len(tally.alerts)} strongest" if len(tally.alerts) < counts["firing"] else ""
+    yield f"{counted(counts['firing'], 'incident')}, {still_open:,} still open{shown}:"
+    for alert in tally.alerts:
+        yield f"  {alert_line(alert)}"

@@ -1,0 +1,86 @@
+"""Which field of a file dates its events."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from stream_ad.inputs.messages import MessageBatch
+from stream_ad.inputs.paths import Path, covers, format_path, leaves, lookup, parse_path
+from stream_ad.inputs.times import looks_like_time, to_millis
+from stream_ad.offline.fields import document_of
+
+_SAMPLE_EVENTS = 512
+_TIME_NAME = re.compile(
+    r"(?i:(^|[\W_])(time|timestamp|datetime|date|ts|epoch|at)($|[\W_]))|[a-z](Time|At$|Date)"
+)
+_RECENT_MILLIS = range(946_684_800_000, 4_102_444_800_000)  # the years 2000 to 2099
+_SPREADSHEET_MILLIS = range(36_526_000, 73_051_000)  # the same years as day numbers, misread as seconds
+_MOSTLY_RISING = 0.7
+_DAY_NUMBERS = "its values look like a spreadsheet's day numbers; save them formatted as dates"
+
+
+def infer_time(sample: MessageBatch, taken: Iterable[str], notify: Callable[[str], None]) -> str | None:
+    """The field that dates the events: nearly all have it, and it mostly rises. A birthday does not."""
+    documents = _documents(sample)
+    paths: dict[Path, None] = {}
+    with suppress(RecursionError):
+        for document in documents[:20]:
+            paths |= dict.fromkeys(path for path, _ in leaves(document))
+    rising: dict[str, float] = {}
+    doubts = []
+    for path in paths:
+        if any(covers(parse_path(field), path) for field in taken):
+            continue
+        name, values = format_path(path), [lookup(document, path) for document in documents]
+        written = 2 * sum(type(value) is str and looks_like_time(value) for value in values[:20]) > len(
+            values[:20]
+        )
+        if not written and not _TIME_NAME.search(name):
+            continue
+        times, fault = _times(values)
+        if not written and not (times and times[len(times) // 2] in _RECENT_MILLIS):
+            if _are_day_numbers(times):
+                doubts.append(f"{name} is not used as the time: {_DAY_NUMBERS}")
+        elif len(times) < 0.9 * len(values):
+            doubts.append(f"{name} is not used as the time: {fault}")
+        elif (share := _rising_share(times)) < _MOSTLY_RISING:
+            doubts.append(f"{name} is not used as the time, as the events are not oldest first")
+        else:
+            rising[name] = share
+    for doubt in () if rising else doubts[:3]:
+        notify(doubt)
+    return max(rising, key=rising.__getitem__, default=None)
+
+
+def doubt_about_time(sample: MessageBatch, field: str) -> str | None:
+    times, _ = _times([lookup(document, parse_path(field)) for document in _documents(sample)])
+    if _are_day_numbers(times):
+        return f"{field} is read as seconds since 1970, but {_DAY_NUMBERS}"
+    if _rising_share(times) < _MOSTLY_RISING:
+        return f"events are scored in the order given, which by {field} is not oldest first"
+    return None
+
+
+def _documents(sample: MessageBatch) -> list[dict[str, Any]]:
+    return list(filter(None, map(document_of, sample.values[:_SAMPLE_EVENTS])))
+
+
+def _times(values: list[Any]) -> tuple[list[int], str]:
+    times, fault = [], ""
+    for value in values:
+        try:
+            times.append(to_millis(value))
+        except ValueError as error:
+            fault = str(error)
+    return times, fault
+
+
+def _rising_share(times: list[int]) -> float:
+    steps = [later > earlier for earlier, later in pairwise(times) if later != earlier]
+    return sum(steps) / len(steps) if steps else _MOSTLY_RISING
+
+
+def _are_day_numbers(times: list[int]) -> bool:
+    return bool(times) and all(time in _SPREADSHEET_MILLIS for time in times)

@@ -1,0 +1,71 @@
+"""What the events say about the fields that settings name, or leave open."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from stream_ad.errors import UserError
+from stream_ad.inputs.messages import MessageBatch
+from stream_ad.inputs.paths import Path, covers, format_path, leaves, parse_path
+from stream_ad.limits import FIELDS_PER_PIPELINE
+from stream_ad.topology.alerts import LabelField
+from stream_ad.topology.schema import PipelineSettings
+from stream_ad.topology.section import suggestion
+
+
+def document_of(message: bytes | None) -> dict[str, Any]:
+    """Empty where the message is no JSON object."""
+    try:
+        try:
+            document = msgspec.json.decode(message or b"null")
+        except msgspec.DecodeError:
+            document = json.loads(message or b"null")  # it also takes NaN
+    except (ValueError, RecursionError):
+        return {}
+    return document if type(document) is dict else {}
+
+
+def named_fields(settings: PipelineSettings) -> dict[str, str]:
+    """Each field that the settings name, with the setting that names it."""
+    uses: dict[str, Iterable[str]] = {
+        "alerts.labels": [it.field for it in settings.alerts.labels.values() if isinstance(it, LabelField)],
+        "time": [settings.time] if settings.time else [],
+        **{setting: getattr(settings, setting) for setting in ("types", "redact", "ignore", "fields", "key")},
+    }
+    return {field: setting for setting, fields in uses.items() for field in fields}
+
+
+class FieldWatch:
+    """Looks for named fields until each has been seen, since a field may first appear late."""
+
+    def __init__(self, wanted: dict[str, str]) -> None:
+        self._wanted = dict(wanted)
+        self._seen: dict[Path, None] = {}
+
+    def see(self, batch: MessageBatch) -> None:
+        for message in batch.values:
+            if not self._wanted:
+                return
+            document = document_of(message)
+            with suppress(RecursionError):
+                for path, _ in leaves(document):
+                    if path not in self._seen:
+                        self._see_new(path)
+
+    def _see_new(self, path: Path) -> None:
+        if len(self._seen) < 4 * FIELDS_PER_PIPELINE:
+            self._seen[path] = None
+        for field in [field for field in self._wanted if covers(parse_path(field), path)]:
+            del self._wanted[field]
+
+    def absences(self, when: str = "") -> Iterator[str]:
+        for field, setting in self._wanted.items() if self._seen else ():
+            hint = suggestion(field, map(format_path, self._seen))
+            yield f"{setting}: no event {when}has the field {field!r}; {hint}"
+
+    def require_all(self) -> None:
+        for absence in self.absences():
+            raise UserError(absence)

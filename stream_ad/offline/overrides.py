@@ -1,0 +1,80 @@
+"""A pipeline's settings from a topology or a model, with the command line laid over them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from stream_ad.errors import UserError
+from stream_ad.inputs.paths import format_path, parse_path
+from stream_ad.topology.document import Document
+from stream_ad.topology.problems import first_problem, format_place
+from stream_ad.topology.schema import PipelineSettings
+from stream_ad.topology.section import listed, suggestion
+
+_RIVALS = {"top_percent": "false_alarms", "false_alarms": "top_percent"}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    kind: str | None = None
+    detectors: Sequence[str] = ()
+    key: Sequence[str] = ()
+    time: str | None = None
+    fields: Sequence[str] = ()
+    ignore: Sequence[str] = ()  # adds to those already ignored, where the others replace
+    assignments: Sequence[str] = ()  # each dotted.key=value
+
+
+def apply_overrides(base: Mapping[str, Any], overrides: Overrides) -> PipelineSettings:
+    """`base` is a pipeline as JSON."""
+    given = {"topic": "input", **base}
+    for name in ("kind", "detectors", "key", "time", "fields"):
+        if value := getattr(overrides, name):
+            given[name] = value
+    given["ignore"] = list(dict.fromkeys([*given.get("ignore", ()), *overrides.ignore]))
+
+    assignments = [_parse_assignment(text) for text in overrides.assignments]
+    for path, _ in assignments:
+        if path[0] == "alerts" and path[-1] in _RIVALS:
+            given["alerts"] = {k: v for k, v in given.get("alerts", {}).items() if k != _RIVALS[path[-1]]}
+    for path, value in assignments:
+        if path[0] == "detectors" and len(path) > 1:
+            given["detectors"] = _with_detector_setting(given.get("detectors") or [], path[1:], value)
+        else:
+            given = _assigned(given, path, value)
+    try:
+        return PipelineSettings.model_validate(given)
+    except ValidationError as error:
+        place, cause = first_problem(error, PipelineSettings)
+        names = tuple(part for part in place if isinstance(part, str))
+        raise UserError(f"{format_place(names)}: {cause}") from None
+
+
+def _parse_assignment(text: str) -> tuple[tuple[str, ...], Any]:
+    key, equals, value = text.partition("=")
+    try:
+        path = parse_path(key.strip() if equals else "")
+    except ValueError:
+        raise UserError("--set takes dotted.key=value, as in --set alerts.false_alarms=1/week") from None
+    if path[0] == "types" and len(path) > 1:
+        path = ("types", format_path(path[1:]))  # its keys are field paths, with dots of their own
+    return path, Document(value, f"--set {key}").data
+
+
+def _assigned(section: Any, path: tuple[str, ...], value: Any) -> Any:
+    if not path:
+        return value
+    section = section if isinstance(section, dict) else {}
+    return {**section, path[0]: _assigned(section.get(path[0]), path[1:], value)}
+
+
+def _with_detector_setting(detectors: Any, path: tuple[str, ...], value: Any) -> list[Any]:
+    chosen: dict[str, Any] = {}
+    for entry in listed(detectors):
+        chosen |= entry if isinstance(entry, dict) else {str(entry): None}
+    if path[0] not in chosen:
+        hint = suggestion(path[0], chosen) if chosen else f"add --detector {path[0]}"
+        raise UserError(f"--set detectors.{path[0]}: that detector is not chosen; {hint}")
+    return [{name: settings} for name, settings in _assigned(chosen, path, value).items()]

@@ -1,0 +1,28 @@
+import json
+
+import pytest
+
+from stream_ad.inputs.files import BadRow, FileOptions, read_messages
+
+
+@pytest.fixture
+def messages(tmp_path):
+    def messages(content, name="input.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [value for batch in read_messages(path, FileOptions(**options)) for value in batch.values]
+
+    return messages
+
+
+@pytest.fixture
+def records(messages):
+    """Each row as a dictionary, or as its fault."""
+
+    def records(*arguments, **options):
+        return [
+            message.detail if isinstance(message, BadRow) else json.loads(message)
+            for message in messages(*arguments, **options)
+        ]
+
+    return records
