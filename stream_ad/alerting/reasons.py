@@ -1,10 +1,40 @@
 """Why an event is unusual, as data and in words."""
 
+import math
+from typing import NamedTuple
+
 import msgspec
+
+from stream_ad import limits
+
+REDACTED = "[redacted]"
 
 
 class Reason(msgspec.Struct):
     field: str
-    value: float | str | None
-    expected: list[float | str]  # a range of numbers, or the usual categories
+    value: int | float | str | None
+    expected: list[int | float | str]  # a range of numbers, or the usual categories
     share: float  # of the blame
+
+
+class Explanation(NamedTuple):
+    summary: str
+    reasons: list[Reason]
+    large: bool  # whether the change is big enough to be critical, however sure we are of it
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= limits.QUOTED_CHARACTERS else text[: limits.QUOTED_CHARACTERS - 1] + "…"
+
+
+def rounded(number: float, spread: float) -> int | float:
+    """Without the digits that are noise beside the field's spread."""
+    number = round(number, 2 - math.floor(math.log10(spread)))
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def in_words(value: int | float | str) -> str:
+    if isinstance(value, str):
+        return f'"{value}"'
+    whole_digits = len(f"{abs(value):.0f}")
+    return f"{value:,.{max(6, whole_digits + 2) if whole_digits <= 15 else 6}g}"

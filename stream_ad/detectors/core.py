@@ -51,7 +51,11 @@ def _isolation_of_sample(window: Singles, size: int, seed: int) -> tuple[Singles
             sample[field, at] = window[field, order[at]]
 
     pivots = min(_PIVOTS, size)
-    row, distances, best = np.empty(fields, np.float32), np.empty(pivots, np.float32), np.empty(pivots, np.float32)
+    row, distances, best = (
+        np.empty(fields, np.float32),
+        np.empty(pivots, np.float32),
+        np.empty(pivots, np.float32),
+    )
     isolation = np.empty(size)
     for at in range(size):
         for field in range(fields):

@@ -50,7 +50,10 @@ class HalfSpaceTrees(Detector):
                     tree[leaves + (number << (height - depth))] = mass / (window.shape[1] * (2 * leaves - 1))
                 else:
                     tree[number], tree[leaves + number] = node.feature, node.threshold
-                    pending += [(child, 2 * number + side, depth + 1, mass) for side, child in enumerate(node.children)]
+                    pending += [
+                        (child, 2 * number + side, depth + 1, mass)
+                        for side, child in enumerate(node.children)
+                    ]
         return forest
 
     def score(self, queries: Queries, models: Ints) -> Floats:

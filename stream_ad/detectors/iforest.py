@@ -67,7 +67,9 @@ def _grow(window: Singles, trees: int, sample: int, depth: int, seed: int) -> Si
                 if level < depth and end - start > 1:
                     field, threshold = _draw_cut(window, events[start:end], fields, random)
                 if field < 0:
-                    forest[tree, leaves + (node << (depth - level))] = (level + paths[end - start]) / paths[sample]
+                    forest[tree, leaves + (node << (depth - level))] = (level + paths[end - start]) / paths[
+                        sample
+                    ]
                     continue
                 forest[tree, node], forest[tree, leaves + node] = field, threshold
                 middle = start + _partition(window[field], events[start:end], threshold)

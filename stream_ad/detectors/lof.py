@@ -44,7 +44,9 @@ class LocalOutlierFactor(Detector):
 
 
 @kernel
-def _factors(rows: Singles, slots: Ints, ends: Ints, windows: Ints, models: Ints, window: int, most: int) -> Floats:
+def _factors(
+    rows: Singles, slots: Ints, ends: Ints, windows: Ints, models: Ints, window: int, most: int
+) -> Floats:
     scores = np.empty(len(rows))
     distances, row = np.empty(window, np.float32), np.empty(rows.shape[1], np.float32)
     for event in range(len(rows)):
@@ -77,7 +79,14 @@ def _factors(rows: Singles, slots: Ints, ends: Ints, windows: Ints, models: Ints
 
 @kernel
 def _list_of(
-    lists: Singles, position: int, block: Singles, start: int, end: int, k: int, row: Singles, distances: Singles
+    lists: Singles,
+    position: int,
+    block: Singles,
+    start: int,
+    end: int,
+    k: int,
+    row: Singles,
+    distances: Singles,
 ) -> int:
     """Brings the list of the event at `position` up to date, and returns its row in the cache."""
     found = position % len(lists)

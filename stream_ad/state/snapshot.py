@@ -1,6 +1,6 @@
 """A partition's sections, saved as one shared part and one part for each group of key slots."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,15 @@ class State:
         """The memory that keys hold. The rest does not grow with the stream."""
         return sum(store.bytes_for(keys) for store in self._keyed)
 
+    def all_bytes(self, keys: int) -> int:
+        total = 0
+        for section in self.sections.values():
+            total += sum(
+                store.bytes_for(keys + 1 if section.keyed else 1) for store in section.stores().values()
+            )
+            total += sum(getattr(getattr(section, name), "nbytes", 0) for name in section.shared)
+        return total
+
     def dump(self, everything: bool) -> Iterator[tuple[str, bytes]]:
         sections = {
             name: {
@@ -59,13 +68,10 @@ class State:
             yield f"keys-{group}", pack(keyed)
         self._changed[:] = False
 
-    def load(self, saved: "Saved", leave_out: frozenset[str] = frozenset()) -> set[str]:
-        """Loads the sections that still fit, and returns the names of the others."""
-        fitting = {
-            name: section
-            for name, section in self.sections.items()
-            if name not in leave_out and saved.fingerprint(name) == section.fingerprint
-        }
+    def load(self, saved: "Saved", names: Iterable[str]) -> set[str]:
+        """Loads those of the named sections that still fit, and returns the names of the others."""
+        wanted = {name: self.sections[name] for name in names}
+        fitting = {name: one for name, one in wanted.items() if saved.fingerprint(name) == one.fingerprint}
         try:
             for name, section in fitting.items():
                 dumped = saved.sections[name]
@@ -82,7 +88,7 @@ class State:
                         _load_stores(section, group * GROUP, part[name])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise CorruptState(f"the saved state is incomplete: {error!r}") from None
-        return set(self.sections) - set(fitting)
+        return set(wanted) - set(fitting)
 
 
 class Saved:

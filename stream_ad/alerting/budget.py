@@ -1,0 +1,50 @@
+"""The p-value at which an event counts as an anomaly."""
+
+import numpy as np
+
+from stream_ad.kernels import Floats
+from stream_ad.state.section import Section
+
+_CELLS, _PER_DECADE = 4096, 128
+_SHORTEST_MEMORY = 20_000
+
+
+class Budget(Section):
+    """Gives `threshold` from a false-alarm budget, or from the share of events to flag."""
+
+    shared = ("partitions", "rate", "recent", "reviewed")
+
+    def __init__(self, per_second: float | None, per_event: float | None, top_share: float | None) -> None:
+        self._per_second, self._per_event, self._top_share = per_second, per_event, top_share
+        self.partitions = 1
+        self.rate: float | None = None
+        # Histograms of scores: up to now, and as it stood at the last review.
+        self.recent = np.zeros(_CELLS, np.float32)
+        self.reviewed = self.recent.copy()
+
+    @property
+    def threshold(self) -> float:
+        if self._top_share is not None:
+            return self._top_threshold(self._top_share)
+        limits = [] if self._per_event is None else [self._per_event]
+        if self._per_second is not None and self.rate is not None:
+            limits.append(self._per_second / self.partitions / self.rate)
+        # With no time to spend a rate by, the default share of events stands in.
+        return min(*limits, 0.5) if limits else 1e-4
+
+    def _top_threshold(self, share: float) -> float:
+        at_least = np.cumsum(self.reviewed[::-1])
+        if at_least[-1] * share < 1:
+            return share
+        cells_flagged = int(np.searchsorted(at_least, at_least[-1] * share, side="right"))
+        return float(10 ** (-(_CELLS - max(cells_flagged, 1)) / _PER_DECADE))
+
+    def observe(self, scores: Floats) -> None:
+        cells = (scores[~np.isnan(scores)] * _PER_DECADE).astype(np.int64)
+        np.add.at(self.recent, np.minimum(cells, _CELLS - 1), np.float32(1))
+
+    def review(self, rate: float | None) -> None:
+        self.rate = rate
+        if self.recent.sum() > max(_SHORTEST_MEMORY, 200 / (self._top_share or 1)):
+            self.recent /= 2
+        self.reviewed = self.recent.copy()

@@ -1,0 +1,245 @@
+"""One p-value for an event, from three kinds of evidence that are each calibrated on their own.
+
+- The ensemble: the mean surprise of the detectors' scores. It orders ordinary events.
+- The fields: each one's deviation, in each direction. It is unbounded, so a gross fault is seen even when
+  the detectors' scores are bounded or another field has a heavy tail.
+- Persistence: how long a run of surprising values has lasted.
+
+The three share the p-value by fixed weights, so no two p-values are ever multiplied.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_ad.alerting import tails
+from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
+from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
+from stream_ad.state.section import Section
+from stream_ad.state.stores import Rows
+
+ENSEMBLE, FIELDS, PERSISTENCE = 0, 1, 2
+_WEIGHTS = (0.7, 0.2, 0.1)
+
+_SETTLING = 16  # a key's first scores only show what is typical for it
+_FEWEST_KNOWN = 24
+_MEMORY = 256  # of a key's typical score
+_ORDINARY_DEVIATION = 2.0
+_RUN_FLOOR, _RUN_CEILING = 3.0, 7.0  # each event adds its surprise between these to a run
+ACCEPTED_AFTER = 1024  # a fault that lasts this many of a key's events is learned as its new normal
+
+
+class Judgement(NamedTuple):
+    surprise: Floats  # -ln p, or NaN while warming up
+    evidence: Ints  # ENSEMBLE, FIELDS or PERSISTENCE: which one gave the p-value
+    by_field: Singles  # each field's own surprise, or its run when the evidence is persistence
+    faults: Flags  # to be kept out of learning
+
+
+class EnsembleHistory(Section):
+    """Tails are shared by all keys, since no one key has enough history. Each key's scores are first
+    put on a common scale by their typical level and spread."""
+
+    shared = ("tails",)
+
+    def __init__(self, resolutions: Sequence[float], fingerprint: str, keyed: bool) -> None:
+        self.fingerprint, self.keyed = fingerprint, keyed
+        self.resolutions = np.array(resolutions, np.float64)
+        self.tails = tails.new_tails(len(resolutions) + 1)
+        self.levels = Rows(np.float64, len(resolutions))
+        self.spreads = Rows(np.float64, len(resolutions))
+        self.scored = Rows(np.int64)
+
+    @property
+    def ready(self) -> bool:
+        return known(self.tails, len(self.resolutions)) >= _FEWEST_KNOWN
+
+    def unsettle(self, slot: int) -> None:
+        """The key's scores are about to jump, for a reason that is not in its events."""
+        self.scored.data[slot] = min(self.scored.data[slot], _SETTLING)
+        self.spreads.data[slot] = np.maximum(self.spreads.data[slot], 20 * self.resolutions)
+
+    def shorten(self) -> None:
+        tails.shorten_history(self.tails, 4 * _FEWEST_KNOWN)
+
+
+class FieldHistory(Section):
+    """Channel 0 is for persistence. Field f has channel 2f + 1 for rises and 2f + 2 for drops."""
+
+    shared = ("tails",)
+
+    def __init__(self, fingerprint: str, keyed: bool) -> None:
+        self.fingerprint, self.keyed = fingerprint, keyed
+        self.tails = tails.new_tails(1)
+        self.runs = Rows(np.float32, 1)  # the ensemble's, then each field's
+        self.peaks = Rows(np.float32)  # of the key's present run
+        self.faulty_for = Rows(np.int64)
+
+    def widen(self, fields: int) -> None:
+        self.tails = np.vstack([self.tails, tails.new_tails(2 * fields + 1 - len(self.tails))])
+        self.runs.widen(fields + 1)
+
+    def is_new(self, field: int) -> bool:
+        return known(self.tails, 2 * field + 1) < ACCEPTED_AFTER
+
+
+def judge(
+    scores: Floats,
+    deviations: Singles,
+    slots: Ints,
+    ensemble: EnsembleHistory,
+    fields: FieldHistory,
+    *,
+    learning: bool,
+    persistence: bool,
+) -> Judgement:
+    """`scores` has a column for each detector, and `deviations` one for each field: signed, in units of its
+    spread, and NaN where it is missing. Persistence makes sense only when a slot is one sequence."""
+    return Judgement(
+        *_judge(
+            scores,
+            deviations,
+            slots,
+            ensemble.resolutions,
+            ensemble.tails,
+            ensemble.levels.data,
+            ensemble.spreads.data,
+            ensemble.scored.data,
+            fields.tails,
+            fields.runs.data,
+            fields.peaks.data,
+            fields.faulty_for.data,
+            learning,
+            persistence,
+        )
+    )
+
+
+@kernel
+def _judge(
+    scores: Floats,
+    deviations: Singles,
+    slots: Ints,
+    resolutions: Floats,
+    score_tails: Singles,
+    levels: Floats,
+    spreads: Floats,
+    scored: Ints,
+    field_tails: Singles,
+    runs: Singles,
+    peaks: Singles,
+    faulty_for: Ints,
+    learning: bool,
+    persistence: bool,
+) -> tuple[Floats, Ints, Singles, Flags]:
+    events, detectors = scores.shape
+    surprises, evidence = np.empty(events), np.zeros(events, np.int64)
+    by_field, faults = np.zeros(deviations.shape, np.float32), np.zeros(events, np.bool_)
+    ready = known(score_tails, detectors) >= _FEWEST_KNOWN
+    fault_surprise = math.log(FAULT_ODDS * (known(score_tails, detectors) + 1))
+    for event in range(events):
+        slot = slots[event]
+        surprises[event] = np.nan
+        # A fault's first event is learned, as a fault. The rest of it is not, until it has lasted.
+        learns = learning and not 0 < faulty_for[slot] < ACCEPTED_AFTER
+        settled, mean = scored[slot] >= _SETTLING, 0.0
+        for detector in range(detectors):
+            score, level = scores[event, detector], levels[slot, detector]
+            spread = max(spreads[slot, detector], resolutions[detector])
+            if settled:
+                value = math.asinh((score - level) / spread)
+                surprise = surprise_of(score_tails, detector, value)
+                mean += surprise / detectors
+                if learns:
+                    learn(score_tails, detector, value, surprise)
+            if learns and scored[slot] < 3:  # the least of three, since any one may be a fault
+                levels[slot, detector] = min(level, score) if scored[slot] else score
+            elif learns:
+                rate, gap = 1 / min(scored[slot] - 1, _MEMORY), score - level
+                levels[slot, detector] += rate * min(max(gap, -2 * spread), 2 * spread)
+                spreads[slot, detector] += rate * (min(abs(gap), 4 * spread) - spreads[slot, detector])
+        scored[slot] += learns
+        if not settled:
+            continue
+
+        together = surprise_of(score_tails, detectors, mean / 4)
+        if learns and known(score_tails, np.int64(0)) > 0:
+            learn(score_tails, detectors, mean / 4, together)
+        strongest = _judge_fields(deviations[event], field_tails, learns, by_field[event])
+        run = _extend_runs(runs[slot], together, by_field[event]) if persistence else 0.0
+        lasting = surprise_of(field_tails, np.int64(0), math.sqrt(run) / 2) if run > _RUN_CEILING else 0.0
+        if learns and persistence:
+            _learn_peak(field_tails, peaks, slot, run)
+        elif faulty_for[slot]:
+            peaks[slot] = 0
+
+        best = _share_of(together, _WEIGHTS[ENSEMBLE])
+        if strongest > best and _share_of(strongest, _WEIGHTS[FIELDS]) > best:
+            best, evidence[event] = _share_of(strongest, _WEIGHTS[FIELDS]), FIELDS
+        if lasting > best and _share_of(lasting, _WEIGHTS[PERSISTENCE]) > best:
+            best, evidence[event] = _share_of(lasting, _WEIGHTS[PERSISTENCE]), PERSISTENCE
+            for field in range(by_field.shape[1]):
+                by_field[event, field] = runs[slot, field + 1]
+        if ready:
+            surprises[event] = best
+            faulty_for[slot] = faulty_for[slot] + 1 if best > fault_surprise else 0
+            faults[event] = 0 < faulty_for[slot] <= ACCEPTED_AFTER
+    return surprises, evidence, by_field, faults
+
+
+@kernel
+def _share_of(surprise: float, weight: float) -> float:
+    """Šidák's correction for a test that gets only `weight` of the p-value."""
+    if surprise > 20:
+        return surprise + math.log(weight)
+    return -math.log(1 - (1 - math.exp(-surprise)) ** (1 / weight))
+
+
+@kernel
+def _judge_fields(deviations: Singles, field_tails: Singles, learns: bool, by_field: Singles) -> float:
+    strongest, tests = 0.0, 0
+    for field in range(len(deviations)):
+        deviation = deviations[field]
+        if math.isnan(deviation):
+            continue
+        tests += 2
+        side = 2 * field + 1 + (deviation < 0)
+        if abs(deviation) > _ORDINARY_DEVIATION:
+            value = math.asinh(abs(float(deviation)))
+            surprise = surprise_of(field_tails, side, value)
+            by_field[field], strongest = surprise, max(strongest, surprise)
+            if learns:
+                learn(field_tails, side, value, surprise)
+        elif learns:
+            learn_ordinary(field_tails, side)
+        if learns:
+            learn_ordinary(field_tails, 4 * field + 3 - side)
+    return _share_of(strongest, 1 / tests) if strongest > 0 else 0.0
+
+
+@kernel
+def _extend_runs(runs: Singles, together: float, by_field: Singles) -> float:
+    """Returns the longest run that this event belongs to. A calm event halves a run."""
+    longest = 0.0
+    for at in range(len(runs)):
+        surprise = by_field[at - 1] if at else together
+        if surprise > _RUN_FLOOR:
+            runs[at] += min(surprise, _RUN_CEILING) - _RUN_FLOOR
+            longest = max(longest, runs[at])
+        else:
+            runs[at] = runs[at] / 2 if runs[at] > 1 else 0
+    return longest
+
+
+@kernel
+def _learn_peak(field_tails: Singles, peaks: Singles, slot: int, run: float) -> None:
+    """Only a run's peak is learned: its other values would fill the tail with one occasion."""
+    if run < peaks[slot] / 4:
+        value = math.sqrt(peaks[slot]) / 2
+        learn(field_tails, np.int64(0), value, surprise_of(field_tails, np.int64(0), value))
+        peaks[slot] = 0
+    else:
+        learn_ordinary(field_tails, np.int64(0))
+    peaks[slot] = max(peaks[slot], run)

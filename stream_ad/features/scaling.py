@@ -1,0 +1,141 @@
+"""A robust centre and spread for each field, and the move of a window onto them."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_ad.features.vectors import MISSING, NUMBER, RARITY, is_missing
+from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
+
+LARGEST = 1e12  # of a scaled value: its square, summed over all fields, fits a float32
+LARGEST_RAW = 1e150
+_FEWEST_VALUES = 8
+_FEWEST_DEPARTURES = 4
+_MUTE = 2.0**40  # a field with no known spread is stored this small, so that no distance feels it
+
+Roles = NDArray[np.int8]
+
+
+@kernel
+def scale_row(
+    raw: Floats, roles: Roles, centres: Floats, scales: Floats, window: Singles, end: int, row: Singles
+) -> None:
+    """Fills `row`. A category's rarity is judged against the first `end` events of the window."""
+    for column in range(len(roles)):
+        value = raw[column]
+        if math.isnan(value):
+            row[column] = MISSING
+        elif roles[column] == NUMBER:
+            value = min(max(value, -LARGEST_RAW), LARGEST_RAW)
+            if scales[column] == 0:
+                centres[column], scales[column] = value, max(abs(value), 1.0) * _MUTE
+            row[column] = _stored((value - centres[column]) / scales[column])
+        elif roles[column] == RARITY:
+            row[column] = _rarity(window[column + 1, :end], np.float32(raw[column + 1]))
+        else:
+            row[column] = _stored(value)
+
+
+@kernel
+def _stored(value: float) -> np.float32:
+    return np.float32(min(max(value, -LARGEST), LARGEST)) + np.float32(0)  # never a negative zero
+
+
+@kernel
+def _rarity(codes: Singles, code: np.float32) -> float:
+    same, present = 0, 0
+    for at in range(len(codes)):
+        same += codes[at] == code
+        present += codes[at] != 0
+    return math.log((present + 0.05) / (same + 0.05))
+
+
+@kernel
+def with_gaps_as_nan(window: Singles) -> Floats:
+    values = np.empty(window.shape)
+    for column in range(len(window)):
+        for event in range(window.shape[1]):
+            values[column, event] = np.nan if is_missing(window[column, event]) else window[column, event]
+    return values
+
+
+@kernel
+def rescale(
+    ordered: Floats,
+    rounding: float,
+    roles: Roles,
+    centres: Floats,
+    scales: Floats,
+    noise: Singles,
+    live: Flags,
+    pooled: Floats,
+) -> Floats:
+    """Updates a key's scaling from its sorted values, which are in the old scaling with NaN last.
+
+    Returns each column's shift and divisor. `rounding` is the values' relative error, and `pooled` holds the
+    spread over all keys, or zero.
+    """
+    moves = np.zeros((2, len(roles)))
+    for column in range(len(roles)):
+        moves[1, column] = 1
+        count = ordered.shape[1]
+        while count and math.isnan(ordered[column, count - 1]):
+            count -= 1
+        if count < _FEWEST_VALUES:
+            continue
+        if roles[column] == NUMBER:
+            values = ordered[column, :count]
+            middle = values[count // 2]
+            tolerance = noise[column] + rounding * abs(middle)
+            centre = centres[column] + middle * scales[column]
+            scale = _spread(values, tolerance) * scales[column]
+            if scale < 1 / LARGEST_RAW:
+                scale = scales[column] if live[column] else _guessed_spread(centre, pooled[column])
+            moves[0, column], moves[1, column] = middle, scale / scales[column]
+            noise[column] = (tolerance - noise[column] / 2) / moves[1, column]
+            centres[column], scales[column] = centre, scale
+        live[column] = True
+    return moves
+
+
+@kernel
+def _spread(values: Floats, tolerance: float) -> float:
+    """The standard deviation, were the values Gaussian; zero if they hardly ever leave their median."""
+    count, middle = len(values), values[len(values) // 2]
+    low = high = count // 2
+    while low >= 0 and middle - values[low] <= tolerance:
+        low -= 1
+    while high < count and values[high] - middle <= tolerance:
+        high += 1
+    departures = low + 1 + count - high
+    if departures < _FEWEST_DEPARTURES:
+        return 0.0
+    # A field that mostly rests at one value has no deciles to go by, so its median departure counts too.
+    typical = 0.0
+    for _ in range((departures + 1) // 2):
+        if high >= count or (low >= 0 and middle - values[low] < values[high] - middle):
+            typical, low = middle - values[low], low - 1
+        else:
+            typical, high = values[high] - middle, high + 1
+    deciles = values[count - 1 - count // 10] - values[count // 10]
+    return float(max(deciles / 2.563, typical * math.sqrt(departures / count)))
+
+
+@kernel
+def _guessed_spread(centre: float, pooled: float) -> float:
+    own = abs(centre) / 4
+    if own < 1 / LARGEST_RAW:
+        return pooled if pooled > 0 else 1.0
+    return min(own, pooled) if pooled > 0 else own
+
+
+@kernel
+def move_window(old: Singles, kept: Ints, moves: Floats, new: Singles) -> None:
+    """Copies the kept events into `new`, in the new scaling. Rows past the moves are copied as they are."""
+    for column in range(len(old)):
+        scaled = column < moves.shape[1]
+        shift, divisor = (moves[0, column], moves[1, column]) if scaled else (0.0, 1.0)
+        for at in range(len(kept)):
+            value = old[column, kept[at]]
+            new[column, at] = value if is_missing(value) else _stored((value - shift) / divisor)

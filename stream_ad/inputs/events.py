@@ -1,0 +1,117 @@
+"""Messages to events: each with its document, key, time and origin. Stateless."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from stream_ad import limits
+from stream_ad.inputs.messages import NO_TIME, DeadLetter, MessageBatch, Unreadable
+from stream_ad.inputs.paths import Path, format_path, lookup
+from stream_ad.inputs.times import to_millis
+from stream_ad.inputs.values import as_text, is_gap
+from stream_ad.kernels import Ints
+
+_EARLIEST, _LATEST = -62_135_596_800_000, 253_402_300_799_999  # the years 1 to 9999
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    """Parallel columns, in input order."""
+
+    documents: list[Any]
+    keys: list[str | None]
+    times: Ints  # milliseconds, or NO_TIME
+    sources: list[int]  # each event's message, by position in the batch
+    indexes: list[int | None]  # its place in that message, when the message holds several
+
+    def __len__(self) -> int:
+        return len(self.documents)
+
+    def __getitem__(self, span: slice) -> "Events":
+        return Events(
+            self.documents[span], self.keys[span], self.times[span], self.sources[span], self.indexes[span]
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    batch: MessageBatch
+    events: Events
+    dead_letters: list[DeadLetter]
+    skipped: Counter[str]
+
+
+@dataclass(frozen=True)
+class EventReader:
+    """A message is read whole or not at all, so a dead letter can be mended and sent again."""
+
+    read_documents: Callable[[bytes], list[Any]]
+    key: Sequence[Path]
+    time: Path | None
+    hide_key: bool
+
+    def read(self, batch: MessageBatch) -> Prepared:
+        documents: list[Any] = []
+        keys: list[str | None] = []
+        times: list[int] = []
+        sources: list[int] = []
+        indexes: list[int | None] = []
+        dead_letters, skipped = [], Counter[str]()
+        for source, (message, sent) in enumerate(zip(batch.values, batch.timestamps, strict=True)):
+            if message is None:
+                skipped["tombstones"] += 1
+                continue
+            before = len(sources)
+            try:
+                if len(message) > limits.MESSAGE_BYTES:
+                    raise Unreadable("too_large", f"the message has over {limits.MESSAGE_BYTES:,} bytes")
+                found = self.read_documents(message)
+                for document in found:
+                    keys.append(self._key_of(document) if self.key else None)
+                    times.append(self._time_of(document, self.time, sent) if self.time else sent)
+            except Unreadable as fault:
+                del keys[before:], times[before:]
+                dead_letters.append(DeadLetter(source, fault.cause, fault.detail))
+                continue
+            documents += found
+            if len(found) == 1:
+                sources.append(source)
+                indexes.append(None)
+            elif found:
+                sources += [source] * len(found)
+                indexes += range(len(found))
+            else:
+                skipped["empty_messages"] += 1
+        stamps = np.array(times, np.int64)
+        stamps[(stamps < _EARLIEST) | (stamps > _LATEST)] = NO_TIME
+        return Prepared(batch, Events(documents, keys, stamps, sources, indexes), dead_letters, skipped)
+
+    def _key_of(self, document: Any) -> str | None:
+        if len(self.key) == 1:
+            value = lookup(document, self.key[0])
+            key = "" if value is None else as_text(value)
+        else:
+            values = [lookup(document, path) for path in self.key]
+            parts = ["" if value is None else as_text(value) for value in values]
+            escaped = (part.replace("\\", "\\\\").replace("|", "\\|") for part in parts)
+            key = "|".join(escaped) if any(parts) else ""
+        if len(key) > limits.KEY_CHARACTERS:
+            raise Unreadable("key_too_long", f"the key has over {limits.KEY_CHARACTERS:,} characters")
+        if key and self.hide_key:
+            # Short on purpose: many card numbers share a digest, so trying them all does not give one back.
+            return "redacted-" + blake2b(key.encode(), digest_size=5).hexdigest()
+        return key or None
+
+    @staticmethod
+    def _time_of(document: Any, path: Path, sent: int) -> int:
+        value = lookup(document, path)
+        try:
+            return to_millis(value)
+        except ValueError as error:
+            if is_gap(value):
+                return sent
+            raise Unreadable("bad_time", f"{format_path(path)}: {error}") from None

@@ -1,0 +1,62 @@
+"""A message of JSON to its records."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from stream_ad import limits
+from stream_ad.inputs.messages import Unreadable
+
+_decode = msgspec.json.Decoder().decode
+_KINDS = {str: "a string", list: "a list", bool: "true or false", type(None): "null"}
+
+
+def read_records(message: bytes) -> list[dict[str, Any]]:
+    """The message's object, or the objects of its array."""
+    try:
+        document = _decode(message)
+    except (ValueError, RecursionError) as error:
+        document = _decode_leniently(message, error)
+    records = document if type(document) is list else [document]
+    # Counting bytes is far cheaper than a walk, and clears nearly every message.
+    suspect = len(message) > 2 * limits.VALUES_PER_EVENT or (
+        message.count(b"{") + message.count(b"[") > limits.NESTING
+    )
+    for record in records:
+        if type(record) is not dict:
+            found = _KINDS.get(type(record), "a number")
+            raise Unreadable("not_an_object", f"a record must be a JSON object, and this is {found}")
+        if suspect:
+            _check_shape(record)
+    return records
+
+
+def _decode_leniently(message: bytes, error: Exception) -> Any:
+    """Python and Java producers write NaN and Infinity, which strict JSON lacks."""
+    try:
+        document = json.loads(message)
+        msgspec.json.encode(document)  # refuses text that no output could hold, such as half a surrogate pair
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        cause = "the message is not UTF-8" if isinstance(error, UnicodeError) else str(error)
+        raise Unreadable("invalid_json", cause) from None
+    return document
+
+
+def _check_shape(record: dict[str, Any]) -> None:
+    level: list[Any] = [record]
+    values = 0
+    for _ in range(limits.NESTING):
+        values += sum(map(len, level))
+        if values > limits.VALUES_PER_EVENT:
+            raise Unreadable("too_many_fields", f"the record has over {limits.VALUES_PER_EVENT:,} values")
+        children = (child for one in level for child in (one.values() if type(one) is dict else one))
+        if not (level := [child for child in children if type(child) in (dict, list)]):
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> Unreadable:
+    return Unreadable("too_deep", f"the record is nested over {limits.NESTING} levels deep")

@@ -1,0 +1,93 @@
+"""What the engine asks of a kind of event."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from stream_ad.alerting.reasons import Explanation
+from stream_ad.inputs.events import Events
+from stream_ad.inputs.paths import covers, parse_path
+from stream_ad.kernels import Flags, Floats, Ints
+from stream_ad.state.section import Section
+from stream_ad.topology.schema import PipelineSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Verdicts:
+    surprise: Floats  # -ln p, or NaN while warming up
+    detectors: Floats  # a column for each of the scorer's `detector_names`
+    own: Flags  # whether the key's own history was used, and not the pooled one
+
+
+@dataclass(slots=True)
+class Report:
+    """What a scorer has to tell the operator."""
+
+    notices: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    touched_all_keys: bool = False  # whether keys with no recent events changed too
+
+
+class Scorer(ABC):
+    """The state of one partition. It is given runs of events that never cross a review, and its results
+    must not depend on where else they are cut. Slot 0 is for events with no key."""
+
+    detector_names: list[str]
+
+    @abstractmethod
+    def sections(self) -> Mapping[str, Section]: ...
+
+    @abstractmethod
+    def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
+        """Scores each event against those before it, then learns it."""
+
+    @abstractmethod
+    def explain(self, event: int) -> Explanation:
+        """Why an event of the latest `score` call is unusual."""
+
+    @abstractmethod
+    def review(self, keys: int, report: Report) -> None:
+        """The slow work, such as refits, done at fixed event counts."""
+
+    @abstractmethod
+    def restored(self, reset: set[str], report: Report) -> None:
+        """Called after loading. The sections in `reset` no longer fitted the topology, and are empty."""
+
+    @abstractmethod
+    def finish_training(self, keys: int) -> None:
+        """Makes the state ready to be frozen, or raises UserError if it has seen too little."""
+
+    @abstractmethod
+    def describe(self) -> list[str]: ...
+
+
+class Kind(ABC):
+    """The stateless side, shared by a pipeline's partitions."""
+
+    name: ClassVar[str]
+
+    def __init__(self, settings: PipelineSettings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def read_documents(self, message: bytes) -> list[Any]:
+        """One document for each of the message's events. Raises Unreadable."""
+
+    @abstractmethod
+    def scorer(self, *, learning: bool, training: bool) -> Scorer: ...
+
+
+def is_redacted(settings: PipelineSettings, field: str) -> bool:
+    path = parse_path(field)
+    return any(covers(rule, path) or covers(path, rule) for rule in map(parse_path, settings.redact))
+
+
+def hides_key(settings: PipelineSettings) -> bool:
+    return any(is_redacted(settings, field) for field in settings.key)
+
+
+def key_fingerprint(settings: PipelineSettings) -> str:
+    """Differs when slots no longer stand for the same keys. Every keyed section includes it in its own."""
+    return repr((settings.key, hides_key(settings)))

@@ -1,0 +1,132 @@
+"""What is normal for each of some slots: their windows, the detectors' models, and the calibration."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_ad.alerting import tails
+from stream_ad.alerting.calibration import EnsembleHistory, FieldHistory, Judgement, judge
+from stream_ad.detectors.base import Detector
+from stream_ad.detectors.sampling import generator, shuffle_front
+from stream_ad.features.scaling import Roles
+from stream_ad.features.vectors import NUMBER, RARITY, Queries, is_missing
+from stream_ad.features.windows import Windows
+from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
+from stream_ad.state.section import Section
+from stream_ad.state.stores import Blocks, Store
+
+_SHORTEST_INTERVAL = 64
+
+
+class Models(Section):
+    def __init__(self, names: list[str], fingerprint: str, keyed: bool) -> None:
+        self.fingerprint, self.keyed = fingerprint, keyed
+        self.of = {name: Blocks() for name in names}
+
+    def stores(self) -> dict[str, Store]:
+        return dict(self.of)
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    """The events that a baseline could score."""
+
+    events: Ints  # their positions among those it was given
+    queries: Queries
+    scores: Floats
+    judgement: Judgement
+
+
+class Baseline:
+    """With `keyed` it has a slot for each key. Without, it pools all events in slot 0."""
+
+    def __init__(
+        self, detectors: Mapping[str, Detector], fingerprint: str, *, keyed: bool, training: bool
+    ) -> None:
+        """`fingerprint` covers the settings that give the slots and the vectors their meaning."""
+        self._detectors, self._training = detectors, training
+        choices = fingerprint + repr([(name, one.settings.model_dump()) for name, one in detectors.items()])
+        self.windows = Windows(fingerprint, keyed)
+        self.fields = FieldHistory(fingerprint, keyed)
+        self.models = Models(list(detectors), choices, keyed)
+        self.ensemble = EnsembleHistory([one.resolution for one in detectors.values()], choices, keyed)
+
+    def sections(self, prefix: str) -> dict[str, Section]:
+        return {
+            f"{prefix}.{name}": getattr(self, name) for name in ("windows", "fields", "models", "ensemble")
+        }
+
+    def widen(self, roles: Roles) -> None:
+        self.windows.widen(roles)
+        self.fields.widen(len(roles))
+
+    def score(self, raw: Floats, slots: Ints, wanted: Flags, *, learning: bool, persistence: bool) -> Scored:
+        """Learns all the events, and scores the wanted ones whose slot has a model."""
+        added = self.windows.add(raw, slots, learning)
+        events = (wanted & (added.ends > 0)).nonzero()[0]
+        queries = Queries(added.rows[events], slots[events], added.ends[events], added.windows)
+        scores = np.empty((len(events), len(self._detectors)))
+        for at, (name, detector) in enumerate(self._detectors.items()):
+            scores[:, at] = detector.score(queries, self.models.of[name].table)
+        deviations = _deviations(queries.rows, self.windows.roles)
+        judgement = judge(
+            scores,
+            deviations,
+            queries.slots,
+            self.ensemble,
+            self.fields,
+            learning=learning,
+            persistence=persistence,
+        )
+        if learning and judgement.faults.any():
+            self.windows.mark_faults(queries.slots[judgement.faults], queries.ends[judgement.faults])
+        return Scored(events, queries, scores, judgement)
+
+    def refresh(self) -> None:
+        tails.refresh(self.ensemble.tails)
+        tails.refresh(self.fields.tails)
+
+    def refit(self, slot: int, window: int, pooled_scales: Floats) -> None:
+        size, passed = int(self.windows.sizes.data[slot]), int(self.windows.passed.data[slot])
+        seed, first = passed + size, slot not in self.windows.blocks
+        kept = np.arange(max(0, size - window), size)
+        if self._training and size > window and not first:
+            kept = _sample_of_all(int(self.windows.fitted_sizes.data[slot]), size, passed, window)
+        interval = len(kept) // 2 if len(kept) < window else max(window // 2, _SHORTEST_INTERVAL)
+        refit = self.windows.refit(slot, kept, interval, pooled_scales)
+        self.fit_models(slot, refit.reference, seed)
+        if not first and (refit.magnified or refit.new_columns):
+            self.ensemble.unsettle(slot)
+            if any(self.fields.is_new(column) for column in refit.new_columns):
+                self.ensemble.shorten()  # its tails know nothing of the new field's
+
+    def fit_models(self, slot: int, reference: Singles, seed: int) -> None:
+        for name, detector in self._detectors.items():
+            latest = np.ascontiguousarray(reference[:, -detector.settings.window :])
+            self.models.of[name][slot] = detector.fit(latest, seed).astype(np.float32, copy=False)
+
+
+def _sample_of_all(old: int, size: int, passed: int, window: int) -> Ints:
+    """Positions that stand for the whole history, given that the `old` first ones do for all before the rest."""
+    random = generator(passed + size)
+    newer = min(size - old, max(window - old, math.ceil(window * (size - old) / (passed + size))))
+    olds, news = np.arange(old), np.arange(old, size)
+    shuffle_front(olds, window - newer, random)
+    shuffle_front(news, newer, random)
+    return np.sort(np.concatenate([olds[: window - newer], news[:newer]]))
+
+
+@kernel
+def _deviations(rows: Singles, roles: Roles) -> Singles:
+    deviations = np.empty(rows.shape, np.float32)
+    for event in range(len(rows)):
+        for column in range(len(roles)):
+            value, role = rows[event, column], roles[column]
+            if is_missing(value) or (role != NUMBER and role != RARITY):
+                value = np.nan
+            elif role == RARITY:
+                value = math.sinh(value / 2)  # a rarity is a logarithm already, and calibration takes one
+            deviations[event, column] = value
+    return deviations

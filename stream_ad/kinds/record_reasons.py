@@ -1,0 +1,113 @@
+"""Which fields of a record are to blame, and what they usually are."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stream_ad.alerting.calibration import ENSEMBLE, PERSISTENCE
+from stream_ad.alerting.reasons import REDACTED, Explanation, Reason, in_words, rounded, shortened
+from stream_ad.features.fields import Field, Fields, code_at
+from stream_ad.features.scaling import LARGEST_RAW
+from stream_ad.inputs.values import as_number, as_text, column
+from stream_ad.kernels import Floats, Singles
+from stream_ad.kinds.vectors import Finding
+
+_NEIGHBOURS = 24
+_ODD_BY_ITSELF = 6.0  # a field's own surprise: about 1 in 400
+_LARGE_DEVIATION = 8.0
+_MOST_REASONS, _SMALLEST_SHARE = 3, 0.15
+
+
+def explain_record(document: Any, finding: Finding, fields: Fields) -> Explanation:
+    scored, at = finding.scored, finding.at
+    row, slot = scored.queries.rows[at], int(scored.queries.slots[at])
+    evidence, by_field = scored.judgement.evidence[at], scored.judgement.by_field[at]
+    reference = finding.baseline.windows.reference(slot)
+    present = _present(row)
+    gaps = np.square((reference - row[:, None]) * present[:, None], dtype=np.float64)
+
+    # When no field is odd by itself, the blame goes to those that differ from the most similar events.
+    alone = bool(by_field.max() > _ODD_BY_ITSELF or (evidence != ENSEMBLE and by_field.any()))
+    weights = np.square(by_field, dtype=np.float64) if alone else gaps[:, _nearest(gaps)[:5]].mean(axis=1)
+    blame = [(float(weights[_span(field)].sum()), field) for field in fields.used if present[field.column]]
+    total = sum(weight for weight, _ in blame)
+    blame = sorted(blame, key=lambda pair: -pair[0])[:_MOST_REASONS]
+    if not total:
+        return Explanation(
+            "the record is unusual as a whole, perhaps for the fields that it lacks", [], False
+        )
+
+    reasons, large = [], evidence == PERSISTENCE
+    for weight, field in blame:
+        if reasons and weight / total < _SMALLEST_SHARE:
+            break
+        peers = reference if alone else reference[:, _nearest(np.delete(gaps, _span(field), axis=0))]
+        values = peers[field.column + (field.kind == "category")]
+        [value] = column([document], field.path)
+        if fields.rules.hides(field.path):
+            reasons.append(Reason(field.name, REDACTED, [], round(weight / total, 2)))
+        elif field.kind == "category":
+            reasons.append(
+                Reason(field.name, shortened(as_text(value)), _usual(field, values), round(weight / total, 2))
+            )
+        else:
+            reasons.append(
+                Reason(
+                    field.name, _quoted(value), _range(field, values, finding, slot), round(weight / total, 2)
+                )
+            )
+        large |= field.kind == "number" and abs(row[field.column]) > _LARGE_DEVIATION
+    summary = ". ".join(_sentence(reason, alone, evidence == PERSISTENCE) for reason in reasons[:2])
+    return Explanation(summary, reasons, bool(large))
+
+
+def _present(values: Singles) -> Any:
+    return (values != 0) | ~np.signbit(values)
+
+
+def _span(field: Field) -> slice:
+    return slice(field.column, field.column + (3 if field.kind == "category" else 1))
+
+
+def _nearest(gaps: Floats) -> Any:
+    return np.argsort(gaps.sum(axis=0), kind="stable")[:_NEIGHBOURS]
+
+
+def _quoted(value: Any) -> int | float | str:
+    number = as_number(value)
+    if not math.isfinite(number):
+        return str(number)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _range(field: Field, values: Singles, finding: Finding, slot: int) -> list[int | float | str]:
+    values, windows = np.sort(values[_present(values)]), finding.baseline.windows
+    if not len(values):
+        return []
+    centre, scale = (
+        float(windows.centres.data[slot, field.column]),
+        float(windows.scales.data[slot, field.column]),
+    )
+    ends = values[[len(values) // 100, -1 - len(values) // 100]].tolist()
+    return [rounded(min(max(centre + end * scale, -LARGEST_RAW), LARGEST_RAW), scale) for end in ends]
+
+
+def _usual(field: Field, positions: Singles) -> list[int | float | str]:
+    distinct, counts = np.unique(positions[_present(positions)], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:3]
+    codes = [code_at(float(distinct[at])) for at in commonest if counts[at] >= counts.max() / 20]
+    return [name for code in codes if (name := field.names.get(code))]
+
+
+def _sentence(reason: Reason, alone: bool, lasting: bool) -> str:
+    if reason.value is None or (reason.value == REDACTED and not reason.expected):
+        return f"{reason.field} is unusual (redacted)"
+    sentence = f"{reason.field} is {in_words(reason.value)}" + (
+        ", after a run of unusual values" if lasting else ""
+    )
+    if not reason.expected:
+        return sentence
+    expected = dict.fromkeys(map(in_words, reason.expected))
+    usual = (" or " if isinstance(reason.expected[0], str) else " to ").join(expected)
+    return f"{sentence}; usually {usual}" + ("" if alone else " in similar events")

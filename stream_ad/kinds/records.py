@@ -1,0 +1,111 @@
+"""`kind: records`: independent rows of numbers and categories."""
+
+from typing import Any
+
+from stream_ad.alerting.reasons import Explanation
+from stream_ad.detectors import registry
+from stream_ad.detectors.base import Detector
+from stream_ad.errors import UserError
+from stream_ad.features.fields import FieldRules, Fields
+from stream_ad.inputs.events import Events
+from stream_ad.inputs.json_records import read_records
+from stream_ad.inputs.paths import format_path, parse_path
+from stream_ad.kernels import Ints
+from stream_ad.kinds.base import Kind, Report, Scorer, Verdicts, key_fingerprint
+from stream_ad.kinds.record_reasons import explain_record
+from stream_ad.kinds.vectors import VectorScorer, warming_up
+from stream_ad.state.section import Section
+from stream_ad.topology.schema import PipelineSettings
+
+_NO_FIELDS_NOTICE_AT = 256
+
+
+class Records(Kind):
+    name = "records"
+    read_documents = staticmethod(read_records)  # type: ignore[assignment]
+
+    def scorer(self, *, learning: bool, training: bool) -> Scorer:
+        return RecordScorer(self.settings, learning, training)
+
+
+def _detectors(settings: PipelineSettings) -> dict[str, Detector]:
+    if settings.detectors:
+        return {choice.name: registry.lookup(choice.name)(choice.settings) for choice in settings.detectors}
+    defaults = {name: registry.lookup(name) for name in registry.DEFAULT_ENSEMBLE}
+    return {name: detector(detector.Settings()) for name, detector in defaults.items()}
+
+
+def _rules(settings: PipelineSettings) -> FieldRules:
+    never = (*settings.ignore, *settings.key, *([settings.time] if settings.time else []))
+    return FieldRules(
+        only=[parse_path(text) for text in settings.fields],
+        never=[parse_path(text) for text in never],
+        types={parse_path(text): kind for text, kind in settings.types.items()},
+        redact=[parse_path(text) for text in settings.redact],
+    )
+
+
+class RecordScorer(Scorer):
+    def __init__(self, settings: PipelineSettings, learning: bool, training: bool) -> None:
+        detectors = _detectors(settings)
+        self.detector_names = list(detectors)
+        self._learning = learning
+        self._fields = Fields(_rules(settings))
+        self._vectors = VectorScorer(
+            detectors,
+            vectors="records",
+            key=key_fingerprint(settings) if settings.key else None,
+            memory=settings.memory,
+            learning=learning,
+            training=training,
+        )
+        self._documents: list[Any] = []
+
+    def sections(self) -> dict[str, Section]:
+        return {"records.fields": self._fields, **self._vectors.sections()}
+
+    def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
+        self._documents = events.documents
+        if self._learning:
+            self._fields.search(events.documents, slots)
+        if not self._vectors.width:
+            return warming_up(len(events), len(self.detector_names))
+        raw, misfits = self._fields.extract(events.documents)
+        report.counts["non_numeric_values"] += misfits
+        return self._vectors.score(raw, slots)
+
+    def explain(self, event: int) -> Explanation:
+        return explain_record(self._documents[event], self._vectors.finding(event), self._fields)
+
+    def review(self, keys: int, report: Report) -> None:
+        if self._learning:
+            known = len(self._fields.fields)
+            report.notices += self._fields.review()
+            if len(self._fields.fields) > known:
+                self._vectors.widen(self._fields.roles(), report)
+            elif not known and self._fields.events == _NO_FIELDS_NOTICE_AT:
+                report.notices.append(
+                    "nothing is scored, since no usable field was found: see `fields` and `types`"
+                )
+        self._vectors.review(keys, report)
+
+    def restored(self, reset: set[str], report: Report) -> None:
+        self._vectors.restored(reset, report)
+        if retired := self._fields.apply_rules():
+            report.notices += retired
+            for baseline in self._vectors.baselines() if self._learning else []:
+                baseline.ensemble.shorten()
+
+    def finish_training(self, keys: int) -> None:
+        if not self._fields.used and self._fields.left_out:
+            raise UserError(f"no usable field to train on: {'; '.join(self.describe())}")
+        self._vectors.finish_training(keys)
+
+    def describe(self) -> list[str]:
+        lines = []
+        for kind, heading in (("number", "numbers"), ("category", "categories")):
+            if names := [field.name for field in self._fields.used if field.kind == kind]:
+                lines.append(f"{heading}: {', '.join(names)}")
+        return lines + [
+            f"left out: {format_path(path)} ({why})" for path, why in self._fields.left_out.items()
+        ]

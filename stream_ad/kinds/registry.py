@@ -1,0 +1,14 @@
+"""The kinds that a topology can name."""
+
+from importlib import import_module
+
+from stream_ad.kinds.base import Kind
+from stream_ad.topology.schema import PipelineSettings
+
+_KINDS = {"records": "records:Records"}
+
+
+def kind_for(settings: PipelineSettings) -> Kind:
+    module, attribute = _KINDS[settings.kind].split(":")
+    kind: Kind = getattr(import_module(f"stream_ad.kinds.{module}"), attribute)(settings)
+    return kind
