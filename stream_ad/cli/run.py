@@ -1,0 +1,76 @@
+"""`stream-ad run`: a worker."""
+
+import logging
+import os
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_ad.cli.options import Broker, KafkaConfig
+from stream_ad.cli.terminal import safe
+from stream_ad.errors import UserError
+
+
+class LogFormat(logging.Formatter):
+    """One line an entry. A fault shows its type and place but not its text, which may quote a message."""
+
+    converter = time.gmtime
+
+    def format(self, record: logging.LogRecord) -> str:
+        when = self.formatTime(record, "%Y-%m-%dT%H:%M:%SZ")
+        lines = [f"{when} {record.levelname.lower()}: {record.getMessage()}"]
+        if record.exc_info and (fault := record.exc_info[1]):
+            fault = fault.__cause__ or fault
+            frames = traceback.extract_tb(fault.__traceback__)
+            lines += [f"    in {frame.name}, {frame.filename}:{frame.lineno}" for frame in frames]
+            lines.append(f"    {type(fault).__name__}")
+        return "\n".join(map(safe, lines))
+
+
+def command(
+    topology: Annotated[Path, typer.Argument(metavar="TOPOLOGY", help="The topology file.")],
+    broker: Broker = None,
+    kafka_config: KafkaConfig = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, help="For metrics and health; 0 takes a free one.")
+    ] = 9464,
+    host: Annotated[str, typer.Option(help="The address that metrics and health listen on.")] = "127.0.0.1",
+) -> None:
+    """Score a topology's topics until stopped. Start more workers for more capacity."""
+    import asyncio
+
+    from stream_ad.service.connection import resolve_connection
+    from stream_ad.topology.loading import load_topology
+
+    loaded = load_topology(topology)
+    connection = resolve_connection(loaded.kafka, broker, kafka_config)
+
+    from stream_ad.service.process import run_worker
+
+    _log_to_terminal()
+    log, status = logging.getLogger("stream_ad"), 0
+    try:
+        asyncio.new_event_loop().run_until_complete(run_worker(loaded, connection, host, port))
+    except UserError as error:
+        print(safe(f"error: {error}"), file=sys.stderr, flush=True)
+        status = 2
+    except Exception as error:
+        log.exception("the worker failed (%s); nothing is lost, and it can be started again", error)
+        status = 1
+    # Python would wait for Faust's thread, and for any batch that was given up on.
+    os._exit(status)
+
+
+def _log_to_terminal() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(LogFormat())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("stream_ad").setLevel(logging.INFO)
+    # They log every retry, and Faust does so also under the name of the module that subclasses it.
+    # The worker says once what it cannot do, and why.
+    for library in ("aiokafka", "faust", "mode", "asyncio", "stream_ad.service.kafka.group"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)

@@ -1,0 +1,105 @@
+"""/metrics, /healthz and /readyz, and the watchdog that ends a worker that is stuck."""
+
+import asyncio
+import faulthandler
+import logging
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from stream_ad.errors import UserError
+from stream_ad.service.worker import Worker
+
+STUCK_STATUS = 3
+_BEAT_SECONDS = 0.2
+_LAST_WORDS_SECONDS = 3  # /healthz fails for this long before the worker exits
+_log = logging.getLogger(__name__)
+
+
+class Health:
+    """Read from other threads, so it holds only what the event loop last wrote down."""
+
+    def __init__(self, worker: Worker, stuck_seconds: float) -> None:
+        self.halts: list[str] = []
+        self.obstacles = ["starting"]
+        self._worker, self._limit = worker, stuck_seconds
+        self._beat = time.monotonic()
+
+    async def beat(self) -> None:
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        while True:
+            self._beat = time.monotonic()
+            self.halts, self.obstacles = self._worker.halts(), self._worker.obstacles()
+            # This timer needs no interpreter lock, so it also ends a C call that never gives it back.
+            faulthandler.dump_traceback_later(self._limit + 4 * _LAST_WORDS_SECONDS, exit=True)
+            await asyncio.sleep(_BEAT_SECONDS)
+
+    def stuck(self) -> str | None:
+        deadline = time.monotonic() - self._limit
+        since = {f"the pipeline {name}": runner.busy_since for name, runner in self._worker.runners.items()}
+        for what, moment in (since | {"the event loop": self._beat}).items():
+            if moment is not None and moment < deadline:
+                return f"{what} has been stuck for over {self._limit:g} seconds"
+        return None
+
+    def _watch(self) -> None:
+        while True:
+            was_stuck = self.stuck()
+            time.sleep(_LAST_WORDS_SECONDS if was_stuck else _BEAT_SECONDS)
+            if was_stuck and (stuck := self.stuck()):
+                _log.error("%s (kafka.stuck_timeout); exiting, so that its partitions move", stuck)
+                faulthandler.dump_traceback()
+                os._exit(STUCK_STATUS)
+
+
+def serve(health: Health, host: str, port: int) -> None:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path, stuck = self.path.partition("?")[0], health.stuck()
+            if path == "/metrics":
+                self._answer(HTTPStatus.OK, generate_latest(), CONTENT_TYPE_PLAIN_0_0_4)
+            elif path == "/healthz":
+                # A restart does not mend a halted partition, and would interrupt the others.
+                self._verdict(not stuck, [stuck] if stuck else health.halts)
+            elif path == "/readyz":
+                problems = [stuck] if stuck else health.obstacles
+                self._verdict(not problems, problems)
+            else:
+                self._answer(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n")
+
+        def _verdict(self, well: bool, lines: list[str]) -> None:
+            text = "\n".join(lines or ["ok"]) + "\n"
+            self._answer(HTTPStatus.OK if well else HTTPStatus.SERVICE_UNAVAILABLE, text.encode())
+
+        def _answer(self, status: HTTPStatus, body: bytes, kind: str = "text/plain; charset=utf-8") -> None:
+            with suppress(ConnectionError):
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+        def log_message(self, *_: Any) -> None:
+            """Probes come every few seconds."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    try:
+        server = Server((host, port), Handler)
+    except OSError as error:
+        raise UserError(
+            f"cannot listen on {host}:{port} ({error.strerror}); choose another --port, or 0 for any"
+        ) from None
+    threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
+    shown = f"[{host}]" if ":" in host else host
+    _log.info("metrics and health on http://%s:%d/metrics", shown, server.server_port)

@@ -1,0 +1,1 @@
+"""Talking to Kafka: the group, topics, and acknowledged writes."""

@@ -1,0 +1,1 @@
+"""The work on one partition. Start with lane.py."""

@@ -1,0 +1,88 @@
+"""Passes one input partition on to the routed topic, each message to the partition of its key."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+from stream_ad.service import metrics, routing
+from stream_ad.service.dead_letters import dead_letter
+from stream_ad.service.kafka.cluster import Topic
+from stream_ad.service.kafka.outbox import TooLarge
+from stream_ad.service.kafka.records import Fetched, Message, to_batch
+from stream_ad.service.partition.scorer import Mail
+from stream_ad.service.partition.station import Station
+from stream_ad.service.saving.marks import Mark, Progress
+from stream_ad.service.saving.recovery import resumption
+from stream_ad.service.saving.store import Store
+from stream_ad.service.waiting import first_error_group
+
+
+class Forwarder:
+    halted = None
+
+    def __init__(self, station: Station, store: Store, routed: Topic, position: int) -> None:
+        self.station, self.topic, self.position = station, station.topics.source, position
+        self._store, self._routed = store, routed
+
+    @classmethod
+    async def open(
+        cls, station: Station, store: Store, routed: Topic, progress: Progress, began: tuple[str, int] | None
+    ) -> "Forwarder":
+        source = station.topics.source
+        topic_id, first = began or (source.id, None)
+        replaced = topic_id != source.id and progress.mark is None
+        resume = resumption(progress, first, replaced, source, await station.span(source.name))
+        station.announce(resume)
+        if progress.foreign and began:
+            text = f"messages that were routed before are dropped; to score them again, reset {routed.name}"
+            station.log(logging.WARNING, text)
+        return cls(station, store, routed, resume.offset)
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.position, self._store.head)
+
+    async def process(self, fetched: Fetched) -> None:
+        station = self.station
+        if messages := fetched.between(self.position, fetched.end):
+            homes = await station.runner.run(self._sort, messages)
+            await station.confirm_ownership()
+            async with first_error_group() as sending:
+                for home, share in homes.items():
+                    sending.create_task(self._forward(home, share))
+            metrics.ROUTED.labels(station.name).inc(len(messages))
+        self.position = max(self.position, fetched.end)
+        if fetched.available is not None:
+            lag = max(fetched.available - self.position, 0)
+            metrics.ROUTING_LAG.labels(station.name, station.partition).set(lag)
+
+    def _sort(self, messages: list[Message]) -> dict[int, list[Message]]:
+        partitions = self.station.topics.homes
+        here = self.station.partition % partitions
+        if self.station.runner.settings.routing == "never":
+            return {here: messages}
+        homes = defaultdict(list)
+        for message, key in zip(messages, self._keys(messages), strict=True):
+            homes[here if key is None else routing.home_partition(key, partitions)].append(message)
+        return homes
+
+    def _keys(self, messages: Sequence[Message]) -> Sequence[str | None]:
+        try:
+            return self.station.runner.pipeline.keys_of(to_batch(messages))
+        except Exception:
+            # The partition that scores the message meets the same fault, and can halt on it and skip it.
+            return [self._keys([each])[0] for each in messages] if len(messages) > 1 else [None]
+
+    async def _forward(self, home: int, messages: list[Message]) -> None:
+        records = [routing.wrap(message, self.topic.id) for message in messages]
+        while records:
+            try:
+                await self.station.outbox.send(self._routed, home, records, lambda _: True)
+                return
+            except TooLarge as refusal:
+                detail = f"it is larger than max.message.bytes of {self._routed.name}"
+                letter = dead_letter(
+                    self.station.name, self.topic.name, messages[refusal.position], "too_large", detail
+                )
+                await self.station.deliver(Mail(dead_letters=[letter], causes=["too_large"], messages=1))
+                messages, records = messages[refusal.position + 1 :], records[refusal.position + 1 :]

@@ -1,0 +1,61 @@
+"""Bringing all of a key's messages to one partition, through an internal topic."""
+
+import struct
+import zlib
+from collections.abc import Iterable, Sequence
+
+from stream_ad.service.kafka.records import Headers, Message, Record, SourceMessage
+
+ORIGIN_HEADER = "stream-ad.origin"
+_ORIGIN = struct.Struct(">16siqq")  # topic id, partition, offset, time stamp
+
+
+def routed_topic(app: str, pipeline: str) -> str:
+    return f"{app}.{pipeline}.routed"
+
+
+def first_unkeyed(kafka_keys: Iterable[bytes | None], keys: Iterable[str | None]) -> int | None:
+    """The first message whose Kafka key is not its pipeline key, so that it may be on any partition."""
+    for position, (kafka_key, key) in enumerate(zip(kafka_keys, keys, strict=True)):
+        if key is not None and kafka_key != key.encode():
+            return position
+    return None
+
+
+def home_partition(key: str, partitions: int) -> int:
+    return zlib.crc32(key.encode()) % partitions
+
+
+def wrap(message: Message, topic_id: str) -> Record:
+    """The time stamp travels in the header: on the record, an old one would make it expire at once."""
+    timestamp = -1 if message.timestamp is None else message.timestamp
+    origin = _ORIGIN.pack(bytes.fromhex(topic_id), message.partition, message.offset, timestamp)
+    return message.key, message.value, [*message.headers, (ORIGIN_HEADER, origin)], None
+
+
+def _origin(headers: Headers) -> bytes | None:
+    name, value = headers[-1] if headers else ("", None)
+    return value if name == ORIGIN_HEADER and value and len(value) == _ORIGIN.size else None
+
+
+def unwrap(routed: Sequence[Message], newest: dict[bytes, int]) -> tuple[list[Message], list[Message]]:
+    """The messages as they were in their source, less repeats; and those that no worker wrote.
+
+    `newest` holds the last offset seen from each source partition. Each is forwarded in order and
+    without gaps, so anything at or below that offset has come before.
+    """
+    messages: list[Message] = []
+    strays: list[Message] = []
+    for message in routed:
+        origin = _origin(message.headers)
+        if origin is None:
+            strays.append(message)
+            continue
+        _, partition, offset, timestamp = _ORIGIN.unpack(origin)
+        source = origin[:20]
+        if offset > newest.get(source, -1):
+            newest[source] = offset
+            messages.append(
+                SourceMessage(partition, offset, timestamp, message.key, message.value, message.headers[:-1])
+            )
+    return messages, strays

@@ -1,0 +1,1 @@
+"""What outlives a worker: snapshots, the journal and commits."""
