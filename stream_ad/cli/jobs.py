@@ -70,6 +70,7 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def start_job(flags: JobFlags) -> Job:
     from stream_ad.inputs.files import FileOptions
+    from stream_ad.offline.job import Job
     from stream_ad.offline.overrides import Overrides
     from stream_ad.offline.plan import choose_pipeline, fit_to_source, make_plan
     from stream_ad.offline.source import file_source
@@ -104,9 +105,7 @@ def start_job(flags: JobFlags) -> Job:
         source = file_source(path, options, plan.settings.kind)
     plan, watch = fit_to_source(plan, source, note)
 
-    from stream_ad.offline.job import Job  # the engine is slow to import, so mistakes are heard first
-
-    return Job(plan, source, watch)
+    return Job(plan, source, watch, note)
 
 
 def _topic_source(flags: JobFlags, topology: Topology | None) -> Source:
@@ -136,5 +135,11 @@ def describe_input(job: Job) -> Iterator[str]:
     yield from max(job.partitions.values(), key=lambda partition: partition.events).describe()
     for cause, count in tally.dead_letters.most_common():
         yield f"{counted(count, 'dead letter')}, {cause} (first at {tally.first_dead_letters[cause]})"
-    if tally.counts["tombstones"]:
-        yield f"{counted(tally.counts['tombstones'], 'tombstone')} skipped"
+    for name, noun, fate in (
+        ("non_numeric_values", "value", "in numeric fields had text, and counted as missing"),
+        ("tombstones", "tombstone", "skipped"),
+        ("empty_messages", "empty message", "skipped"),
+        ("evicted_keys", "key", "evicted, as idle or for want of `memory`"),
+    ):
+        if tally.counts[name]:
+            yield f"{counted(tally.counts[name], noun)} {fate}"

@@ -1,5 +1,6 @@
 """The `stream-ad` program. Commands import what is heavy inside their function, so that help is quick."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -46,6 +47,8 @@ def build_app() -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack the characters in the data
     try:
         status = build_app()(arguments or ["--help"], prog_name="stream-ad", standalone_mode=False)
         sys.stdout.flush()

@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from stream_ad.inputs.messages import MessageBatch
-from stream_ad.inputs.paths import Path, covers, format_path, leaves, lookup, parse_path
+from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
 from stream_ad.inputs.times import looks_like_time, to_millis
-from stream_ad.offline.fields import document_of
+from stream_ad.inputs.values import is_gap
 
-_SAMPLE_EVENTS = 512
 _TIME_NAME = re.compile(
     r"(?i:(^|[\W_])(time|timestamp|datetime|date|ts|epoch|at)($|[\W_]))|[a-z](Time|At$|Date)"
 )
@@ -21,22 +18,16 @@ _MOSTLY_RISING = 0.7
 _DAY_NUMBERS = "its values look like a spreadsheet's day numbers; save them formatted as dates"
 
 
-def infer_time(sample: MessageBatch, taken: Iterable[str], notify: Callable[[str], None]) -> str | None:
+def infer_time(documents: list[Any], taken: Iterable[str], notify: Callable[[str], None]) -> str | None:
     """The field that dates the events: nearly all have it, and it mostly rises. A birthday does not."""
-    documents = _documents(sample)
-    paths: dict[Path, None] = {}
-    with suppress(RecursionError):
-        for document in documents[:20]:
-            paths |= dict.fromkeys(path for path, _ in leaves(document))
     rising: dict[str, float] = {}
     doubts = []
-    for path in paths:
-        if any(covers(parse_path(field), path) for field in taken):
+    for path in dict.fromkeys(path for document in documents[:20] for path, _ in leaves(document)):
+        name = format_path(path)
+        values = [value for document in documents if not is_gap(value := lookup(document, path))]
+        if len(values) < 0.9 * len(documents) or any(covers(parse_path(field), path) for field in taken):
             continue
-        name, values = format_path(path), [lookup(document, path) for document in documents]
-        written = 2 * sum(type(value) is str and looks_like_time(value) for value in values[:20]) > len(
-            values[:20]
-        )
+        written = any(type(value) is str and looks_like_time(value) for value in values[:3])
         if not written and not _TIME_NAME.search(name):
             continue
         times, fault = _times(values)
@@ -54,17 +45,13 @@ def infer_time(sample: MessageBatch, taken: Iterable[str], notify: Callable[[str
     return max(rising, key=rising.__getitem__, default=None)
 
 
-def doubt_about_time(sample: MessageBatch, field: str) -> str | None:
-    times, _ = _times([lookup(document, parse_path(field)) for document in _documents(sample)])
+def doubt_about_time(documents: list[Any], field: str) -> str | None:
+    times, _ = _times([lookup(document, parse_path(field)) for document in documents])
     if _are_day_numbers(times):
         return f"{field} is read as seconds since 1970, but {_DAY_NUMBERS}"
     if _rising_share(times) < _MOSTLY_RISING:
         return f"events are scored in the order given, which by {field} is not oldest first"
     return None
-
-
-def _documents(sample: MessageBatch) -> list[dict[str, Any]]:
-    return list(filter(None, map(document_of, sample.values[:_SAMPLE_EVENTS])))
 
 
 def _times(values: list[Any]) -> tuple[list[int], str]:

@@ -1,31 +1,14 @@
-"""What the events say about the fields that settings name, or leave open."""
+"""Checks that the fields which the settings name occur in the events."""
 
-import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
-import msgspec
-
 from stream_ad.errors import UserError
-from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import Path, covers, format_path, leaves, parse_path
 from stream_ad.limits import FIELDS_PER_PIPELINE
 from stream_ad.topology.alerts import LabelField
 from stream_ad.topology.schema import PipelineSettings
 from stream_ad.topology.section import suggestion
-
-
-def document_of(message: bytes | None) -> dict[str, Any]:
-    """Empty where the message is no JSON object."""
-    try:
-        try:
-            document = msgspec.json.decode(message or b"null")
-        except msgspec.DecodeError:
-            document = json.loads(message or b"null")  # it also takes NaN
-    except (ValueError, RecursionError):
-        return {}
-    return document if type(document) is dict else {}
 
 
 def named_fields(settings: PipelineSettings) -> dict[str, str]:
@@ -45,15 +28,13 @@ class FieldWatch:
         self._wanted = dict(wanted)
         self._seen: dict[Path, None] = {}
 
-    def see(self, batch: MessageBatch) -> None:
-        for message in batch.values:
+    def see(self, documents: Iterable[Any]) -> None:
+        for document in documents:
             if not self._wanted:
                 return
-            document = document_of(message)
-            with suppress(RecursionError):
-                for path, _ in leaves(document):
-                    if path not in self._seen:
-                        self._see_new(path)
+            for path, _ in leaves(document):
+                if path not in self._seen:
+                    self._see_new(path)
 
     def _see_new(self, path: Path) -> None:
         if len(self._seen) < 4 * FIELDS_PER_PIPELINE:

@@ -1,14 +1,14 @@
 """Drives the engine over a source, to backtest or to train."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
-
-import numpy as np
 
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.errors import UserError
+from stream_ad.inputs.events import Prepared
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.folder import save_model
 from stream_ad.models.version import ModelVersion
@@ -26,9 +26,11 @@ class Job:
     plan: Plan
     source: Source
     watch: FieldWatch
+    notify: Callable[[str], None]
     tally: Tally = field(default_factory=Tally)
     evaluation: Evaluation = field(default_factory=Evaluation)
     partitions: dict[int, Partition] = field(default_factory=dict)
+    _told: set[str] = field(default_factory=set)  # every partition has the same to say
 
     def needs_routing(self, advance: Advance) -> bool:
         settings = self.plan.settings
@@ -42,11 +44,13 @@ class Job:
         for number, batch in by_key(self.source, pipeline.keys_of) if routed else by_partition(self.source):
             if number not in self.partitions:
                 self.partitions[number] = pipeline.start(partitions=self.source.partitions)
-            self.watch.see(batch)
-            outputs = self._apply(pipeline, number, batch)
+            prepared = pipeline.prepare(batch)
+            self.watch.see(prepared.events.documents)
+            outputs = self._apply(self.partitions[number], prepared)
             if self.plan.label:
-                labels = read_labels(batch, self.plan.label)
-                self.evaluation.add(labels[outputs.event_sources], outputs.event_scores)
+                self.evaluation.add(
+                    read_labels(prepared.events.documents, self.plan.label), outputs.event_scores
+                )
             yield batch, outputs
         self._finish()
 
@@ -54,8 +58,10 @@ class Job:
         settings = self.plan.settings.model_copy(update={"model": None, "learn": None})
         pipeline = Pipeline(self.plan.name, settings)
         partition = self.partitions[0] = pipeline.start(training=True)
-        for batch in self._clean(merged(self.source)):
-            self._apply(pipeline, 0, batch)
+        for batch in merged(self.source):
+            prepared = pipeline.prepare(batch)
+            self.watch.see(prepared.events.documents)
+            self._apply(partition, self._without_anomalies(prepared, pipeline))
             advance(len(batch))
         if self.tally.counts["labelled"] and not self.tally.counts["events"]:
             raise UserError(
@@ -64,20 +70,25 @@ class Job:
         self._finish()
         return save_model(folder, settings.model_dump(mode="json"), partition.trained_files())
 
-    def _clean(self, batches: Iterable[MessageBatch]) -> Iterator[MessageBatch]:
+    def _without_anomalies(self, prepared: Prepared, pipeline: Pipeline) -> Prepared:
         """A known anomaly in the reference would make its like look normal."""
-        for batch in batches:
-            self.watch.see(batch)
-            if self.plan.label is None:
-                yield batch
-                continue
-            kept = np.flatnonzero(read_labels(batch, self.plan.label) != ANOMALOUS).tolist()
-            self.tally.counts["labelled"] += len(batch) - len(kept)
-            yield take(batch, kept)
+        if self.plan.label is None:
+            return prepared
+        batch, events = prepared.batch, prepared.events
+        marked = set(compress(events.sources, read_labels(events.documents, self.plan.label) == ANOMALOUS))
+        if not marked:
+            return prepared
+        clean = pipeline.prepare(take(batch, [at for at in range(len(batch)) if at not in marked]))
+        self.tally.counts["labelled"] += len(events) - len(clean.events)
+        return clean
 
-    def _apply(self, pipeline: Pipeline, number: int, batch: MessageBatch) -> Outputs:
-        outputs = self.partitions[number].apply(pipeline.prepare(batch))
-        self.tally.add(batch, outputs)
+    def _apply(self, partition: Partition, prepared: Prepared) -> Outputs:
+        outputs = partition.apply(prepared)
+        self.tally.add(prepared.batch, outputs)
+        for notice in outputs.notices:
+            if notice not in self._told:
+                self._told.add(notice)
+                self.notify(notice)
         return outputs
 
     def _finish(self) -> None:

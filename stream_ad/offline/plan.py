@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
 from stream_ad.inputs.files.records import has_fixed_fields
 from stream_ad.inputs.paths import covers, parse_path
@@ -17,6 +18,7 @@ from stream_ad.offline.source import Source
 from stream_ad.topology.schema import PipelineSettings, Topology
 from stream_ad.topology.section import suggestion
 
+_SAMPLE_MESSAGES = 512
 # These say where a pipeline runs, and are no part of what a model was trained with.
 _DEPLOYMENT = {"topic", "routing", "outputs", "model", "learn"}
 
@@ -86,19 +88,25 @@ def fit_to_source(plan: Plan, source: Source, notify: Callable[[str], None]) -> 
     watch = FieldWatch(wanted | ({plan.label: "--label"} if plan.label else {}))
     if source.sample is None:
         return plan, watch
-    watch.see(source.sample)
+    untimed = Pipeline(plan.name, settings.model_copy(update={"time": None}))
+    documents = untimed.prepare(source.sample[:_SAMPLE_MESSAGES]).events.documents
+    watch.see(documents)
     if source.path and has_fixed_fields(source.path):
         watch.require_all()
     for absence in watch.absences("so far "):
         notify(absence)
 
     if settings.time:
-        if doubt := doubt_about_time(source.sample, settings.time):
+        if doubt := doubt_about_time(documents, settings.time):
             notify(doubt)
-    elif time := infer_time(source.sample, [*settings.key, *settings.ignore, *settings.fields], notify):
+    elif time := infer_time(documents, [*settings.key, *settings.ignore, *settings.fields], notify):
         if plan.from_topology:
             notify(f"the topology names no time field, so these events have none; --time {time} would use it")
         else:
-            notify(f"using {time} as the time; --time names another field, and --ignore {time} none")
+            notify(f"using the field {time!r} as the time; --time names another")
             plan = replace(plan, settings=settings.model_copy(update={"time": time}))
+    elif documents:
+        notify(
+            "the events have no time, so the false-alarm budget is a share of events; --time names a field"
+        )
     return plan, watch

@@ -92,13 +92,19 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> str:
     mark = error.problem_mark
     if error.context_mark and ("quoted" in context or "flow" in context or "simple key" in context):
         mark = error.context_mark  # where the unfinished part began
-    if "'\\t'" in problem:
+    before = (mark.buffer or "").splitlines()[: mark.line + 1] if mark else []
+    for number, line in enumerate(before, 1):
+        if re.match(r"[^#'\"]*\xa0", line):
+            return f"{number}: not valid YAML: retype the no-break space in this line as a plain one"
+    if "'`'" in problem:
+        cause = "remove the code fence, or quote a value that starts with `"
+    elif "'\\t'" in problem:
         cause = "YAML allows no tabs here: use spaces"
     elif "flow" in context and problem.endswith("'{'"):
         cause = 'inside [ ] or { }, put a variable in quotes: "${NAME}"'
     elif "single document" in context:
         cause = "a second document starts here, and only one is read"
-    elif "mapping values" in problem or "block" in context:
+    elif "mapping values" in problem or "block" in context or "document start" in problem:
         cause = "check the indentation, and that each key ends in a colon and a space"
     else:
         # What the parser found may be part of a secret.

@@ -120,6 +120,8 @@ def test_variables_fill_values_and_are_never_read_as_yaml(pipeline, monkeypatch)
         ("time: ${oops", "write a variable as ${NAME}"),
         ("key: [${A}]", "put a variable in quotes"),
         ("\tkey: a", "no tabs"),
+        ("key:\xa0a", "no-break space"),
+        ("```", "code fence"),
         ("key: !!python/name:os.system", "tags are not supported"),
         ("key: &a [*a]", "does an alias hold itself?"),
     ],

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from stream_ad.inputs.files.documents import read_json_values, read_parquet
 from stream_ad.inputs.files.reading import (
@@ -43,26 +44,24 @@ def read_records(path: Path, options: FileOptions) -> Iterator[bytes]:
         if "\0" in opening[0]:
             raise not_text(1, options.encoding)
         start = next((number for number, line in enumerate(opening) if not _REMARK.match(line)), 0)
-        first = opening[start]
-        is_array = bool(_ARRAY.match(first))
-        if is_array or (_OBJECT.match(first) and _is_spread_out(opening[start:])):
-            yield from read_json_values(chain(opening[start:], lines), is_array)
-        elif _is_json_lines(path, opening[start:]):
+        layout = _layout(path, opening[start:])
+        if layout == "lines":
             yield from _json_lines(cut_lines(chain(opening, lines)))
-        else:
+        elif layout == "table":
             yield from read_table(cut_lines(chain(opening, lines)), options)
+        else:
+            yield from read_json_values(chain(opening[start:], lines), is_array=layout == "array")
 
 
-def _is_spread_out(lines: list[str]) -> bool:
-    """Whether objects run over several lines, as `jq` prints them."""
-    return len(lines) > 1 and lines[1].lstrip().startswith('"')
-
-
-def _is_json_lines(path: Path, lines: list[str]) -> bool:
-    if _suffixes(path) & _LINES_SUFFIXES or _OBJECT.match(lines[0]):
-        return True
+def _layout(path: Path, lines: list[str]) -> Literal["array", "objects", "lines", "table"]:
+    first, second = [*(line.strip() for line in lines if not line.isspace()), "", ""][:2]
+    if _ARRAY.match(first):
+        return "lines" if first.endswith("]") and second.startswith(("[", "{")) else "array"
+    if _OBJECT.match(first):
+        return "objects" if second.startswith('"') else "lines"  # jq spreads an object over many lines
     # The first line may be cut, as `tail -c` leaves it.
-    return 2 * sum(bool(_OBJECT.match(line)) for line in lines) >= len(lines)
+    mostly_objects = 2 * sum(bool(_OBJECT.match(line)) for line in lines) >= len(lines)
+    return "lines" if mostly_objects or _suffixes(path) & _LINES_SUFFIXES else "table"
 
 
 def _json_lines(lines: Iterable[str]) -> Iterator[bytes]:

@@ -99,4 +99,4 @@ def test_offsets_count_on_and_memory_does_not_grow_with_the_file(tmp_path):
         assert count == rows
         return most
 
-    assert peak(60_000) < 1.3 * peak(20_000)
+    assert peak(40_000) < 1.2 * peak(17_000)

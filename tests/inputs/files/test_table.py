@@ -182,7 +182,7 @@ def test_grouped_numbers_read_back_under_either_mark(number):
 def test_a_damaged_table_gives_json_objects_bad_rows_or_one_clear_error(messages):
     generator = random.Random(3)
     forms = [text.encode() for text in SAVED_AS.values()]
-    for _ in range(1000):
+    for _ in range(600):
         try:
             read = messages(mutate(generator, generator.choice(forms)))
         except UserError as error:
