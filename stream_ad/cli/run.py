@@ -18,10 +18,8 @@ from stream_ad.errors import UserError
 class LogFormat(logging.Formatter):
     """One line an entry. A fault shows its type and place but not its text, which may quote a message."""
 
-    converter = time.gmtime
-
     def format(self, record: logging.LogRecord) -> str:
-        when = self.formatTime(record, "%Y-%m-%dT%H:%M:%SZ")
+        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
         lines = [f"{when} {record.levelname.lower()}: {record.getMessage()}"]
         if record.exc_info and (fault := record.exc_info[1]):
             fault = fault.__cause__ or fault

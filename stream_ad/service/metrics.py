@@ -48,6 +48,8 @@ ENGINE_COUNTS = {
     "warming_up": _counter("warming_up_events", "Events that came while their model was warming up."),
     "anomalies": _counter("anomalies", "Events that were marked as anomalies."),
     "tombstones": _counter("tombstones", "Messages without a value, which are skipped."),
+    "empty_messages": _counter("empty_messages", "Messages that hold no event, which are skipped."),
+    "non_numeric_values": _counter("non_numeric_values", "Texts in numeric fields, scored as missing."),
     "evicted_keys": _counter("evicted_keys", "Keys whose state was dropped."),
     "refits": _counter("refits", "Detector refits."),
 }

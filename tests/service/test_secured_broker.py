@@ -20,6 +20,7 @@ from stream_ad.service.tools.clients import reach
 from stream_ad.service.tools.history import read_topic
 from stream_ad.service.tools.produce import produce
 from tests.support.broker import LocalBroker, free_port, missing_tools
+from tests.support.workers import Deployment, until
 
 PASSWORD = "correct-horse"
 TRUST = "ssl.ca.location=broker.crt"
@@ -121,6 +122,18 @@ def test_messages_are_written_and_read_back(connect, unique, listener, text):
     connection = connect(listener, text)
     assert sum(produce(connection, unique, [MessageBatch.numbered([b"1", b"2"])], print)) == 2
     assert [batch.values for batch in read_topic(connection, unique).batches(0)] == [[b"1", b"2"]]
+
+
+def test_a_worker_scores_through_tls_and_a_login(connect, unique, tmp_path):
+    connection = connect("SASL_SSL", login("SCRAM-SHA-512"))
+    assert sum(produce(connection, unique, [MessageBatch.numbered([b'{"x": 1}'] * 3)], print)) == 3
+    with Deployment(tmp_path, str(connection), unique) as deployment:
+        deployment.define({"p": {"topic": unique}})
+        worker = deployment.start("--kafka-config", str(tmp_path / "client.properties"))
+        until(lambda: worker.metric("messages_total") == 3, "the scores")
+        worker.stop()
+    assert read_topic(connection, f"{unique}.p.scores").size == 3
+    assert PASSWORD not in worker.log
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ class Group:
         Transport.Consumer = Consumer
         self._app: Any = _App(name, web_enabled=False, **connection.faust_options())
         self._app.transport = Transport(self._app.conf.broker, self._app)
-        self._channels = {pipeline: self._app.channel() for pipeline in pipelines}
+        self._channels: dict[str, Any] = {pipeline: self._app.channel() for pipeline in pipelines}
         for pipeline, channel in self._channels.items():
             self._app.agent(channel, name=pipeline, concurrency=_BATCHES_AT_ONCE)(_run_jobs)
 
@@ -172,9 +172,8 @@ class Group:
 
 
 class _App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        def server(self) -> Any:
-            return [self.app.consumer, self.app.agents]
+    def on_init_dependencies(self) -> Any:
+        return [self.consumer, self.agents]
 
     async def on_first_start(self) -> None:
         """Faust would make folders for its tables."""

@@ -3,6 +3,8 @@
 aiokafka stops at version 5 of this request, and ids came with version 10 (Kafka 2.8).
 """
 
+# mypy: disable-error-code="misc"
+
 from io import BytesIO
 from typing import Any
 

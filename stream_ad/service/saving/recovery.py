@@ -19,6 +19,7 @@ class Resumption:
 
     offset: int
     replaced: bool = False  # earlier offsets belong to another topic
+    reset: bool = False  # an operator chose the offset
     expired: int = 0
     notices: list[tuple[str, str]] = field(default_factory=list)  # a kind of disruption, and what to say
 
@@ -27,9 +28,12 @@ def resumption(
     progress: Progress, saved: int | None, replaced: bool, topic: Topic, span: range
 ) -> Resumption:
     """`saved` is the offset to fall back on when nothing is committed; `span` is what the partition holds."""
-    choices = [progress.mark and progress.mark.offset, progress.group_offset if progress.foreign else None]
+    choices = [
+        progress.mark.offset if progress.mark else None,
+        progress.group_offset if progress.foreign else None,
+    ]
     choices += [None if replaced else saved, progress.group_offset, span.start]
-    result = Resumption(next(offset for offset in choices if offset is not None), replaced)
+    result = Resumption(next(offset for offset in choices if offset is not None), replaced, progress.foreign)
 
     if result.offset > span.stop and topic.id == NO_ID:
         result = Resumption(span.start, replaced=True)
@@ -69,6 +73,8 @@ def rebased(
         return replace(ledger, origin=max(origin, reach), snapshots=())
     if resume.replaced:
         return replace(ledger, snapshots=(replace(snapshot, offset=resume.offset),))
+    if resume.reset and snapshot.offset < reach:
+        return replace(ledger, origin=None, snapshots=(replace(snapshot, offset=resume.offset),))
     if snapshot.offset < span.start:
         return replace(ledger, origin=None, snapshots=(replace(snapshot, offset=span.start),))
     return replace(ledger, snapshots=ledger.snapshots[ledger.snapshots.index(snapshot) :])

@@ -1,0 +1,224 @@
+"""Seeded chaos: traffic flows through several workers while one fault follows another."""
+
+import itertools
+import random
+import signal
+import threading
+import time
+from collections import Counter
+
+from tests.support.audit import audit, caught_up
+from tests.support.operator import Operator
+from tests.support.workers import PATIENCE, Deployment, until
+from tests.support.workloads import WORKLOADS
+
+PARTITIONS = 3
+SESSION_SECONDS = 2
+
+
+class Traffic(threading.Thread):
+    """Sends in small bursts, up to a total that grows with each fault, so that faults meet work in flight."""
+
+    def __init__(self, kafka, messages, rate):
+        super().__init__(daemon=True)
+        self.sent = self.allowed = 0
+        self.failures = []
+        self._messages, self._burst = messages, max(1, rate // 20)
+        self._producer, self._ending = kafka.producer(), False
+
+    def run(self):
+        while self.sent < self.allowed or not self._ending:
+            # Past its allowance it trickles on, as some faults need a snapshot to happen.
+            for _ in range(min(self._burst, max(self.allowed - self.sent, 1))):
+                for topic, messages in self._messages.items():
+                    key, value = next(messages)
+                    while len(self._producer) > 90_000:
+                        self._producer.poll(0.1)
+                    self._producer.produce(topic, value, key, on_delivery=self._delivered)
+                self.sent += 1
+            self._producer.poll(0)
+            time.sleep(0.05)
+
+    def finish(self):
+        self._ending = True
+        self.join()
+        assert self._producer.flush(PATIENCE) == 0 and not self.failures, self.failures
+
+    def _delivered(self, error, _):
+        if error:
+            self.failures.append(error)
+
+
+class Chaos:
+    """Each method in FAULTS does its harm, checks that the harm was done, and leaves a worker running."""
+
+    def __init__(self, broker, folder, seed, workloads=tuple(WORKLOADS), triggers=()):
+        self.faults = Counter()
+        self.kafka, self.deployment = (
+            Operator(broker.address),
+            Deployment(folder, broker.address, f"chaos{seed}"),
+        )
+        self._broker, self._chance, self._triggers = broker, random.Random(seed), triggers
+        self._inputs = {f"chaos{seed}.{name}": WORKLOADS[name] for name in workloads}
+        self._extra = {topic: each.messages(seed + 1) for topic, each in self._inputs.items()}
+        self._seed, self._running = seed, []
+
+    def run(self, faults, messages, rate, tell=lambda _: None):
+        """Sends at least `messages` to each input, and returns the audit."""
+        pipelines = {
+            name: settings | {"topic": topic}
+            for topic, workload in self._inputs.items()
+            for name, settings in workload.pipelines.items()
+        }
+        for topic in self._inputs:
+            self.kafka.create(topic, PARTITIONS)
+        self.deployment.define(pipelines, session_timeout=f"{SESSION_SECONDS}s", snapshot_interval="1s")
+        traffic = Traffic(
+            self.kafka, {topic: each.messages(self._seed) for topic, each in self._inputs.items()}, rate
+        )
+        with self.deployment:
+            self.join()
+            self.join()
+            traffic.start()
+            try:
+                for number, fault in enumerate(self._schedule(faults), 1):
+                    traffic.allowed = number * messages // faults
+                    self._await_progress()
+                    time.sleep(self._chance.uniform(0, 0.5))
+                    tell(f"fault {number}: {fault.__name__.replace('_', ' ')}, {traffic.sent:,} sent")
+                    fault(self)
+                    self.faults[fault.__name__] += 1
+            finally:
+                traffic.finish()
+            caught_up(self.kafka, self.deployment)
+            for worker in self._running:
+                worker.stop()
+        return audit(self.kafka, self.deployment)
+
+    def _schedule(self, count):
+        """Every kind comes once before any comes again."""
+        rounds = (self._chance.sample(FAULTS, len(FAULTS)) for _ in itertools.count())
+        return itertools.islice(itertools.chain.from_iterable(rounds), count)
+
+    def _await_progress(self):
+        def committed():
+            assert all(worker.alive for worker in self._running), "a worker died by itself"
+            return [self.kafka.committed(self.deployment.app, topic) for topic in self._inputs]
+
+        before = committed()
+        until(lambda: committed() != before, "the group to commit")
+
+    def _victim(self):
+        self._chance.shuffle(self._running)
+        return self._running[-1]
+
+    def _replace(self, worker):
+        worker.kill()
+        self._running.remove(worker)
+        self.join()
+
+    def _topic(self, role):
+        return f"{self.deployment.app}.{self._chance.choice(list(self.deployment.topology.pipelines))}.{role}"
+
+    def _set_off(self, fault):
+        worker = self._victim()
+        worker.trigger(fault)
+        until(lambda: worker.triggered(fault), fault)
+        return worker
+
+    def _transact(self, commit):
+        producer = self.kafka.producer(**{"transactional.id": f"{self.deployment.app}.extra"})
+        producer.init_transactions(PATIENCE)
+        for _ in range(3):
+            producer.begin_transaction()
+            for topic, messages in self._extra.items():
+                for key, value in itertools.islice(messages, 40):
+                    producer.produce(topic, value, key)
+            producer.flush(PATIENCE)
+            (producer.commit_transaction if commit else producer.abort_transaction)(PATIENCE)
+
+    def join(self):
+        if len(self._running) == PARTITIONS:
+            self.leave()
+        self._running.append(self.deployment.start(triggers=self._triggers))
+
+    def leave(self):
+        if len(self._running) == 1:
+            self.join()
+        self._victim().stop()
+        self._running.pop()
+
+    def sigterm(self):
+        self._victim().stop()
+        self._replace(self._running[-1])
+
+    def kill(self):
+        self._replace(self._victim())
+
+    def kill_within_a_snapshot(self):
+        worker = self._set_off(self._chance.choice(("die-after-chunk", "die-after-ledger")))
+        assert worker.exit_status() == -signal.SIGKILL
+        self._replace(worker)
+
+    def pause_past_the_session(self):
+        if len(self._running) == 1:
+            self.join()
+        worker = self._victim()
+        worker.says("assigned")
+        worker.signal(signal.SIGSTOP)
+        time.sleep(SESSION_SECONDS + 1)
+        self._await_progress()
+        worker.signal(signal.SIGCONT)
+
+    def restart_the_broker(self):
+        self._chance.choice((self._broker.stop, self._broker.kill))()
+        self._broker.start()
+
+    def reject_outputs(self):
+        topic = self._topic("scores")
+        self.kafka.configure(topic, max_message_bytes=80)
+        until(
+            lambda: any(f"write to {topic}" in each.get("/readyz")[1] for each in self._running), "rejections"
+        )
+        if self._chance.random() < 0.5:
+            self.kill()
+        self.kafka.configure(topic, max_message_bytes=2**20)
+
+    def abort_transactions(self):
+        self._transact(commit=False)
+
+    def leave_offset_gaps(self):
+        self._transact(commit=True)
+
+    def corrupt_a_snapshot(self):
+        """The kill may come before or after the damaged snapshot is committed."""
+        worker = self._set_off("damage-chunk")
+        time.sleep(0.3)
+        self._replace(worker)
+
+    def compact_the_state(self):
+        topic = self._topic("state")
+
+        def removed():
+            return self.kafka.ends(topic)[0] - sum(1 for _ in self.kafka.read(topic, 0))
+
+        before = removed()
+        self.kafka.configure(topic, segment_ms=200, min_cleanable_dirty_ratio=0, delete_retention_ms=500)
+        until(lambda: removed() > before, "compaction")
+        self.kill()
+
+
+FAULTS = (
+    Chaos.kill,
+    Chaos.kill_within_a_snapshot,
+    Chaos.sigterm,
+    Chaos.pause_past_the_session,
+    Chaos.join,
+    Chaos.leave,
+    Chaos.restart_the_broker,
+    Chaos.reject_outputs,
+    Chaos.abort_transactions,
+    Chaos.leave_offset_gaps,
+    Chaos.corrupt_a_snapshot,
+    Chaos.compact_the_state,
+)

@@ -1,0 +1,88 @@
+"""A real worker with faults that a test can set off from outside, by making a file in its folder."""
+
+import json
+import os
+import signal
+import threading
+import time
+
+from stream_ad.cli.main import main
+from stream_ad.engine.pipeline import Partition, Pipeline
+from stream_ad.inputs.messages import MessageBatch
+from stream_ad.service import process  # noqa: F401 (imported once, before the workers are forked)
+from stream_ad.service.saving import store
+from stream_ad.topology.schema import PipelineSettings
+
+POISON = b'"poison":"%s"'  # the named pipeline fails on such a message, after its state has taken it in
+HANG = b'"hang":true'
+
+
+def run_worker(arguments, folder):
+    _sabotage_engine(folder)
+    _sabotage_snapshots(folder)
+    main(["run", *arguments])
+
+
+def _take(trigger):
+    try:
+        trigger.unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _sabotage_engine(folder):
+    create, prepare, apply, restore = Pipeline.__init__, Pipeline.prepare, Partition.apply, Pipeline.restore
+    names, current = {}, threading.local()
+
+    def named(self, name, *arguments, **options):
+        names[id(self)] = name.encode()
+        create(self, name, *arguments, **options)
+
+    def watchful(self, batch):
+        text = b"".join(filter(None, batch.values))
+        current.poisoned, current.hangs = POISON % names[id(self)] in text, HANG in text
+        return prepare(self, batch)
+
+    def faulty(self, prepared):
+        outputs = apply(self, prepared)
+        if current.hangs:
+            time.sleep(3600)
+        if current.poisoned:
+            raise ZeroDivisionError("a fault that quotes a value: hunter2")
+        return outputs
+
+    def forgetful(self, parts):
+        return (self.start(), []) if (folder / "forget").exists() else restore(self, parts)
+
+    Pipeline.__init__, Pipeline.prepare, Pipeline.restore = named, watchful, forgetful
+    Partition.apply = faulty
+
+
+def _sabotage_snapshots(folder):
+    write, seal = store.Store._write, store.seal
+
+    async def mortal(self, kind, payloads):
+        dies = payloads and _take(folder / f"die-after-{'ledger' if kind == store._LEDGER else 'chunk'}")
+        addresses = await write(self, kind, payloads[:1] if dies else payloads)
+        if dies:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return addresses
+
+    def damaging(payload):
+        sealed = seal(payload)
+        is_ledger = payload.startswith(b'{"topic_id"')
+        if _take(folder / f"damage-{'ledger' if is_ledger else 'chunk'}"):
+            return sealed[:-1] + bytes([sealed[-1] ^ 1])
+        return sealed
+
+    store.Store._write, store.seal = mortal, damaging
+
+
+def _load_kernels():
+    pipeline = Pipeline("warm", PipelineSettings(topic="warm", key="k"))
+    values = [json.dumps({"k": n % 2, "a": n * 7 % 13, "b": n * 5 % 11}).encode() for n in range(1_000)]
+    pipeline.start().apply(pipeline.prepare(MessageBatch.numbered(values)))
+
+
+_load_kernels()
