@@ -1,0 +1,25 @@
+"""Networks, their training and their batched inference: the only package that imports torch.
+
+This module and `settings` import no torch. Call `require_neural` before importing any other:
+
+    encoder.SentenceEncoder   a pretrained encoder: texts to unit vectors, and the odd words of a text
+    date.model.DateModel      a transformer trained on the user's text; a `text_model.TextModel`
+    cvdd.model.CvddModel      attention over frozen word vectors; a `text_model.TextModel`
+    batching.Batcher          the micro-batching under all of them
+
+Each is safe to share between threads, and is meant to be: one instance serves every partition.
+"""
+
+from importlib.util import find_spec
+
+from stream_ad.errors import UserError
+
+_PACKAGES = ("torch", "transformers", "safetensors", "regex")
+
+
+def require_neural(needed_by: str) -> None:
+    """Raise a UserError with the install command unless the `neural` extra is installed."""
+    if not all(find_spec(package) for package in _PACKAGES):
+        raise UserError(
+            f"{needed_by} needs the neural extra: run pip install '.[neural]' in the stream-ad checkout"
+        )

@@ -1,0 +1,60 @@
+"""Loading from a model hub or a folder: safetensors only, and never the model's own code."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from transformers import AutoModel, AutoTokenizer, PreTrainedModel
+from transformers.utils import logging
+from transformers.utils.hub import cached_file
+
+from stream_ad.errors import UserError
+from stream_ad.neural.training import PrivateRandom
+
+
+def load_tokenizer(name: str) -> Tokenizer:
+    with _loading(name):
+        loaded = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer: Tokenizer = loaded.backend_tokenizer
+        if len(loaded) <= len(loaded.all_special_tokens):
+            raise ValueError("it has no tokenizer files")
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # a "[SEP]" in a user's text is only text
+    return tokenizer
+
+
+def load_network(name: str) -> PreTrainedModel:
+    # Layers that the file lacks, such as an unused pooler, are filled at random.
+    with _loading(name), PrivateRandom(0, torch.device("cpu")).lent():
+        network, report = AutoModel.from_pretrained(
+            name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+            raise ValueError(f"its weights lack {missing[0]}")
+    loaded: PreTrainedModel = network.get_encoder() if network.config.is_encoder_decoder else network
+    return loaded.requires_grad_(False)
+
+
+def load_json(name: str, file: str) -> Any:
+    """A JSON file of the model, or None if it has none."""
+    with _loading(name):
+        path = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+        return json.loads(Path(path).read_bytes()) if path else None
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        raise UserError(f"cannot load the pretrained model {name}: there is no such folder")
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    try:
+        yield
+    except Exception as error:  # the hub client and the loaders share no base class
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"cannot load the pretrained model {name}: {cause}") from error
