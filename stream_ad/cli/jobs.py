@@ -136,7 +136,7 @@ def describe_input(job: Job) -> Iterator[str]:
     for cause, count in tally.dead_letters.most_common():
         yield f"{counted(count, 'dead letter')}, {cause} (first at {tally.first_dead_letters[cause]})"
     for name, noun, fate in (
-        ("non_numeric_values", "value", "in numeric fields had text, and counted as missing"),
+        ("non_numeric_values", "non-numeric value", "in numeric fields, counted as missing"),
         ("tombstones", "tombstone", "skipped"),
         ("empty_messages", "empty message", "skipped"),
         ("evicted_keys", "key", "evicted, as idle or for want of `memory`"),

@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -40,8 +39,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in COMMANDS:
-        if find_spec(f"stream_ad.cli.{name}"):
-            app.command(name)(import_module(f"stream_ad.cli.{name}").command)
+        app.command(name)(import_module(f"stream_ad.cli.{name}").command)
     return app
 
 

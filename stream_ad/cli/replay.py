@@ -29,8 +29,10 @@ def command(
     paths = {"--scores": scores, "--alerts": alerts, "--dead-letters": dead_letters}
     refuse_overwriting(paths, [job.source.path, flags.topology, flags.kafka_config, job.plan.settings.model])
 
-    with progress("Looking for keys in several partitions", "messages") as advance:
-        routed = job.needs_routing(advance)
+    routed = False
+    if job.plan.settings.key and job.source.partitions > 1:
+        with progress("Looking for keys in several partitions", "messages") as advance:
+            routed = job.needs_routing(advance)
     if routed:
         note("events are routed by key, in the order of their Kafka time stamps")
     files = ResultFiles(scores, alerts, dead_letters, redacted=bool(job.plan.settings.redact))

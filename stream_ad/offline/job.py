@@ -34,8 +34,8 @@ class Job:
 
     def needs_routing(self, advance: Advance) -> bool:
         settings = self.plan.settings
-        if not settings.key or self.source.partitions == 1 or settings.routing != "auto":
-            return settings.routing == "always" and self.source.partitions > 1
+        if settings.routing != "auto":
+            return settings.routing == "always"
         keys_of = Pipeline(self.plan.name, settings).keys_of
         return keys_are_spread(self.source, keys_of, advance)
 

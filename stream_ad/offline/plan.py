@@ -106,7 +106,5 @@ def fit_to_source(plan: Plan, source: Source, notify: Callable[[str], None]) -> 
             notify(f"using the field {time!r} as the time; --time names another")
             plan = replace(plan, settings=settings.model_copy(update={"time": time}))
     elif documents:
-        notify(
-            "the events have no time, so the false-alarm budget is a share of events; --time names a field"
-        )
+        notify("no time field was found, so the false-alarm budget is a share of events")
     return plan, watch

@@ -48,20 +48,35 @@ class BooleanColumn(TextColumn):
 
 @dataclass
 class NumberColumn(TextColumn):
-    mark: Mark
+    name: str
     unit: str
+    mark: Mark | None  # None until a value holds a point or a comma
+    points_may_group: bool
 
     def to_json(self, cells: Sequence[str]) -> Sequence[str]:
         joined = "\n".join(cells) + "\n"
+        if self.mark is None and ("." in joined or "," in joined):
+            self._settle_mark(cells)
         same_in_json = (self.mark == "point" or "." not in joined) and joined.count("\n") == len(cells)
         return cells if same_in_json and _PLAIN_NUMBERS.fullmatch(joined) else super().to_json(cells)
+
+    def _settle_mark(self, cells: Sequence[str]) -> None:
+        numbers = {cell: number for cell in map(str.strip, cells) if (number := read_number(cell))}
+        self.mark = _shown_mark(numbers.values())
+        for cell, number in () if self.mark else numbers.items():
+            in_doubt = number.point and number.comma and number.point != number.comma
+            if in_doubt and ("," in cell or self.points_may_group):
+                raise UserError(
+                    f"a value in column {self.name!r} has the form {re.sub('[0-9]', '9', cell)}, "
+                    "which could be thousands or decimals: add --decimal point or --decimal comma"
+                )
 
     def cell_to_json(self, cell: str) -> str:
         if self.mark == "point" and _PLAIN_NUMBER.fullmatch(cell):
             return cell
         number = read_number(cell)
         if number and number.unit in ("", self.unit) and not _LEADING_ZERO.fullmatch(cell):
-            return str(getattr(number, self.mark) or number.point or number.comma)
+            return str(getattr(number, self.mark or "point") or number.point or number.comma)
         return "null" if is_missing(cell) else super().cell_to_json(cell)
 
 
@@ -88,12 +103,16 @@ def judge_columns(
     }
     numbers = {name: found for name, cells in values.items() if (found := _numbers(cells)) is not None}
     table_mark = _shown_mark(number for found in numbers.values() for number in found.values())
+    # Semicolons come from places where the decimal mark is a comma, so there 1.234 is in doubt too.
+    points_may_group = separator == ";" or table_mark == "comma"
+    if separator == "," and table_mark == "comma":
+        table_mark = None  # a quoted "1,2" may as well be a list, so it does not speak for other columns
     columns: list[TextColumn] = []
     for name, cells in values.items():
         if name in numbers:
             mark = options.decimal or _shown_mark(numbers[name].values()) or table_mark
             unit = next((number.unit for number in numbers[name].values() if number.unit), "")
-            columns.append(NumberColumn(mark or _usual_mark(name, numbers[name], separator), unit))
+            columns.append(NumberColumn(name, unit, mark, points_may_group))
         elif _mostly(cells, (cell for cell in cells if cell.lower() in _BOOLEANS)):
             columns.append(BooleanColumn())
         elif _mostly(cells, dates := [c for c in cells if LOCAL_DATE.fullmatch(c) and looks_like_time(c)]):
@@ -120,22 +139,6 @@ def _numbers(cells: Counter[str]) -> dict[str, Number] | None:
 def _shown_mark(numbers: Iterable[Number]) -> Mark | None:
     balance = sum((number.comma is None) - (number.point is None) for number in numbers)
     return None if balance == 0 else "point" if balance > 0 else "comma"
-
-
-def _usual_mark(name: str, numbers: dict[str, Number], separator: str) -> Mark:
-    # Semicolons come from places where the decimal mark is a comma, so there 1.234 is in doubt too.
-    for cell, number in numbers.items():
-        if (
-            number.point
-            and number.comma
-            and number.point != number.comma
-            and ("," in cell or separator == ";")
-        ):
-            raise UserError(
-                f"a value in column {name!r} has the form {re.sub('[0-9]', '9', cell)}, "
-                "which could be thousands or decimals: add --decimal point or --decimal comma"
-            )
-    return "point"
 
 
 def _shows_day_first(name: str, dates: list[str]) -> bool:

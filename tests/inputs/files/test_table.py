@@ -109,6 +109,14 @@ def test_what_is_in_doubt_is_refused_until_an_option_settles_it(records, content
     assert records(content, **option) == [{"k": "a", "x": value}]
 
 
+@pytest.mark.parametrize(
+    "content", ["k;x\n" + "a;1\n" * 5000 + "a;1,234\n", 'k,x\n"1,2",1.234\n'], ids=range(2)
+)
+def test_a_number_in_doubt_is_not_guessed_from_weak_evidence(records, content):
+    with pytest.raises(UserError, match=r"column 'x'.*--decimal"):
+        records(content)
+
+
 def test_one_column_settles_the_decimal_mark_of_another(records):
     assert records("x;y\n1.234;0,5\n") == [{"x": 1234, "y": 0.5}]
 
