@@ -11,6 +11,8 @@ def to_moment(option: str, text: str | None) -> int | None:
     """Milliseconds since 1970, from a time, `now`, or a length of time before now."""
     if text is None:
         return None
+    if text.isdecimal() and len(text) < 8:  # as seconds since 1970 it would mean all of history
+        raise UserError(f"{option} takes a length with its unit, such as {text}m, or a whole date")
     try:
         ago = 0 if text == "now" else parse_seconds(text.removesuffix("ago"))
     except ValueError:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stream_ad.cli.options import Broker, KafkaConfig
+from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig
 from stream_ad.cli.terminal import counted, progress, say, show
 from stream_ad.errors import UserError
 
@@ -21,11 +21,14 @@ def command(
     rate: Annotated[
         float | None, typer.Option(metavar="N", help="Messages a second.  [default: no limit]")
     ] = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    dates: Dates = None,
     broker: Broker = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
     """Send a file to Kafka, one JSON message for each row."""
-    from stream_ad.inputs.files import read_messages
+    from stream_ad.inputs.files import FileOptions, read_messages
     from stream_ad.inputs.paths import parse_path
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.produce import produce
@@ -39,11 +42,12 @@ def command(
     except ValueError as error:
         raise UserError(f"--key: {error}") from None
     connection = resolve_connection(None, broker, kafka_config)
+    batches = read_messages(source, FileOptions(encoding, decimal, dates, say))
 
     sent = 0
     try:
         with progress(f"Sending to {topic}", "messages") as advance:
-            for count in produce(connection, topic, read_messages(source), say, key_path, partitions, rate):
+            for count in produce(connection, topic, batches, say, key_path, partitions, rate):
                 sent += count
                 advance(count)
     finally:

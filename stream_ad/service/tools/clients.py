@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.conn import create_conn
 from aiokafka.errors import (
     KafkaError,
@@ -129,6 +130,15 @@ async def create_topic(connection: Connection, name: str, partitions: int) -> No
     _, code, explanation = answer.topic_errors[0]
     if code not in (0, TopicAlreadyExistsError.errno):
         raise UserError(f"cannot create the topic {name}: {explanation or for_code(code).message}")
+
+
+async def topic_setting(connection: Connection, topic: str, name: str) -> str | None:
+    """None where the login may not read it."""
+    async with started(AIOKafkaAdminClient, connection) as admin:
+        (answer,) = await admin.describe_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, topic, {name: None})]
+        )
+    return next((str(entry[1]) for entry in answer.resources[0][-1]), None)
 
 
 async def first_offsets(

@@ -5,6 +5,7 @@ import difflib
 import time
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
@@ -12,6 +13,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.service.connection import Connection
+from stream_ad.service.kafka.records import Message, to_batch
 from stream_ad.service.tools.clients import blocking, first_offsets, partition_counts, reader
 
 STALL_SECONDS = 30
@@ -35,11 +37,15 @@ class TopicHistory:
 
     def batches(self, partition: int) -> Iterator[MessageBatch]:
         """One partition's committed messages, in order. It can be read again, with the same result."""
-        if self.spans[partition]:
-            yield from blocking(self._read(partition))
+        return map(to_batch, blocking(self._read(partition, self.spans[partition])))
 
-    async def _read(self, partition: int) -> AsyncGenerator[MessageBatch, None]:
-        source, span = TopicPartition(self.topic, partition), self.spans[partition]
+    def latest(self, partition: int, count: int) -> list[Message]:
+        return list(chain.from_iterable(blocking(self._read(partition, self.spans[partition][-count:]))))
+
+    async def _read(self, partition: int, span: range) -> AsyncGenerator[list[Message], None]:
+        if not span:
+            return
+        source = TopicPartition(self.topic, partition)
         async with reader(self.connection) as consumer:
             consumer.assign([source])
             consumer.seek(source, span.start)
@@ -55,12 +61,7 @@ class TopicHistory:
                     if record.offset < span.stop and record.timestamp in self.times
                 ]
                 if records:
-                    yield MessageBatch(
-                        [record.value for record in records],
-                        [partition] * len(records),
-                        [record.offset for record in records],
-                        [record.timestamp if record.timestamp >= 0 else NO_TIME for record in records],
-                    )
+                    yield records
                 if (reached := await consumer.position(source)) > position:
                     position, deadline = reached, time.monotonic() + STALL_SECONDS
                 elif time.monotonic() > deadline:

@@ -1,0 +1,57 @@
+"""`stream-ad check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_ad.cli.options import Broker, KafkaConfig
+from stream_ad.cli.terminal import counted, show
+from stream_ad.errors import UserError
+
+
+def command(
+    topology_file: Annotated[Path, typer.Argument(metavar="TOPOLOGY", help="The topology's YAML file.")],
+    broker: Broker = None,
+    kafka_config: KafkaConfig = None,
+) -> None:
+    """Validate a topology and its models and, with a broker, its topics and their latest messages.
+
+    Nothing is written to Kafka. The exit status is 2 if there is a problem.
+    """
+    import asyncio
+
+    from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.tools.clients import partition_counts
+    from stream_ad.topology.loading import load_topology
+
+    topology = load_topology(topology_file)
+    connection = resolve_connection(topology.kafka, broker, kafka_config)
+
+    from stream_ad.cli.inspection import Inspection  # the engine is slow to import
+
+    inspections = [Inspection(topology, name) for name in topology.pipelines]
+    show(f"{topology_file} is valid: app {topology.app}, {counted(len(inspections), 'pipeline')}")
+
+    topics = None
+    if broker or kafka_config:
+        topics = asyncio.run(partition_counts(connection))
+    elif "brokers" not in topology.kafka.model_fields_set:
+        show("Topics were not checked: add --broker")
+    else:
+        try:
+            topics = asyncio.run(partition_counts(connection))
+        except UserError as error:
+            # A topology is also checked where its cluster is out of reach, as in CI.
+            show(f"Topics were not checked: {error}")
+
+    for inspection in inspections:
+        show("")
+        show(inspection.heading())
+        for line in () if topics is None else inspection.examine(connection, topics):
+            show(f"  {line}")
+        for problem in inspection.problems:
+            show(f"  PROBLEM: {problem}")
+    if problems := [f"{each.name}: {problem}" for each in inspections for problem in each.problems]:
+        more = f" (and {len(problems) - 1} more, shown above)" if len(problems) > 1 else ""
+        raise UserError(f"{problems[0]}{more}")

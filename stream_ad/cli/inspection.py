@@ -1,0 +1,104 @@
+"""What `check` finds out about one pipeline."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from stream_ad.cli.terminal import counted
+from stream_ad.engine.pipeline import Pipeline
+from stream_ad.errors import UserError
+from stream_ad.inputs.messages import MessageBatch
+from stream_ad.models.folder import model_for
+from stream_ad.offline.fields import FieldWatch, named_fields
+from stream_ad.service.connection import Connection
+from stream_ad.service.kafka.records import to_batch
+from stream_ad.service.kafka.topics import state_topic
+from stream_ad.service.tools.clients import topic_setting
+from stream_ad.service.tools.history import TopicHistory, read_topic
+from stream_ad.service.tools.spread import PartitionSample, Spread
+from stream_ad.topology.schema import Topology, output_topics
+
+SAMPLE_MESSAGES = 6_000
+SAMPLE_OF_A_PARTITION = 500  # at least: enough for the engine to settle on its fields
+
+
+class Inspection:
+    def __init__(self, topology: Topology, name: str) -> None:
+        self.name = name
+        self.problems: list[str] = []
+        self._settings = topology.pipelines[name]
+        self._state_topic = state_topic(topology.app, name)
+        self._watch = FieldWatch(named_fields(self._settings))
+        self._counts: Counter[str] = Counter()
+        self._unreadable: Counter[str] = Counter()  # by cause
+        self._examples: dict[str, str] = {}
+        self._fields: tuple[int, list[str]] = (0, [])  # as the partition with the most events describes them
+        try:
+            self._model = model_for(self._settings.model)
+            self._pipeline = Pipeline(name, self._settings, self._model)
+            self._pipeline.start()
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+
+    def heading(self) -> str:
+        model = f", scored by {self._model.name} of {self._settings.model}" if self._model else ""
+        return f"{self.name}: {self._settings.kind} from the topic {self._settings.topic}{model}"
+
+    def examine(self, connection: Connection, topics: Mapping[str, int]) -> Iterator[str]:
+        """Yields findings, and adds to `problems`."""
+        try:
+            history = read_topic(connection, self._settings.topic)
+        except UserError as error:
+            self.problems.append(str(error))
+            return
+        yield f"Input: {counted(history.partitions, 'partition')}, up to {counted(history.size, 'message')}"
+        written = (*output_topics(self.name, self._settings), self._state_topic)
+        if missing := [topic for topic in written if topic not in topics]:
+            yield f"A worker will create {', '.join(missing)}"
+        if self._state_topic in topics:
+            policy = asyncio.run(topic_setting(connection, self._state_topic, "cleanup.policy"))
+            if policy not in (None, "compact"):
+                self.problems.append(f"{self._state_topic} needs cleanup.policy=compact, not {policy}")
+        yield from self._sample(history)
+
+    def _sample(self, history: TopicHistory) -> Iterator[str]:
+        count = max(SAMPLE_MESSAGES // history.partitions, SAMPLE_OF_A_PARTITION)
+        samples = []
+        for partition, span in enumerate(history.spans):
+            messages = history.latest(partition, count)
+            keys = self._try(to_batch(messages), history.partitions) if messages else []
+            samples.append(PartitionSample(len(span), [message.key for message in messages], keys))
+        if not (sampled := sum(len(sample.keys) for sample in samples)):
+            yield "There are no messages to try yet"
+            return
+
+        yield (
+            f"Sample: the latest {counted(sampled, 'message')} "
+            f"gave {counted(self._counts['events'], 'event')}, "
+            f"{counted(self._unreadable.total(), 'dead letter')} "
+            f"and {counted(self._counts['tombstones'], 'tombstone')}"
+        )
+        for cause, number in self._unreadable.most_common():
+            yield f"  {number:,} {cause}, such as {self._examples[cause]}"
+        self.problems += self._watch.absences("in the sample ")
+        if self._unreadable.total() > self._counts["events"]:
+            self.problems.append("most messages cannot be read")
+        if self._counts["events"]:
+            yield from self._fields[1]
+            spread = Spread(self._settings, samples)
+            yield from spread.describe()
+            self.problems += spread.problems()
+
+    def _try(self, batch: MessageBatch, partitions: int) -> list[str | None]:
+        """Scores one partition's sample. Returns its keys."""
+        prepared = self._pipeline.prepare(batch)
+        self._watch.see(prepared.events.documents)
+        partition = self._pipeline.start(partitions=partitions)
+        outputs = partition.apply(prepared)
+        self._counts.update(outputs.counts)
+        self._fields = max(self._fields, (partition.events, partition.describe()))
+        for letter in outputs.dead_letters:
+            self._unreadable[letter.cause] += 1
+            place = f"partition {batch.partitions[letter.message]}, offset {batch.offsets[letter.message]}"
+            self._examples.setdefault(letter.cause, f"{place}: {letter.detail}")
+        return self._pipeline.keys_of(batch)
