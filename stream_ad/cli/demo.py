@@ -1,0 +1,48 @@
+"""`stream-ad demo`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stream_ad.cli.options import Broker, KafkaConfig
+from stream_ad.cli.terminal import alert_line, counted, show
+
+if TYPE_CHECKING:
+    from stream_ad.engine.outputs import Alert
+    from stream_ad.service.tools.demo.stories import Chapter
+
+
+def command(broker: Broker = None, kafka_config: KafkaConfig = None) -> None:
+    """Stream real data through a worker and print its alerts. Without --broker it needs no Kafka."""
+    from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.tools.demo.runner import Audience, run_story
+    from stream_ad.service.tools.demo.stories import records_story
+
+    connection = resolve_connection(None, broker, kafka_config) if broker or kafka_config else None
+    worker = [sys.executable, "-P", "-m", "stream_ad", "run", "--port", "0"]
+    if kafka_config:
+        worker += ["--kafka-config", str(kafka_config)]
+    story = records_story()
+    audience = Audience(tell=show, alert=lambda alert: show(alert_line(alert)))
+    alerts = run_story(story, connection, worker, audience)
+
+    show("")
+    for chapter in story:
+        show(outcome(chapter, alerts))
+    show("Try your own data: stream-ad replay FILE. To run on Kafka, see docs/first-run.md.")
+
+
+def outcome(chapter: Chapter, alerts: Sequence[Alert]) -> str:
+    """An anomaly counts as caught only if it opened an incident itself."""
+    opened = {a.offset for a in alerts if a.pipeline == chapter.pipeline and a.status == "firing"}
+    line = (
+        f"{chapter.pipeline}: {counted(len(chapter.messages), 'event')}, {counted(len(opened), 'incident')}."
+    )
+    if chapter.anomalies is None:
+        return line
+    return (
+        f"{line} Caught {len(opened & chapter.anomalies)} of {len(chapter.anomalies)} anomalies, "
+        f"with {counted(len(opened - chapter.anomalies), 'false alarm')}."
+    )

@@ -1,0 +1,1 @@
+"""The demo: `stories` says what is streamed, and `runner` streams it."""

@@ -1,0 +1,85 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from stream_ad.cli.demo import outcome
+from stream_ad.engine.outputs import Alert
+from stream_ad.service.tools.demo.stories import Chapter
+from tests.support.kafka_data import topic_names
+
+
+@contextmanager
+def demo(folder, *arguments):
+    """Its working and temporary folders are the same, so that any file left behind shows."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "stream_ad", "demo", *arguments],
+        cwd=folder,
+        env=os.environ | {"TMPDIR": str(folder)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def worker_of(process, after):
+    assert any(after in line for line in process.stdout)
+    (worker,) = psutil.Process(process.pid).children()
+    return worker
+
+
+def test_the_demo_prints_real_alerts_and_ends_by_itself(tmp_path):
+    with demo(tmp_path) as process:
+        out, err = process.communicate()
+    assert (process.returncode, err) == (0, "")
+    assert re.search(r"^2022-.* water-flow  litres_a_second is", out, re.MULTILINE)
+    opened = len(re.findall(r"(WARNING|CRITICAL) +shuttle ", out))
+    caught, false = re.search(r"Caught (\d+) of \d+ anomalies, with (\d+) false", out).groups()
+    assert int(caught) + int(false) == opened > 0
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_demo_leaves_no_worker_topic_or_file(broker, tmp_path, how):
+    with demo(tmp_path, "--broker", broker) as process:
+        app = re.search(r"stream-ad-demo-\w+", process.stdout.readline())[0]
+        worker = worker_of(process, after="Streaming")
+        assert any(topic.startswith(app) for topic in topic_names(broker))
+        process.send_signal(how)
+        assert (process.wait(), process.stderr.read()) == (130, "")
+        assert not worker.is_running()
+    assert not any(topic.startswith(app) for topic in topic_names(broker))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_worker_that_dies_ends_the_demo(tmp_path):
+    with demo(tmp_path) as process:
+        worker_of(process, after="Streaming").kill()
+        assert process.wait() == 2
+        assert "worker ended with status -9" in process.stderr.read()
+
+
+def test_an_anomaly_is_caught_only_if_it_opens_an_incident():
+    alerts = [
+        Alert("", status, pipeline, 0, offset, None, None, "warning", 0.1, 1, "", [])
+        for pipeline, status, offset in (
+            ("p", "firing", 1),
+            ("p", "firing", 3),
+            ("p", "resolved", 5),
+            ("other", "firing", 7),
+        )
+    ]
+    assert outcome(Chapter("p", {}, [], [b""] * 9, frozenset({1, 5, 7})), alerts) == (
+        "p: 9 events, 2 incidents. Caught 1 of 3 anomalies, with 1 false alarm."
+    )
