@@ -1,0 +1,102 @@
+# A trial stack on one machine: docker compose --profile sample up --build
+# It has no logins, so every port is published on loopback only. See docs/first-run.md.
+name: stream-ad
+
+x-stream-ad: &stream-ad
+  build: {context: ., dockerfile: deploy/Dockerfile}
+  environment:
+    KAFKA_BROKERS: kafka:19092
+  depends_on:
+    kafka: {condition: service_healthy}
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  kafka:
+    image: apache/kafka:4.1.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:9092:9092"]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: HOST://:9092,CONTAINERS://:19092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,CONTAINERS://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,CONTAINERS:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: CONTAINERS
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+    volumes: ["kafka:/var/lib/kafka/data"]
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-cluster.sh, cluster-id, --bootstrap-server, "kafka:19092"]
+      interval: 10s
+      timeout: 10s
+      start_period: 60s
+
+  # It publishes no port, so that there can be several: --scale worker=3
+  worker:
+    <<: *stream-ad
+    restart: unless-stopped
+    command: [run, "/topologies/${TOPOLOGY:-payments.yaml}", --host, 0.0.0.0, --port, "9464"]
+    volumes: ["./topologies:/topologies:ro", "kernels:/var/cache/stream-ad"]
+    stop_grace_period: 60s # for the last snapshot
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/healthz')"]
+      interval: 10s
+      timeout: 5s
+      start_period: 60s
+
+  # Made-up payments for over half an hour, with a fault every 30 seconds.
+  sample:
+    <<: *stream-ad
+    profiles: [sample]
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        python /topologies/payments.py --count 400000 |
+        stream-ad produce - --topic payments --key merchant.id --partitions 3 --rate 200
+    volumes: ["./topologies:/topologies:ro"]
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      interval: 10s
+      timeout: 5s
+      start_period: 30s
+
+  grafana:
+    image: grafana/grafana:12.1.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:3000:3000"]
+    environment:
+      # Anyone may look. Nobody can log in, so Grafana's well-known first password opens nothing.
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/stream-ad.json
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+    depends_on:
+      prometheus: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      interval: 10s
+      timeout: 5s
+      start_period: 60s
+
+volumes:
+  kafka:
+  kernels:
+  prometheus:
