@@ -1,10 +1,15 @@
 """How hot loops are compiled, and the array types that they take."""
 
+import inspect
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import is_jitted
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -16,7 +21,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
+    # numba's cache notices a change to a kernel's own file, but not to the kernels that it calls.
+    function.__qualname__ += f"_{_source_digest(function.__module__):08x}"
     # Fused multiply-add is the only liberty: reordered sums would make results depend on batch shape.
-    return cast(
-        Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})(function)
-    )
+    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+    return cast(Function, compiler(function))
+
+
+@cache
+def _source_digest(name: str) -> int:
+    """Of a module, and of every module whose kernels it imports."""
+    module = sys.modules[name]
+    called = {one.py_func.__module__ for one in vars(module).values() if is_jitted(one)} - {name}
+    digests = [_source_digest(other) for other in sorted(called)]
+    return zlib.crc32(f"{digests}{inspect.getsource(module)}".encode())

@@ -138,7 +138,7 @@ def _judge(
     surprises, evidence = np.empty(events), np.zeros(events, np.int64)
     by_field, faults = np.zeros(deviations.shape, np.float32), np.zeros(events, np.bool_)
     ready = known(score_tails, detectors) >= _FEWEST_KNOWN
-    fault_surprise = math.log(FAULT_ODDS * (known(score_tails, detectors) + 1))
+    fault_surprise = math.log(FAULT_ODDS * (known(score_tails, detectors) + _FEWEST_KNOWN))
     for event in range(events):
         slot = slots[event]
         surprises[event] = np.nan
@@ -184,8 +184,8 @@ def _judge(
                 by_field[event, field] = runs[slot, field + 1]
         if ready:
             surprises[event] = best
-            faulty_for[slot] = faulty_for[slot] + 1 if best > fault_surprise else 0
-            faults[event] = 0 < faulty_for[slot] <= ACCEPTED_AFTER
+        faulty_for[slot] = faulty_for[slot] + 1 if best > fault_surprise else 0
+        faults[event] = 0 < faulty_for[slot] <= ACCEPTED_AFTER
     return surprises, evidence, by_field, faults
 
 

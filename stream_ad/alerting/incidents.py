@@ -10,7 +10,7 @@ from stream_ad.state.section import Section
 from stream_ad.state.stores import Objects, Rows
 
 CALM_EVENTS = 32
-_LONGEST_CALM = 4096
+_LONGEST_CALM = 256
 _RELAPSE = 4  # reopening within this many times the calm stretch doubles the next one
 _STILL_ODD = 1e-3  # an open incident stays open on less than it took to open it
 

@@ -29,14 +29,14 @@ _FAULTS_FORGIVEN = 16
 _FAULTS_PER_REFRESH = 4
 
 _COUNTS, _FAULTS, _SHARES = 0, _BINS, 2 * _BINS
-_SEEN, _NEW_FAULTS, _KNOWN, _TAIL_START, _TAIL_COUNT, _TAIL_EXCESS, _TAIL_SURPRISE, _WIDTH = range(
-    3 * _BINS, 3 * _BINS + 8
+_SEEN, _NEW_FAULTS, _FAULT_COUNT, _KNOWN, _TAIL_START, _TAIL_COUNT, _TAIL_EXCESS, _TAIL_SURPRISE, _WIDTH = range(
+    3 * _BINS, 3 * _BINS + 9
 )
 
 
 def new_tails(channels: int) -> Singles:
     tails = np.zeros((channels, _WIDTH), np.float32)
-    refresh(tails)
+    refresh(tails, False)
     return tails
 
 
@@ -45,7 +45,7 @@ def shorten_history(tails: Singles, to: int) -> None:
     shrink = np.minimum(1, to / np.maximum(tails[:, _SEEN], 1))
     tails[:, :_SHARES] *= shrink[:, None]
     tails[:, _SEEN] *= shrink
-    refresh(tails)
+    refresh(tails, False)
 
 
 @kernel
@@ -87,8 +87,13 @@ def learn_ordinary(tails: Singles, channel: int) -> None:
 
 
 @kernel
-def refresh(tails: Singles) -> None:
+def refresh(tails: Singles, independent: bool) -> None:
+    """Channels that are `independent` see different faults, and share one allowance of them."""
+    all_faults = 0.0
     for row in tails:
+        all_faults += row[_FAULT_COUNT]
+    for row in tails:
+        forgiven = max(_FAULTS_FORGIVEN - (all_faults - row[_FAULT_COUNT] if independent else 0.0), 1.0)
         if row[_SEEN] >= _HALVE_AT:
             for at in range(_SHARES):
                 row[at] = row[at] / 2 if row[at] > 0.2 else 0
@@ -100,7 +105,7 @@ def refresh(tails: Singles) -> None:
             count = row[_COUNTS + cell]
             above += count
             faults += row[_FAULTS + cell]
-            row[_SHARES + cell] = (above + max(faults - _FAULTS_FORGIVEN, 0.0)) / total
+            row[_SHARES + cell] = (above + max(faults - forgiven, 0.0)) / total
             if start == cell + 1 and cell > earliest and above <= top:
                 excess += (in_tail + count / 2) / _PER_UNIT
                 start, in_tail = cell, above
@@ -109,6 +114,7 @@ def refresh(tails: Singles) -> None:
         row[_TAIL_COUNT] = in_tail + _PRIOR_COUNT
         row[_TAIL_EXCESS] = excess + _PRIOR_COUNT * _PRIOR_EXCESS
         row[_TAIL_SURPRISE] = math.log(total / (in_tail + 1))
+        row[_FAULT_COUNT] = faults if faults < _TOP else 0
         if faults >= _TOP:
             for cell in range(_BINS):
                 row[_COUNTS + cell] += row[_FAULTS + cell]

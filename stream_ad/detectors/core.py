@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from stream_ad.detectors.base import Detector, WindowSettings
-from stream_ad.detectors.neighbours import kth_smallest, squared_distances
+from stream_ad.detectors.neighbours import kth_smallest, scratch_for, squared_distances
 from stream_ad.detectors.sampling import generator, shuffle_front
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
@@ -51,26 +51,23 @@ def _isolation_of_sample(window: Singles, size: int, seed: int) -> tuple[Singles
             sample[field, at] = window[field, order[at]]
 
     pivots = min(_PIVOTS, size)
-    row, distances, best = (
-        np.empty(fields, np.float32),
-        np.empty(pivots, np.float32),
-        np.empty(pivots, np.float32),
-    )
+    row, distances = np.empty(fields, np.float32), np.empty(pivots, np.float32)
+    scratch = scratch_for(pivots)
     isolation = np.empty(size)
     for at in range(size):
         for field in range(fields):
             row[field] = sample[field, at]
         squared_distances(sample, np.int64(0), pivots, row, distances)
-        isolation[at] = kth_smallest(distances, pivots, pivots // 4 + 1, best)
+        isolation[at] = kth_smallest(distances, pivots, pivots // 4 + 1, scratch)
     return sample, isolation
 
 
 @kernel
 def _core_distances(rows: Singles, slots: Ints, models: Ints, largest: int, k: int) -> Floats:
     scores = np.empty(len(rows))
-    distances, best = np.empty(largest, np.float32), np.empty(k, np.float32)
+    distances, scratch = np.empty(largest, np.float32), scratch_for(k)
     for event in range(len(rows)):
         core = block_of(models, slots[event])
         squared_distances(core, np.int64(0), core.shape[1], rows[event], distances)
-        scores[event] = math.sqrt(kth_smallest(distances, core.shape[1], k, best))
+        scores[event] = math.sqrt(kth_smallest(distances, core.shape[1], k, scratch))
     return scores

@@ -5,6 +5,8 @@ import numpy as np
 from stream_ad.features.vectors import is_missing
 from stream_ad.kernels import Singles, kernel
 
+_LANES = 64
+
 
 @kernel
 def squared_distances(block: Singles, start: int, end: int, row: Singles, out: Singles) -> None:
@@ -39,18 +41,48 @@ def _any_missing(row: Singles, start: int, end: int) -> bool:
 
 
 @kernel
-def kth_smallest(values: Singles, count: int, k: int, best: Singles) -> float:
-    """Of the first `count` values, or their largest when there are fewer than k. `best` is scratch."""
+def kth_smallest(values: Singles, count: int, k: int, scratch: Singles) -> float:
+    """Of the first `count` values, or their largest when there are fewer than k. See `scratch_for`."""
     k = min(k, count)
+    best, minima = scratch[:k], scratch[k : k + _LANES]
     for rank in range(k):
         best[rank] = np.inf
-    bound = best[0]
-    for at in range(count):
-        value = values[at]
-        if value < bound:
-            # A sorted insert without branches, which the processor could not predict.
-            for rank in range(k - 1, 0, -1):
-                best[rank] = min(best[rank], max(best[rank - 1], value))
-            best[0] = min(best[0], value)
-            bound = best[k - 1]
-    return float(bound)
+    if count < 3 * _LANES or 2 * k > _LANES:
+        for at in range(count):
+            if values[at] < best[k - 1]:
+                _insert(best, values[at])
+        return float(best[k - 1])
+
+    # Deal the values into lanes, whose minima vector code finds. Only the k best lanes can hold the answer.
+    for lane in range(_LANES):
+        minima[lane] = values[lane]
+    for first in range(_LANES, count, _LANES):
+        dealt = values[first : min(first + _LANES, count)]
+        for lane in range(len(dealt)):
+            minima[lane] = dealt[lane] if dealt[lane] < minima[lane] else minima[lane]
+    for lane in range(_LANES):
+        _insert(best, minima[lane])
+    for lane in range(_LANES):
+        if minima[lane] < best[k - 1]:
+            counted = False
+            for at in range(lane, count, _LANES):
+                if values[at] < best[k - 1]:
+                    if counted or values[at] != minima[lane]:
+                        _insert(best, values[at])
+                    else:
+                        counted = True
+    return float(best[k - 1])
+
+
+@kernel
+def scratch_for(k: int) -> Singles:
+    return np.empty(k + _LANES, np.float32)
+
+
+@kernel
+def _insert(best: Singles, value: np.float32) -> None:
+    """A sorted insert without branches, which the processor could not predict."""
+    for rank in range(len(best)):
+        held = best[rank]
+        best[rank] = value if value < held else held
+        value = value if value > held else held

@@ -1,5 +1,6 @@
 """Verdicts and incidents to the messages that are published."""
 
+from functools import cache
 from itertools import repeat
 from typing import Any
 
@@ -18,6 +19,7 @@ from stream_ad.kinds.base import Verdicts, is_redacted
 from stream_ad.topology.schema import PipelineSettings
 
 _CRITICAL = 1e-3  # of the threshold
+_MILLISECONDS = np.array([f".{count:03}Z" for count in range(1000)], object)
 _encode = msgspec.json.Encoder().encode  # writes NaN as null
 
 
@@ -41,14 +43,14 @@ class Writer:
         sources, indexes, keys = (_pick(one, kept) for one in (events.sources, events.indexes, events.keys))
         partitions, offsets = [batch.partitions[at] for at in sources], [batch.offsets[at] for at in sources]
         warming = np.isnan(scores[kept])
-        detectors = np.where(warming[:, None], np.nan, verdicts.detectors[kept].round(5)).tolist()
+        detectors = np.where(warming[:, None], np.nan, verdicts.detectors[kept].round(5)).T.tolist()
         statuses: list[Any] = ["warming_up" if one else "scored" for one in warming.tolist()]
         baselines: Any = repeat(None)
         if self._settings.key:
             baselines = ["key" if own else "pooled" for own in verdicts.own[kept].tolist()]
         messages = map(
             Score,
-            map(self._id, partitions, offsets, indexes),
+            self._ids(partitions, offsets, indexes),
             repeat(self._pipeline),
             partitions,
             offsets,
@@ -58,7 +60,7 @@ class Writer:
             scores[kept].tolist(),
             p_values[kept].tolist(),
             anomalies[kept].tolist(),
-            map(dict, map(zip, repeat(names), detectors)),
+            map(_detector_scores(*names), *detectors),
             baselines,
             repeat(self._model),
         )
@@ -71,7 +73,7 @@ class Writer:
         source = events.sources[change.event]
         partition, offset = batch.partitions[source], batch.offsets[source]
         return Alert(
-            id=self._id(partition, offset, events.indexes[change.event]),
+            id=self._ids([partition], [offset], [events.indexes[change.event]])[0],
             status="firing",
             pipeline=self._pipeline,
             partition=partition,
@@ -101,22 +103,22 @@ class Writer:
             cause=cause,
         )
 
-    def _id(self, partition: int, offset: int, index: int | None) -> str:
-        if index is None:
-            return f"{self._pipeline}/{partition}/{offset}"
-        return f"{self._pipeline}/{partition}/{offset}/{index}"
+    def _ids(self, partitions: list[int], offsets: list[int], indexes: list[int | None]) -> list[str]:
+        prefixes = {partition: f"{self._pipeline}/{partition}/" for partition in set(partitions)}
+        return [
+            f"{prefixes[partition]}{offset}" if index is None else f"{prefixes[partition]}{offset}/{index}"
+            for partition, offset, index in zip(partitions, offsets, indexes, strict=True)
+        ]
 
     def _times(self, times: Ints) -> list[str | None]:
-        known = times != NO_TIME
-        if self._hide_time or not known.any():
+        if self._hide_time:
             return [None] * len(times)
-        # Neighbours in a busy stream share their millisecond.
-        first = np.ones(len(times), np.bool_)
-        first[1:] = times[1:] != times[:-1]
-        texts = np.datetime_as_string(times[first].astype("datetime64[ms]"), timezone="UTC").astype(object)
-        texts[~known[first]] = None
-        written: list[str | None] = texts[first.cumsum() - 1].tolist()
-        return written
+        # Formatting a date is slow, and neighbours in a busy stream share their second.
+        seconds, places = np.unique(times // 1000, return_inverse=True)
+        written = np.datetime_as_string(seconds.astype("datetime64[s]")).astype(object)[places]
+        written += _MILLISECONDS[times % 1000]
+        written[times == NO_TIME] = None
+        return list(written)
 
     def _labels(self, document: Any) -> dict[str, str]:
         labels = {}
@@ -132,3 +134,10 @@ class Writer:
 
 def _pick(items: list[Any], kept: Ints | slice) -> list[Any]:
     return items if isinstance(kept, slice) else [items[at] for at in kept.tolist()]
+
+
+@cache
+def _detector_scores(*names: str) -> Any:
+    """Encodes as a dict of these names does, and is quicker to make."""
+    attributes = {f"detector_{at}": name for at, name in enumerate(names)}
+    return msgspec.defstruct("DetectorScores", list(attributes), rename=attributes, gc=False)

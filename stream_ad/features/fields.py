@@ -14,7 +14,7 @@ from stream_ad.features.scaling import Roles
 from stream_ad.features.survey import ENOUGH, Survey
 from stream_ad.features.vectors import IDENTITY, NUMBER, RARITY
 from stream_ad.inputs.paths import Path, covers, format_path, leaves
-from stream_ad.inputs.values import as_numbers, as_text, column, is_gap
+from stream_ad.inputs.values import as_text, column, is_gap, number_table
 from stream_ad.kernels import Floats, Ints
 from stream_ad.state.section import Section
 
@@ -95,17 +95,18 @@ class Fields(Section):
         """Unscaled vectors with NaN for what is missing, and how many numbers were something else."""
         width = self.fields[-1].column + len(_ROLES[self.fields[-1].kind])
         raw, misfits = np.full((len(documents), width), np.nan), 0
-        parents: dict[Path, Sequence[Any]] = {}
+        siblings: dict[Path, list[Field]] = {}
         for path, field in self._used.items():
-            if path[:-1] not in parents:
-                parents[path[:-1]] = column(documents, path[:-1])
-            values = column(parents[path[:-1]], path[-1:])
             if field.kind == "number":
-                raw[:, field.column] = numbers = as_numbers(values)
-                gaps = np.isnan(numbers).nonzero()[0].tolist()
-                misfits += sum(not is_gap(values[at]) for at in gaps)
+                siblings.setdefault(path[:-1], []).append(field)
             else:
-                raw[:, field.column : field.column + 3] = _category_columns(values)
+                raw[:, field.column : field.column + 3] = _category_columns(column(documents, path))
+        for path, fields in siblings.items():
+            parents, names = column(documents, path), [field.path[-1] for field in fields]
+            raw[:, [field.column for field in fields]] = table = number_table(parents, names)
+            for at in np.isnan(table).any(axis=0).nonzero()[0].tolist():
+                gaps = column([parents[row] for row in np.isnan(table[:, at]).nonzero()[0].tolist()], (names[at],))
+                misfits += sum(value is not None and not is_gap(value) for value in gaps)
         return raw, misfits
 
     def search(self, documents: Sequence[Any], slots: Ints) -> None:

@@ -11,7 +11,7 @@ from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 LARGEST = 1e12  # of a scaled value: its square, summed over all fields, fits a float32
 LARGEST_RAW = 1e150
 _FEWEST_VALUES = 8
-_FEWEST_DEPARTURES = 4
+_FEWEST_DEPARTURES, _TRUSTED_DEPARTURES = 4, 32
 _MUTE = 2.0**40  # a field with no known spread is stored this small, so that no distance feels it
 
 Roles = NDArray[np.int8]
@@ -89,9 +89,12 @@ def rescale(
             middle = values[count // 2]
             tolerance = noise[column] + rounding * abs(middle)
             centre = centres[column] + middle * scales[column]
-            scale = _spread(values, tolerance) * scales[column]
+            spread, departures = _spread(values, tolerance)
+            scale = spread * scales[column]
             if scale < 1 / LARGEST_RAW:
                 scale = scales[column] if live[column] else _guessed_spread(centre, pooled[column])
+            elif live[column] and departures < _TRUSTED_DEPARTURES:  # too few to overturn what was known
+                scale = scales[column] * spread ** (departures / _TRUSTED_DEPARTURES)
             moves[0, column], moves[1, column] = middle, scale / scales[column]
             noise[column] = (tolerance - noise[column] / 2) / moves[1, column]
             centres[column], scales[column] = centre, scale
@@ -100,8 +103,9 @@ def rescale(
 
 
 @kernel
-def _spread(values: Floats, tolerance: float) -> float:
-    """The standard deviation, were the values Gaussian; zero if they hardly ever leave their median."""
+def _spread(values: Floats, tolerance: float) -> tuple[float, int]:
+    """The standard deviation, were the values Gaussian, and how many of them depart from the median.
+    It is zero when hardly any do."""
     count, middle = len(values), values[len(values) // 2]
     low = high = count // 2
     while low >= 0 and middle - values[low] <= tolerance:
@@ -110,16 +114,19 @@ def _spread(values: Floats, tolerance: float) -> float:
         high += 1
     departures = low + 1 + count - high
     if departures < _FEWEST_DEPARTURES:
-        return 0.0
-    # A field that mostly rests at one value has no deciles to go by, so its median departure counts too.
+        return 0.0, departures
+    # A field that mostly rests at one value has no ranges to go by, so its median departure counts too.
     typical = 0.0
     for _ in range((departures + 1) // 2):
         if high >= count or (low >= 0 and middle - values[low] < values[high] - middle):
             typical, low = middle - values[low], low - 1
         else:
             typical, high = values[high] - middle, high + 1
-    deciles = values[count - 1 - count // 10] - values[count // 10]
-    return float(max(deciles / 2.563, typical * math.sqrt(departures / count)))
+    # A mean of ranges, because one alone would jump when a second mode holds just its share of the values.
+    outer, inner, ranges = count * 2 // 25, count * 4 // 25 + 1, 0.0
+    for at in range(outer, inner):
+        ranges += (values[count - 1 - at] - values[at]) / (inner - outer)
+    return max(ranges / 2.36, typical * math.sqrt(departures / count)), departures
 
 
 @kernel

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -29,12 +32,20 @@ def as_number(value: Any) -> float:
         return math.nan
 
 
-def as_numbers(values: Sequence[Any]) -> Floats:
-    """Each as `as_number` gives it."""
+def _as_numbers(values: Sequence[Any]) -> Floats:
     try:
         return np.fromiter(values, np.float64, len(values))
     except (TypeError, ValueError, OverflowError):
         return np.fromiter(map(as_number, values), np.float64, len(values))
+
+
+def number_table(parents: Sequence[Any], names: Sequence[str]) -> Floats:
+    """A row for each parent, of its named children as `as_number` gives them."""
+    if len(names) > 1:
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            values = chain.from_iterable(map(itemgetter(*names), parents))
+            return np.fromiter(values, np.float64, len(parents) * len(names)).reshape(-1, len(names))
+    return np.column_stack([_as_numbers(column(parents, (name,))) for name in names])
 
 
 def as_text(value: Any) -> str:

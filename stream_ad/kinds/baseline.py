@@ -85,8 +85,8 @@ class Baseline:
         return Scored(events, queries, scores, judgement)
 
     def refresh(self) -> None:
-        tails.refresh(self.ensemble.tails)
-        tails.refresh(self.fields.tails)
+        tails.refresh(self.ensemble.tails, independent=False)
+        tails.refresh(self.fields.tails, independent=True)
 
     def refit(self, slot: int, window: int, pooled_scales: Floats) -> None:
         size, passed = int(self.windows.sizes.data[slot]), int(self.windows.passed.data[slot])
