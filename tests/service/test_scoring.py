@@ -1,6 +1,9 @@
 import json
 import random
+import signal
 import time
+
+import psutil
 
 from tests.support.workloads import payments
 
@@ -135,3 +138,24 @@ def test_a_missing_input_is_waited_for_while_other_pipelines_run(shop):
     shop.kafka.send(f"{shop.topic}.late", [next(payments())])
     shop.settle()
     assert shop.audit().scores == 201
+
+
+def test_a_backlog_of_large_messages_is_not_held_in_memory(shop):
+    shop.create()
+    shop.send(200)
+    worker = shop.start().ready()
+    shop.settle()
+    process = psutil.Process(worker.process.pid)
+    before, peak = process.memory_info().rss, 0
+
+    # 400 MB that Kafka delivers in a few compressed fetches.
+    worker.signal(signal.SIGSTOP)
+    producer = shop.kafka.producer(**{"compression.type": "lz4"})
+    for _ in range(4_000):
+        producer.produce(shop.topic, b'{"amount": 50}' + b" " * 100_000)
+    producer.flush()
+    worker.signal(signal.SIGCONT)
+    while shop.kafka.lag(shop.app, shop.topic):
+        peak = max(peak, process.memory_info().rss)
+
+    assert 0 < peak < before + 60 * 2**20

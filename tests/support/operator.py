@@ -1,8 +1,10 @@
 """What an operator does to Kafka. It uses librdkafka, so it shares no client code with the worker."""
 
 import time
+from functools import cached_property
 
 from confluent_kafka import (
+    OFFSET_BEGINNING,
     Consumer,
     ConsumerGroupTopicPartitions,
     KafkaError,
@@ -32,7 +34,8 @@ def _retried(request):
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
-            return _done(request())
+            answer = request()
+            return _done(answer) if isinstance(answer, dict) else answer
         except KafkaException:
             if time.monotonic() > deadline:
                 raise
@@ -42,7 +45,7 @@ def _retried(request):
 class Operator:
     def __init__(self, broker):
         self._options = {"bootstrap.servers": broker, "log_level": 0, "reconnect.backoff.max.ms": 200}
-        self._admin = AdminClient(self._options)
+        self._admin, self._groups = AdminClient(self._options), {}
 
     def producer(self, **options):
         defaults = {"enable.idempotence": True, "message.max.bytes": 2**26, "retry.backoff.max.ms": 200}
@@ -96,9 +99,12 @@ class Operator:
         return {place.partition: answer.offset for place, answer in answers.items()}
 
     def committed(self, group, topic):
-        request = [ConsumerGroupTopicPartitions(group)]
-        places = _retried(lambda: self._admin.list_consumer_group_offsets(request))[group].topic_partitions
-        return {place.partition: place.offset for place in places if place.topic == topic}
+        # Not the admin client's call, which crashes librdkafka while the group has no coordinator.
+        if group not in self._groups:
+            self._groups[group] = Consumer(self._options | {"group.id": group, "enable.auto.commit": False})
+        places = [TopicPartition(topic, each) for each in range(self.partitions(topic))]
+        places = _retried(lambda: self._groups[group].committed(places, PATIENCE)) if places else []
+        return {place.partition: place.offset for place in places if place.offset >= 0}
 
     def lag(self, group, topic):
         ends, committed = self.ends(topic), self.committed(group, topic)
@@ -116,16 +122,15 @@ class Operator:
         assert producer.flush(PATIENCE) == 0 and not failures, failures
 
     def read(self, topic, partition=None):
-        """Yields each committed message, one partition after the other."""
-        options = {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True}
+        """Yields each committed message, one partition after the other. One read goes on at a time."""
         for each in range(self.partitions(topic)) if partition is None else [partition]:
-            consumer = Consumer(
-                self._options | options | {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10}
-            )
-            try:
-                consumer.assign([TopicPartition(topic, each, -2)])
-                while not (message := consumer.poll(PATIENCE)).error():
-                    yield message
-                assert message.error().code() == KafkaError._PARTITION_EOF, message.error()
-            finally:
-                consumer.close()
+            self._consumer.assign([TopicPartition(topic, each, OFFSET_BEGINNING)])
+            while not (message := self._consumer.poll(PATIENCE)).error():
+                yield message
+            assert message.error().code() == KafkaError._PARTITION_EOF, message.error()
+            self._consumer.unassign()
+
+    @cached_property
+    def _consumer(self):
+        options = {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True}
+        return Consumer(self._options | options | {"fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 10})

@@ -103,6 +103,9 @@ class Lane:
         if mail.fault is None:
             await self._hand_over(scorer)
         elif one_by_one:
+            # `stream-ad skip` looks for the halt in the commit, so that comes before the advice.
+            self._done = replace(self._done, halted_at=mail.stopped_at)
+            await station.commit()
             self._halt(mail.fault, mail.stopped_at)
         else:
             text = f"a fault at offsets {self.position} to {stop - 1}; going through them one by one"

@@ -64,8 +64,8 @@ class Store:
         """Delete what earlier owners left unfinished. To be called after a `save`."""
         keep = self._in_use | {SKIP_KEY}
         leftovers = (await self._index()).keys() - keep
-        self._offsets, self._last_read = None, []
         await self._delete(leftovers)
+        self._offsets, self._last_read = {}, []
 
     async def write_parts(self, parts: AsyncIterable[tuple[str, bytes]]) -> dict[str, list[Address]]:
         """Holds one part at a time in memory, or several small ones."""
