@@ -80,8 +80,9 @@ def resolve_connection(
         login, tls = _login(properties, protocol), _tls(properties, protocol)
     except UserError as error:
         raise UserError(f"{kafka_config}: {error}") from None
-    usual = settings.brokers if settings else os.environ.get("KAFKA_BROKERS") or KafkaSettings().brokers
-    servers = broker or properties.get("bootstrap.servers") or usual
+    settings = settings or KafkaSettings()
+    ambient = None if "brokers" in settings.model_fields_set else os.environ.get("KAFKA_BROKERS")
+    servers = broker or properties.get("bootstrap.servers") or ambient or settings.brokers
     return Connection(
         tuple(_server(server, protocol) for server in re.split(r"[,;\s]+", servers.strip(",; \t"))),
         login,

@@ -26,9 +26,10 @@ def test_the_flag_outranks_the_file_and_the_file_the_topology(config):
     assert resolve_connection(topology, None, config("acks=all")).servers == ("topology:1",)
 
 
-def test_without_a_topology_the_address_comes_from_the_environment(monkeypatch):
+def test_where_nothing_names_it_the_address_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv("KAFKA_BROKERS", "elsewhere:1")
-    assert resolve_connection().servers == ("elsewhere:1",)
+    assert resolve_connection().servers == resolve_connection(KafkaSettings()).servers == ("elsewhere:1",)
+    assert resolve_connection(KafkaSettings(brokers="topology:1")).servers == ("topology:1",)
     monkeypatch.delenv("KAFKA_BROKERS")
     assert resolve_connection().servers == ("localhost:9092",)
 

@@ -27,6 +27,7 @@ from stream_ad.topology.loading import load_topology
 from stream_ad.topology.schema import Topology, output_topics
 
 CHAPTER_SECONDS = 3
+EXCUSE_SECONDS = 10
 PATIENCE_SECONDS = 180
 SHOWN_LOG_LINES = 30
 
@@ -42,12 +43,17 @@ class Worker:
         self._process = process
         self._log = log
         self._tell = tell
+        self._excused = 0.0
 
     def require_progress(self, since: float) -> None:
         if self._process.returncode is not None:
             raise self._failure(f"ended with status {self._process.returncode}")
-        if time.monotonic() > since + PATIENCE_SECONDS:
-            raise self._failure(f"scored nothing for {PATIENCE_SECONDS} seconds")
+        now = time.monotonic()
+        if now > since + PATIENCE_SECONDS:
+            raise self._failure(f"did not answer for {PATIENCE_SECONDS} seconds")
+        if now > max(since, self._excused) + EXCUSE_SECONDS:
+            self._excused = now
+            self._tell(f"  Waiting for the worker, {now - since:.0f} seconds so far")
 
     async def stop(self) -> None:
         """A worker that is asked to stop first sends all it owes."""
