@@ -7,17 +7,21 @@ from stream_ad.state.section import Section
 
 _CELLS, _PER_DECADE = 4096, 128
 _SHORTEST_MEMORY = 20_000
+# A short history cannot give the tiny p-values that a fast stream's budget asks for, so it would miss even a
+# gross fault. Its threshold is at least this over the square of its events: 0.04 false alarms in all, once.
+_ADVANCE = 6.4
 
 
 class Budget(Section):
     """Gives `threshold` from a false-alarm budget, or from the share of events to flag."""
 
-    shared = ("partitions", "rate", "recent", "reviewed")
+    shared = ("partitions", "rate", "events", "recent", "reviewed")
 
     def __init__(self, per_second: float | None, per_event: float | None, top_share: float | None) -> None:
         self._per_second, self._per_event, self._top_share = per_second, per_event, top_share
         self.partitions = 1
         self.rate: float | None = None
+        self.events = 0
         # Histograms of scores: up to now, and as it stood at the last review.
         self.recent = np.zeros(_CELLS, np.float32)
         self.reviewed = self.recent.copy()
@@ -28,7 +32,8 @@ class Budget(Section):
             return self._top_threshold(self._top_share)
         limits = [] if self._per_event is None else [self._per_event]
         if self._per_second is not None and self.rate is not None:
-            limits.append(self._per_second / self.partitions / self.rate)
+            steady = self._per_second / self.rate
+            limits.append(max(steady, _ADVANCE / self.events**2) / self.partitions)
         # With no time to spend a rate by, the default share of events stands in.
         return min(*limits, 0.5) if limits else 1e-4
 
@@ -43,8 +48,8 @@ class Budget(Section):
         cells = (scores[~np.isnan(scores)] * _PER_DECADE).astype(np.int64)
         np.add.at(self.recent, np.minimum(cells, _CELLS - 1), np.float32(1))
 
-    def review(self, rate: float | None) -> None:
-        self.rate = rate
+    def review(self, rate: float | None, events: int) -> None:
+        self.rate, self.events = rate, events
         if self.recent.sum() > max(_SHORTEST_MEMORY, 200 / (self._top_share or 1)):
             self.recent /= 2
         self.reviewed = self.recent.copy()

@@ -1,11 +1,12 @@
-"""One p-value for an event, from three kinds of evidence that are each calibrated on their own.
+"""One p-value for an event, from four kinds of evidence that are each calibrated on their own.
 
 - The ensemble: the mean surprise of the detectors' scores. It orders ordinary events.
 - The fields: each one's deviation, in each direction. It is unbounded, so a gross fault is seen even when
   the detectors' scores are bounded or another field has a heavy tail.
+- The breadth: the sum of those fields' surprises, for when several are odd at once.
 - Persistence: how long a run of surprising values has lasted.
 
-The three share the p-value by fixed weights, so no two p-values are ever multiplied.
+The four share the p-value by fixed weights, so no two p-values are ever multiplied.
 """
 
 import math
@@ -15,26 +16,28 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.alerting import tails
+from stream_ad.alerting.runs import FIELD_RUNS, NOTABLE, judge_runs
 from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Rows
 
-ENSEMBLE, FIELDS, PERSISTENCE = 0, 1, 2
-_WEIGHTS = (0.7, 0.2, 0.1)
+ENSEMBLE, FIELDS, BREADTH, PERSISTENCE = range(4)
+_WEIGHTS = (0.5, 0.15, 0.3, 0.05)
+_RUNS, _SUMS, _FIRST_FIELD = range(3)  # channels of a FieldHistory
 
 _SETTLING = 16  # a key's first scores only show what is typical for it
 _FEWEST_KNOWN = 24
 _MEMORY = 256  # of a key's typical score
 _ORDINARY_DEVIATION = 2.0
-_RUN_FLOOR, _RUN_CEILING = 3.0, 7.0  # each event adds its surprise between these to a run
+_TAIL_BEGINS = math.log(100)  # events commoner than this are ordered by the ensemble alone
 ACCEPTED_AFTER = 1024  # a fault that lasts this many of a key's events is learned as its new normal
 
 
 class Judgement(NamedTuple):
     surprise: Floats  # -ln p, or NaN while warming up
-    evidence: Ints  # ENSEMBLE, FIELDS or PERSISTENCE: which one gave the p-value
-    by_field: Singles  # each field's own surprise, or its run when the evidence is persistence
+    evidence: Ints  # which kind gave the p-value
+    by_field: Singles  # each field's own surprise, plus its run when the evidence is persistence
     faults: Flags  # to be kept out of learning
 
 
@@ -66,23 +69,22 @@ class EnsembleHistory(Section):
 
 
 class FieldHistory(Section):
-    """Channel 0 is for persistence. Field f has channel 2f + 1 for rises and 2f + 2 for drops."""
+    """Each field has one channel for its rises and the next for its drops."""
 
     shared = ("tails",)
 
     def __init__(self, fingerprint: str, keyed: bool) -> None:
         self.fingerprint, self.keyed = fingerprint, keyed
-        self.tails = tails.new_tails(1)
-        self.runs = Rows(np.float32, 1)  # the ensemble's, then each field's
-        self.peaks = Rows(np.float32)  # of the key's present run
+        self.tails = tails.new_tails(_FIRST_FIELD)
+        self.runs = Rows(np.float32, FIELD_RUNS)
         self.faulty_for = Rows(np.int64)
 
     def widen(self, fields: int) -> None:
-        self.tails = np.vstack([self.tails, tails.new_tails(2 * fields + 1 - len(self.tails))])
-        self.runs.widen(fields + 1)
+        self.tails = np.vstack([self.tails, tails.new_tails(_FIRST_FIELD + 2 * fields - len(self.tails))])
+        self.runs.widen(FIELD_RUNS + fields)
 
     def is_new(self, field: int) -> bool:
-        return known(self.tails, 2 * field + 1) < ACCEPTED_AFTER
+        return known(self.tails, _FIRST_FIELD + 2 * field) < ACCEPTED_AFTER
 
 
 def judge(
@@ -109,7 +111,6 @@ def judge(
             ensemble.scored.data,
             fields.tails,
             fields.runs.data,
-            fields.peaks.data,
             fields.faulty_for.data,
             learning,
             persistence,
@@ -129,7 +130,6 @@ def _judge(
     scored: Ints,
     field_tails: Singles,
     runs: Singles,
-    peaks: Singles,
     faulty_for: Ints,
     learning: bool,
     persistence: bool,
@@ -168,20 +168,18 @@ def _judge(
         if learns and known(score_tails, np.int64(0)) > 0:
             learn(score_tails, detectors, mean / 4, together)
         strongest = _judge_fields(deviations[event], field_tails, learns, by_field[event])
-        run = _extend_runs(runs[slot], together, by_field[event]) if persistence else 0.0
-        lasting = surprise_of(field_tails, np.int64(0), math.sqrt(run) / 2) if run > _RUN_CEILING else 0.0
-        if learns and persistence:
-            _learn_peak(field_tails, peaks, slot, run)
-        elif faulty_for[slot]:
-            peaks[slot] = 0
+        broad = _judge_breadth(by_field[event], field_tails, learns)
+        lasting = 0.0
+        if persistence:
+            lasting = judge_runs(runs[slot], together, by_field[event], field_tails, np.int64(_RUNS), learns)
 
         best = _share_of(together, _WEIGHTS[ENSEMBLE])
-        if strongest > best and _share_of(strongest, _WEIGHTS[FIELDS]) > best:
-            best, evidence[event] = _share_of(strongest, _WEIGHTS[FIELDS]), FIELDS
-        if lasting > best and _share_of(lasting, _WEIGHTS[PERSISTENCE]) > best:
-            best, evidence[event] = _share_of(lasting, _WEIGHTS[PERSISTENCE]), PERSISTENCE
+        for kind, surprise in ((FIELDS, strongest), (BREADTH, broad), (PERSISTENCE, lasting)):
+            if surprise > best and _share_of(surprise, _WEIGHTS[kind]) > max(best, _TAIL_BEGINS):
+                best, evidence[event] = _share_of(surprise, _WEIGHTS[kind]), kind
+        if evidence[event] == PERSISTENCE:
             for field in range(by_field.shape[1]):
-                by_field[event, field] = runs[slot, field + 1]
+                by_field[event, field] += runs[slot, FIELD_RUNS + field]
         if ready:
             surprises[event] = best
         faulty_for[slot] = faulty_for[slot] + 1 if best > fault_surprise else 0
@@ -205,7 +203,7 @@ def _judge_fields(deviations: Singles, field_tails: Singles, learns: bool, by_fi
         if math.isnan(deviation):
             continue
         tests += 2
-        side = 2 * field + 1 + (deviation < 0)
+        side = _FIRST_FIELD + 2 * field + (deviation < 0)
         if abs(deviation) > _ORDINARY_DEVIATION:
             value = math.asinh(abs(float(deviation)))
             surprise = surprise_of(field_tails, side, value)
@@ -215,31 +213,17 @@ def _judge_fields(deviations: Singles, field_tails: Singles, learns: bool, by_fi
         elif learns:
             learn_ordinary(field_tails, side)
         if learns:
-            learn_ordinary(field_tails, 4 * field + 3 - side)
+            learn_ordinary(field_tails, side + 1 - 2 * (deviation < 0))
     return _share_of(strongest, 1 / tests) if strongest > 0 else 0.0
 
 
 @kernel
-def _extend_runs(runs: Singles, together: float, by_field: Singles) -> float:
-    """Returns the longest run that this event belongs to. A calm event halves a run."""
-    longest = 0.0
-    for at in range(len(runs)):
-        surprise = by_field[at - 1] if at else together
-        if surprise > _RUN_FLOOR:
-            runs[at] += min(surprise, _RUN_CEILING) - _RUN_FLOOR
-            longest = max(longest, runs[at])
-        else:
-            runs[at] = runs[at] / 2 if runs[at] > 1 else 0
-    return longest
-
-
-@kernel
-def _learn_peak(field_tails: Singles, peaks: Singles, slot: int, run: float) -> None:
-    """Only a run's peak is learned: its other values would fill the tail with one occasion."""
-    if run < peaks[slot] / 4:
-        value = math.sqrt(peaks[slot]) / 2
-        learn(field_tails, np.int64(0), value, surprise_of(field_tails, np.int64(0), value))
-        peaks[slot] = 0
-    else:
-        learn_ordinary(field_tails, np.int64(0))
-    peaks[slot] = max(peaks[slot], run)
+def _judge_breadth(by_field: Singles, field_tails: Singles, learns: bool) -> float:
+    total = 0.0
+    for surprise in by_field:
+        total += max(surprise - NOTABLE, 0.0)
+    value = math.sqrt(total) / 2
+    surprise = surprise_of(field_tails, np.int64(_SUMS), value) if total > 0 else 0.0
+    if learns:
+        learn(field_tails, np.int64(_SUMS), value, surprise)
+    return surprise

@@ -65,7 +65,7 @@ class PartitionState:
         recent = (self.keys.last_event.data > self.clock.reviewed_at).nonzero()[0]
         self.clock.review()
         self.keys.last_time.data[recent] = self.clock.elapsed
-        self.budget.review(self.clock.rate)
+        self.budget.review(self.clock.rate, self.clock.events)
         self.scorer.review(len(self.keys), report)
         self.sections.touch(recent)
         if report.touched_all_keys:

@@ -105,7 +105,9 @@ class Fields(Section):
             parents, names = column(documents, path), [field.path[-1] for field in fields]
             raw[:, [field.column for field in fields]] = table = number_table(parents, names)
             for at in np.isnan(table).any(axis=0).nonzero()[0].tolist():
-                gaps = column([parents[row] for row in np.isnan(table[:, at]).nonzero()[0].tolist()], (names[at],))
+                gaps = column(
+                    [parents[row] for row in np.isnan(table[:, at]).nonzero()[0].tolist()], (names[at],)
+                )
                 misfits += sum(value is not None and not is_gap(value) for value in gaps)
         return raw, misfits
 

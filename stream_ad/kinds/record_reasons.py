@@ -58,7 +58,9 @@ def explain_record(document: Any, finding: Finding, fields: Fields) -> Explanati
                 )
             )
         large |= field.kind == "number" and abs(row[field.column]) > _LARGE_DEVIATION
-    summary = ". ".join(_sentence(reason, alone, evidence == PERSISTENCE) for reason in reasons[:2])
+    summary = ". ".join(_sentence(reason, alone) for reason in reasons[:2])
+    if evidence == PERSISTENCE:
+        summary += ". It follows a run of unusual events"
     return Explanation(summary, reasons, bool(large))
 
 
@@ -100,7 +102,7 @@ def _usual(field: Field, positions: Singles) -> list[int | float | str]:
     return [name for code in codes if (name := field.names.get(code))]
 
 
-def _sentence(reason: Reason, alone: bool, lasting: bool) -> str:
+def _sentence(reason: Reason, alone: bool) -> str:
     if reason.value is None or (reason.value == REDACTED and not reason.expected):
         return f"{reason.field} is unusual (redacted)"
     sentence = f"{reason.field} is {in_words(reason.value)}" + (

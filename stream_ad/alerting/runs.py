@@ -1,0 +1,36 @@
+"""Persistence: how long a key's events have kept on being surprising, with a calibration of its own."""
+
+import math
+
+from stream_ad.alerting.tails import learn, learn_ordinary, surprise_of
+from stream_ad.kernels import Singles, kernel
+
+NOTABLE = 3.0  # a surprise of about 1 in 20
+_CEILING = 7.0  # no one event adds more, so a run takes many
+
+_PEAK, _ENSEMBLE_RUN, FIELD_RUNS = range(3)  # a key's row
+
+
+@kernel
+def judge_runs(
+    runs: Singles, together: float, by_field: Singles, tails: Singles, channel: int, learns: bool
+) -> float:
+    """Extends a key's runs by one event, and returns the surprise of the longest that the event is part of."""
+    longest = 0.0
+    for at in range(_ENSEMBLE_RUN, len(runs)):
+        surprise = by_field[at - FIELD_RUNS] if at >= FIELD_RUNS else together
+        if surprise > NOTABLE:
+            runs[at] += min(surprise, _CEILING) - NOTABLE
+            longest = max(longest, runs[at])
+        else:
+            runs[at] = runs[at] / 2 if runs[at] > 1 else 0
+
+    # Only a run's peak is learned: its other values would fill the tail with one occasion.
+    if learns and longest < runs[_PEAK] / 4:
+        value = math.sqrt(runs[_PEAK]) / 2
+        learn(tails, channel, value, surprise_of(tails, channel, value))
+        runs[_PEAK] = 0
+    elif learns:
+        learn_ordinary(tails, channel)
+    runs[_PEAK] = max(runs[_PEAK], longest)
+    return surprise_of(tails, channel, math.sqrt(longest) / 2) if longest > _CEILING else 0.0
