@@ -17,6 +17,9 @@ Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
+# Wraps a constant passed between kernels: numba would compile the callee once more for each literal.
+plain = cast(Callable[[int], int], np.int64)
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

@@ -18,12 +18,12 @@ import numpy as np
 from stream_ad.alerting import tails
 from stream_ad.alerting.runs import FIELD_RUNS, NOTABLE, judge_runs
 from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
-from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
+from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel, plain
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Rows
 
 ENSEMBLE, FIELDS, BREADTH, PERSISTENCE = range(4)
-_WEIGHTS = (0.5, 0.15, 0.3, 0.05)
+_WEIGHTS: tuple[float, ...] = (0.5, 0.15, 0.3, 0.05)
 _RUNS, _SUMS, _FIRST_FIELD = range(3)  # channels of a FieldHistory
 
 _SETTLING = 16  # a key's first scores only show what is typical for it
@@ -165,13 +165,13 @@ def _judge(
             continue
 
         together = surprise_of(score_tails, detectors, mean / 4)
-        if learns and known(score_tails, np.int64(0)) > 0:
+        if learns and known(score_tails, plain(0)) > 0:
             learn(score_tails, detectors, mean / 4, together)
         strongest = _judge_fields(deviations[event], field_tails, learns, by_field[event])
         broad = _judge_breadth(by_field[event], field_tails, learns)
         lasting = 0.0
         if persistence:
-            lasting = judge_runs(runs[slot], together, by_field[event], field_tails, np.int64(_RUNS), learns)
+            lasting = judge_runs(runs[slot], together, by_field[event], field_tails, plain(_RUNS), learns)
 
         best = _share_of(together, _WEIGHTS[ENSEMBLE])
         for kind, surprise in ((FIELDS, strongest), (BREADTH, broad), (PERSISTENCE, lasting)):
@@ -223,7 +223,7 @@ def _judge_breadth(by_field: Singles, field_tails: Singles, learns: bool) -> flo
     for surprise in by_field:
         total += max(surprise - NOTABLE, 0.0)
     value = math.sqrt(total) / 2
-    surprise = surprise_of(field_tails, np.int64(_SUMS), value) if total > 0 else 0.0
+    surprise = surprise_of(field_tails, plain(_SUMS), value) if total > 0 else 0.0
     if learns:
-        learn(field_tails, np.int64(_SUMS), value, surprise)
+        learn(field_tails, plain(_SUMS), value, surprise)
     return surprise

@@ -15,7 +15,7 @@ _PEAK, _ENSEMBLE_RUN, FIELD_RUNS = range(3)  # a key's row
 def judge_runs(
     runs: Singles, together: float, by_field: Singles, tails: Singles, channel: int, learns: bool
 ) -> float:
-    """Extends a key's runs by one event, and returns the surprise of the longest that the event is part of."""
+    """Extends a key's runs by one event, and returns the surprise of the longest that it is part of."""
     longest = 0.0
     for at in range(_ENSEMBLE_RUN, len(runs)):
         surprise = by_field[at - FIELD_RUNS] if at >= FIELD_RUNS else together

@@ -13,7 +13,7 @@ from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.neighbours import kth_smallest, scratch_for, squared_distances
 from stream_ad.detectors.sampling import generator, shuffle_front
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.kernels import Floats, Ints, Singles, kernel, plain
 from stream_ad.state.stores import block_of
 
 _PIVOTS = 64  # isolation is the distance within which a quarter of this many sampled events lie
@@ -57,7 +57,7 @@ def _isolation_of_sample(window: Singles, size: int, seed: int) -> tuple[Singles
     for at in range(size):
         for field in range(fields):
             row[field] = sample[field, at]
-        squared_distances(sample, np.int64(0), pivots, row, distances)
+        squared_distances(sample, plain(0), pivots, row, distances)
         isolation[at] = kth_smallest(distances, pivots, pivots // 4 + 1, scratch)
     return sample, isolation
 
@@ -68,6 +68,6 @@ def _core_distances(rows: Singles, slots: Ints, models: Ints, largest: int, k: i
     distances, scratch = np.empty(largest, np.float32), scratch_for(k)
     for event in range(len(rows)):
         core = block_of(models, slots[event])
-        squared_distances(core, np.int64(0), core.shape[1], rows[event], distances)
+        squared_distances(core, plain(0), core.shape[1], rows[event], distances)
         scores[event] = math.sqrt(kth_smallest(distances, core.shape[1], k, scratch))
     return scores

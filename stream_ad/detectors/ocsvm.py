@@ -8,7 +8,7 @@ from pydantic import Field
 from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.neighbours import squared_distances
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.kernels import Floats, Ints, Singles, kernel, plain
 from stream_ad.state.stores import block_of
 
 _WEIGHTS, _OFFSET, _GAMMA = -3, -2, -1  # the model's last rows, below the support vectors
@@ -49,7 +49,7 @@ def _margins(rows: Singles, slots: Ints, models: Ints, window: int) -> Floats:
     scores, distances = np.empty(len(rows)), np.empty(window, np.float32)
     for event in range(len(rows)):
         model = block_of(models, slots[event])
-        squared_distances(model[:_WEIGHTS], np.int64(0), model.shape[1], rows[event], distances)
+        squared_distances(model[:_WEIGHTS], plain(0), model.shape[1], rows[event], distances)
         weights, gamma, inside = model[_WEIGHTS], model[_GAMMA, 0], 0.0
         for vector in range(model.shape[1]):
             inside += weights[vector] * math.exp(-gamma * distances[vector])

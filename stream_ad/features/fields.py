@@ -104,7 +104,7 @@ class Fields(Section):
         for path, fields in siblings.items():
             parents, names = column(documents, path), [field.path[-1] for field in fields]
             raw[:, [field.column for field in fields]] = table = number_table(parents, names)
-            for at in np.isnan(table).any(axis=0).nonzero()[0].tolist():
+            for at in np.flatnonzero(np.isnan(table).any(axis=0)).tolist():
                 gaps = column(
                     [parents[row] for row in np.isnan(table[:, at]).nonzero()[0].tolist()], (names[at],)
                 )
@@ -144,7 +144,8 @@ class Fields(Section):
             elif not self.full:
                 self.full = True
                 notices.append(
-                    f"only the first {limits.FIELDS_PER_PIPELINE:,} fields are scored: choose with `fields` or `ignore`"
+                    f"only the first {limits.FIELDS_PER_PIPELINE:,} fields are scored: "
+                    "choose with `fields` or `ignore`"
                 )
         self._drop_stale_surveys()
         return notices

@@ -117,7 +117,7 @@ class Windows(Section):
             blocks, larger = self.blocks, np.zeros((len(self.roles) + 1, _capacity(size)), np.float32)
         else:
             capacity = 1 << (size - 1).bit_length() if size <= 64 else _capacity(size)
-            blocks, larger = self.raw, np.zeros((len(self.roles), capacity), np.float64)  # type: ignore[assignment]
+            blocks, larger = self.raw, np.zeros((len(self.roles), capacity), np.float64)
         if slot in blocks:
             larger[:, : blocks[slot].shape[1]] = blocks[slot]
         blocks[slot] = larger

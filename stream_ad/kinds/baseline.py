@@ -109,7 +109,7 @@ class Baseline:
 
 
 def _sample_of_all(old: int, size: int, passed: int, window: int) -> Ints:
-    """Positions that stand for the whole history, given that the `old` first ones do for all before the rest."""
+    """Positions that stand for the whole history. The first `old` ones stand for all before the rest."""
     random = generator(passed + size)
     newer = min(size - old, max(window - old, math.ceil(window * (size - old) / (passed + size))))
     olds, news = np.arange(old), np.arange(old, size)

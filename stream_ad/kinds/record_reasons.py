@@ -38,7 +38,8 @@ def explain_record(document: Any, finding: Finding, fields: Fields) -> Explanati
             "the record is unusual as a whole, perhaps for the fields that it lacks", [], False
         )
 
-    reasons, large = [], evidence == PERSISTENCE
+    reasons: list[Reason] = []
+    large = evidence == PERSISTENCE
     for weight, field in blame:
         if reasons and weight / total < _SMALLEST_SHARE:
             break
@@ -105,9 +106,7 @@ def _usual(field: Field, positions: Singles) -> list[int | float | str]:
 def _sentence(reason: Reason, alone: bool) -> str:
     if reason.value is None or (reason.value == REDACTED and not reason.expected):
         return f"{reason.field} is unusual (redacted)"
-    sentence = f"{reason.field} is {in_words(reason.value)}" + (
-        ", after a run of unusual values" if lasting else ""
-    )
+    sentence = f"{reason.field} is {in_words(reason.value)}"
     if not reason.expected:
         return sentence
     expected = dict.fromkeys(map(in_words, reason.expected))

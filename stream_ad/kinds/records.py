@@ -22,7 +22,7 @@ _NO_FIELDS_NOTICE_AT = 256
 
 class Records(Kind):
     name = "records"
-    read_documents = staticmethod(read_records)  # type: ignore[assignment]
+    read_documents = staticmethod(read_records)
 
     def scorer(self, *, learning: bool, training: bool) -> Scorer:
         return RecordScorer(self.settings, learning, training)

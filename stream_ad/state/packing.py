@@ -46,7 +46,8 @@ def unpack(part: bytes) -> Any:
     _, written_format, checksum = _HEADER.unpack_from(part)
     if written_format > FORMAT:
         raise NewerFormat(
-            f"the saved state has format {written_format} and this release reads up to {FORMAT}: upgrade stream-ad"
+            f"the saved state has format {written_format} and this release reads up to {FORMAT}: "
+            "upgrade stream-ad"
         )
     body = memoryview(part)[_HEADER.size :]
     if zlib.crc32(body) != checksum:

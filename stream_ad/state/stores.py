@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import numba
 import numpy as np
 from numba.extending import intrinsic
+from numba.np.numpy_support import carray
 from numpy.typing import DTypeLike, NDArray
 
 from stream_ad.kernels import Ints, Singles, kernel
@@ -102,7 +103,7 @@ class Blocks:
                 self[slot] = block
 
     def bytes_for(self, keys: int) -> int:
-        return self._bytes + keys * self.table[0].nbytes
+        return self._bytes + keys * self.table[:1].nbytes
 
 
 class Objects:
@@ -129,24 +130,26 @@ class Objects:
         return len(self.data) * self._bytes_each
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(typing_context: Any, address: Any) -> Any:
+def _address_to_pointer(typing_context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(numba.types.voidptr))
 
     return numba.types.voidptr(address), generate
 
 
+_pointer: Any = intrinsic(_address_to_pointer)
+
+
 @kernel
 def block_of(table: Ints, slot: int) -> Singles:
     """A slot's float32 block. The view is good only while its Blocks keeps that array."""
-    block: Singles = numba.carray(_pointer(table[slot, 0]), (table[slot, 1], table[slot, 2]), np.float32)
+    block: Singles = carray(_pointer(table[slot, 0]), (table[slot, 1], table[slot, 2]), np.float32)
     return block
 
 
 @kernel
 def double_block_of(table: Ints, slot: int) -> NDArray[np.float64]:
-    block: NDArray[np.float64] = numba.carray(
+    block: NDArray[np.float64] = carray(
         _pointer(table[slot, 0]), (table[slot, 1], table[slot, 2]), np.float64
     )
     return block
