@@ -1,0 +1,1 @@
+"""`kind: logs`. Start at `scorer.py`, which follows a line from its text to its p-value."""
