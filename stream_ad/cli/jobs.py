@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,7 +30,9 @@ class JobFlags:
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, - for a pipe, or a topic.")]
     topology: Annotated[Path | None, _option("--topology", "FILE", "Take the settings from here.")] = None
     pipeline: Annotated[str | None, _option("--pipeline", "NAME", "Which of its pipelines.")] = None
-    kind: Annotated[str | None, _option("--kind", "KIND", "What the events are.  [default: records]")] = None
+    kind: Annotated[str | None, _option("--kind", "KIND", "records, logs or text.  [default: inferred]")] = (
+        None
+    )
     detector: Annotated[list[str] | None, _option("--detector", "NAME", "A method; repeatable.")] = None
     key: Annotated[list[str] | None, _option("--key", "FIELD", "A model for each value; repeatable.")] = None
     time: Annotated[str | None, _option("--time", "FIELD", "The event time.  [default: inferred]")] = None
@@ -69,7 +71,7 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def start_job(flags: JobFlags) -> Job:
-    from stream_ad.inputs.files import FileOptions
+    from stream_ad.inputs.files import FileOptions, open_messages
     from stream_ad.offline.job import Job
     from stream_ad.offline.overrides import Overrides
     from stream_ad.offline.plan import choose_pipeline, fit_to_source, make_plan
@@ -90,22 +92,32 @@ def start_job(flags: JobFlags) -> Job:
         flags.ignore or (),
         flags.assignments or (),
     )
-    plan = make_plan(name, declared, flags.model, overrides, flags.label)
+    plan_with = partial(make_plan, name, declared, flags.model, label=flags.label)
 
     path = Path(flags.source)
     is_file = flags.source == "-" or path.is_file()
     if flags.broker or flags.kafka_config or (declared and declared.topic == flags.source and not is_file):
-        source = _topic_source(flags, topology)
+        plan, source = plan_with(overrides), _topic_source(flags, topology)
     elif flags.since or flags.until:
         raise UserError("--since and --until bound a topic's history: add --broker if INPUT is a topic")
     elif not is_file and not path.exists():
         raise UserError(f"there is no file {path}; to read a topic, add --broker")
     else:
         options = FileOptions(flags.encoding, flags.decimal, flags.dates, note)
-        source = file_source(path, options, plan.settings.kind)
+        if declared or flags.model or flags.kind or any(map(_says_how_to_read, overrides.assignments)):
+            plan = plan_with(overrides)
+            _, batches = open_messages(path, options, plan.settings.kind, plan.settings.format)
+        else:
+            kind, batches = open_messages(path, options, None)
+            plan = plan_with(replace(overrides, kind=kind))
+        source = file_source(path, batches)
     plan, watch = fit_to_source(plan, source, note)
 
     return Job(plan, source, watch, note)
+
+
+def _says_how_to_read(assignment: str) -> bool:
+    return assignment.partition("=")[0].strip() in ("kind", "format")
 
 
 def _topic_source(flags: JobFlags, topology: Topology | None) -> Source:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,7 +12,7 @@ from stream_ad.errors import UserError
 
 
 def command(
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A file of records, or - for a pipe.")],
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A file, or - for a pipe.")],
     topic: Annotated[str, typer.Option(metavar="NAME", help="Created if it is missing.")],
     key: Annotated[str | None, typer.Option(metavar="FIELD", help="The field to use as Kafka key.")] = None,
     partitions: Annotated[
@@ -21,14 +21,18 @@ def command(
     rate: Annotated[
         float | None, typer.Option(metavar="N", help="Messages a second.  [default: no limit]")
     ] = None,
+    kind: Annotated[
+        Literal["records", "logs", "text"] | None,
+        typer.Option("--kind", help="What the file's events are.  [default: inferred]"),
+    ] = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     dates: Dates = None,
     broker: Broker = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
-    """Send a file to Kafka, one JSON message for each row."""
-    from stream_ad.inputs.files import FileOptions, read_messages
+    """Send a file to Kafka, one message for each row or line."""
+    from stream_ad.inputs.files import FileOptions, open_messages
     from stream_ad.inputs.paths import parse_path
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.produce import produce
@@ -42,7 +46,7 @@ def command(
     except ValueError as error:
         raise UserError(f"--key: {error}") from None
     connection = resolve_connection(None, broker, kafka_config)
-    batches = read_messages(source, FileOptions(encoding, decimal, dates, say))
+    _, batches = open_messages(source, FileOptions(encoding, decimal, dates, say), kind)
 
     sent = 0
     try:

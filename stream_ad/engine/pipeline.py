@@ -8,6 +8,7 @@ fixed event counts. That is why the output does not depend on how the sequence i
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -37,14 +38,21 @@ class Pipeline:
             key=[parse_path(field) for field in settings.key],
             time=parse_path(settings.time) if settings.time else None,
             hide_key=hides_key(settings),
+            own_time=self.kind.time_of if self.kind.has_own_time else None,
         )
 
-    def prepare(self, batch: MessageBatch) -> Prepared:
+    def read(self, batch: MessageBatch) -> Prepared:
+        """The quick first half of `prepare`, for a look at the events."""
         return self._reader.read(batch)
+
+    def prepare(self, batch: MessageBatch) -> Prepared:
+        prepared = self.read(batch)
+        encoded = self.kind.encode(prepared.events.documents)
+        return replace(prepared, events=replace(prepared.events, encoded=encoded))
 
     def keys_of(self, batch: MessageBatch) -> list[str | None]:
         """The key of each message's first event, or None."""
-        events = self._reader.read(batch).events
+        events = self.read(batch).events
         first = dict(zip(reversed(events.sources), reversed(events.keys), strict=True))
         return [first.get(source) for source in range(len(batch))]
 
@@ -97,13 +105,14 @@ class Partition:
         surprise = np.minimum(verdicts.surprise, _MOST_SURPRISE)
         scores, p_values = surprise / math.log(10) + 0.0, _p_values(surprise)
         threshold = state.budget.threshold
-        anomalies = p_values <= threshold
+        paging = p_values if verdicts.quiet is None else np.where(verdicts.quiet, 1.0, p_values)
+        anomalies = paging <= threshold
         state.budget.observe(scores)
 
         self._writer.scores(
             batch, events, verdicts, state.scorer.detector_names, scores, p_values, anomalies, outputs
         )
-        for change in state.incidents.track(slots, p_values, threshold):
+        for change in state.incidents.track(slots, paging, threshold):
             slot = int(slots[change.event])
             if change.opened:
                 firing = self._writer.firing(

@@ -27,14 +27,14 @@ class Events:
     times: Ints  # milliseconds, or NO_TIME
     sources: list[int]  # each event's message, by position in the batch
     indexes: list[int | None]  # its place in that message, when the message holds several
+    encoded: Any = None  # what the kind's `encode` made of the documents: a list or an array
 
     def __len__(self) -> int:
         return len(self.documents)
 
     def __getitem__(self, span: slice) -> "Events":
-        return Events(
-            self.documents[span], self.keys[span], self.times[span], self.sources[span], self.indexes[span]
-        )
+        columns = self.documents[span], self.keys[span], self.times[span], self.sources[span]
+        return Events(*columns, self.indexes[span], None if self.encoded is None else self.encoded[span])
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +53,7 @@ class EventReader:
     key: Sequence[Path]
     time: Path | None
     hide_key: bool
+    own_time: Callable[[Any, int], int] | None = None  # used when no `time` is named
 
     def read(self, batch: MessageBatch) -> Prepared:
         documents: list[Any] = []
@@ -72,7 +73,10 @@ class EventReader:
                 found = self.read_documents(message)
                 for document in found:
                     keys.append(self._key_of(document) if self.key else None)
-                    times.append(self._time_of(document, self.time, sent) if self.time else sent)
+                    if self.time:
+                        times.append(self._time_of(document, self.time, sent))
+                    else:
+                        times.append(self.own_time(document, sent) if self.own_time else sent)
             except Unreadable as fault:
                 del keys[before:], times[before:]
                 dead_letters.append(DeadLetter(source, fault.cause, fault.detail))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from stream_ad.alerting.reasons import Explanation
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.paths import covers, parse_path
+from stream_ad.inputs.texts import TextReader
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.state.section import Section
 from stream_ad.topology.schema import PipelineSettings
@@ -19,6 +20,7 @@ class Verdicts:
     surprise: Floats  # -ln p, or NaN while warming up
     detectors: Floats  # a column for each of the scorer's `detector_names`
     own: Flags  # whether the key's own history was used, and not the pooled one
+    quiet: Flags | None = None  # scored, but never an anomaly: to incidents, these are ordinary events
 
 
 @dataclass(slots=True)
@@ -67,6 +69,7 @@ class Kind(ABC):
     """The stateless side, shared by a pipeline's partitions."""
 
     name: ClassVar[str]
+    has_own_time: ClassVar[bool] = False  # whether `time_of` is worth calling
 
     def __init__(self, settings: PipelineSettings) -> None:
         self.settings = settings
@@ -75,8 +78,20 @@ class Kind(ABC):
     def read_documents(self, message: bytes) -> list[Any]:
         """One document for each of the message's events. Raises Unreadable."""
 
+    def time_of(self, document: Any, sent: int) -> int:
+        """An event's time in milliseconds when the topology names no field. `sent` is Kafka's, or NO_TIME."""
+        return sent
+
+    def encode(self, documents: list[Any]) -> Any:
+        """Stateless work on a whole batch, which reaches the scorer as `Events.encoded`."""
+        return None
+
     @abstractmethod
     def scorer(self, *, learning: bool, training: bool) -> Scorer: ...
+
+
+def text_reader(settings: PipelineSettings) -> TextReader:
+    return TextReader(settings.format, settings.fields, never=(*settings.ignore, *settings.key))
 
 
 def is_redacted(settings: PipelineSettings, field: str) -> bool:

@@ -5,7 +5,7 @@ from importlib import import_module
 from stream_ad.kinds.base import Kind
 from stream_ad.topology.schema import PipelineSettings
 
-_KINDS = {"records": "records:Records"}
+_KINDS = {"records": "records:Records", "logs": "logs.kind:Logs", "text": "text.kind:Text"}
 
 
 def kind_for(settings: PipelineSettings) -> Kind:

@@ -8,6 +8,7 @@ from typing import Any
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
 from stream_ad.inputs.files.records import has_fixed_fields
+from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.paths import covers, parse_path
 from stream_ad.models.folder import load_model, model_for
 from stream_ad.models.version import ModelVersion
@@ -89,7 +90,8 @@ def fit_to_source(plan: Plan, source: Source, notify: Callable[[str], None]) -> 
     if source.sample is None:
         return plan, watch
     untimed = Pipeline(plan.name, settings.model_copy(update={"time": None}))
-    documents = untimed.prepare(source.sample[:_SAMPLE_MESSAGES]).events.documents
+    events = untimed.read(source.sample[:_SAMPLE_MESSAGES]).events
+    documents = events.documents
     watch.see(documents)
     if source.path and has_fixed_fields(source.path):
         watch.require_all()
@@ -99,6 +101,8 @@ def fit_to_source(plan: Plan, source: Source, notify: Callable[[str], None]) -> 
     if settings.time:
         if doubt := doubt_about_time(documents, settings.time):
             notify(doubt)
+    elif (events.times != NO_TIME).any():
+        notify("using the time that each line gives; --time names a field instead")
     elif time := infer_time(documents, [*settings.key, *settings.ignore, *settings.fields], notify):
         if plan.from_topology:
             notify(f"the topology names no time field, so these events have none; --time {time} would use it")

@@ -8,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from stream_ad.inputs.files import BATCH_MESSAGES, FileOptions, read_messages
+from stream_ad.inputs.files import BATCH_MESSAGES
 from stream_ad.inputs.files.reading import input_name
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.limits import KEYS_PER_PARTITION
@@ -27,8 +27,7 @@ class Source:
     home: Callable[[str], int] = lambda key: 0  # the partition that a worker routes a key to
 
 
-def file_source(path: Path, options: FileOptions, kind: str) -> Source:
-    batches = read_messages(path, options, kind)
+def file_source(path: Path, batches: Iterator[MessageBatch]) -> Source:
     first = next(batches, MessageBatch.numbered([]))
     return Source(input_name(path), lambda _: chain([first], batches), 1, path, first)
 

@@ -3,13 +3,13 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     ByteSize,
     Field,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -18,12 +18,22 @@ from pydantic import (
 from stream_ad.topology.alerts import AlertSettings
 from stream_ad.topology.detectors import DetectorChoice
 from stream_ad.topology.kafka import KafkaSettings
+from stream_ad.topology.problems import first_problem
 from stream_ad.topology.section import FieldPath, FieldPaths, Misplaced, Section, listed
 
 
 def _kafka_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,199}", text):
         raise ValueError("use up to 200 letters, digits, dots, dashes and underscores")
+    return text
+
+
+def _regex(text: str) -> str:
+    try:
+        if re.compile(text).search(""):
+            raise ValueError("this expression matches the empty text, and so every line")
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
     return text
 
 
@@ -44,20 +54,36 @@ class OutputSettings(Section):
 
 class PipelineSettings(Section):
     topic: KafkaName
-    kind: Literal["records"] = "records"
+    kind: Literal["records", "logs", "text"] = "records"
+    format: Literal["auto", "json", "text"] = "auto"
     key: FieldPaths = ()
     routing: Literal["auto", "always", "never"] = "auto"
     time: FieldPath | None = None
-    fields: FieldPaths = ()  # when given, only these are scored
+    fields: FieldPaths = ()  # when given, only these are scored; of logs and text, they hold the text
+    session: Annotated[str, AfterValidator(_regex)] | None = None  # finds the id that groups log lines
     ignore: FieldPaths = ()
     types: dict[FieldPath, Literal["number", "category"]] = Field(default_factory=dict)
     redact: FieldPaths = ()
-    detectors: Annotated[tuple[DetectorChoice, ...], BeforeValidator(listed)] = ()
+    detectors: tuple[DetectorChoice, ...] = ()
     alerts: AlertSettings = AlertSettings()
     outputs: OutputSettings = OutputSettings()
     model: Annotated[Path, AfterValidator(_beside_topology)] | None = None
     learn: bool | None = None  # by default, true unless there is a trained model
     memory: ByteSize = Field(ByteSize(192 * 2**20), ge=2**20)  # for each partition
+
+    @field_validator("detectors", mode="before")
+    @classmethod
+    def _of_this_kind(cls, given: Any, info: ValidationInfo) -> list[DetectorChoice]:
+        if "kind" not in info.data:  # that fault is reported
+            return []
+        context, chosen = {**(info.context or {}), "kind": info.data["kind"]}, []
+        for position, entry in enumerate(listed(given)):
+            try:
+                chosen.append(DetectorChoice.model_validate(entry, context=context))
+            except ValidationError as error:
+                place, cause = first_problem(error, DetectorChoice)
+                raise Misplaced((position, *place), cause) from None
+        return chosen
 
     @field_validator("detectors")
     @classmethod
@@ -72,6 +98,16 @@ class PipelineSettings(Section):
     def _routes_by_a_key(self) -> Self:
         if self.routing == "always" and not self.key:
             raise Misplaced(("routing",), "routing needs a `key` to route by")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_the_kind(self) -> Self:
+        if self.session and self.kind != "logs":
+            raise Misplaced(("session",), "only `kind: logs` has sessions")
+        if self.format == "text" and self.kind == "records":
+            raise Misplaced(("format",), "records are JSON: for raw lines, set `kind` to logs or text")
+        if self.types and self.kind != "records":
+            raise Misplaced(("types",), "only `kind: records` has types")
         return self
 
 

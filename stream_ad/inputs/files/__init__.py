@@ -4,23 +4,37 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from stream_ad.inputs.files.reading import BadRow, FileOptions
-from stream_ad.inputs.files.records import read_records
+from stream_ad.inputs.files.records import read_events
 from stream_ad.inputs.messages import MessageBatch
+from stream_ad.inputs.texts import Format
 
-__all__ = ["BadRow", "FileOptions", "read_messages"]
+__all__ = ["BadRow", "FileOptions", "open_messages", "read_messages"]
 
 BATCH_MESSAGES = 4096
 BATCH_BYTES = 4 * 2**20
 
-_READERS = {"records": read_records}
-
 
 def read_messages(
-    path: Path | str, options: FileOptions | None = None, kind: str = "records"
+    path: Path | str, options: FileOptions | None = None, kind: str = "records", format: Format = "auto"
 ) -> Iterator[MessageBatch]:
-    """One message for each row of a file, or of standard input for `-`. Raises UserError."""
+    """One message for each event of a file, or of standard input for `-`. Raises UserError."""
+    yield from open_messages(path, options or FileOptions(), kind, format)[1]
+
+
+def open_messages(
+    path: Path | str, options: FileOptions, kind: str | None, format: Format = "auto"
+) -> tuple[str, Iterator[MessageBatch]]:
+    """Like `read_messages`, with the kind first. When none is given, the file's name and content decide."""
+    messages = read_events(Path(path), options, kind, format)
+    found = next(messages)
+    if kind is None and found != "records":
+        options.notify(f"reading the lines as {found}; --kind names another kind")
+    return found, _numbered(messages)
+
+
+def _numbered(messages: Iterable[bytes]) -> Iterator[MessageBatch]:
     offset = 0
-    for values in _batches(_READERS[kind](Path(path), options or FileOptions())):
+    for values in _batches(messages):
         yield MessageBatch.numbered(values, offset)
         offset += len(values)
 

@@ -1,12 +1,13 @@
-"""Tells the formats of records apart, by their content, and reads them as JSON messages."""
+"""Tells file formats apart by their content, and reads them as messages."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from stream_ad.inputs.files.documents import read_json_values, read_parquet
+from stream_ad.inputs.files.lines import kind_of_lines, log_events
 from stream_ad.inputs.files.reading import (
     FileOptions,
     cut_lines,
@@ -18,6 +19,7 @@ from stream_ad.inputs.files.reading import (
     to_bytes,
 )
 from stream_ad.inputs.files.table import read_table
+from stream_ad.inputs.texts import Format
 
 _FIXED_SUFFIXES = {".csv", ".tsv", ".parquet"}
 _LINES_SUFFIXES = {".jsonl", ".ndjson"}
@@ -31,26 +33,46 @@ def has_fixed_fields(path: Path) -> bool:
     return bool(_suffixes(path) & _FIXED_SUFFIXES)
 
 
-def read_records(path: Path, options: FileOptions) -> Iterator[bytes]:
+def read_events(path: Path, options: FileOptions, kind: str | None, format: Format) -> Iterator[Any]:
+    """First the kind, which is inferred when it is None, and then each message."""
     with open_bytes(path) as stream:
         if stream.peek(5).startswith(b"PAR1\x15"):
+            yield kind or "records"
             yield from read_parquet(stream, path)
             return
         lines = read_text(stream, options.encoding)
         opening = opening_lines(lines)
+        start = next((number for number, line in enumerate(opening) if not _REMARK.match(line)), 0)
+        layout = _layout(path, opening[start:])
+        kind = kind or _kind(path, layout, opening)
+        yield kind
         if not opening:
             return
         require_text(opening[0], 1, options.encoding)
         if "\0" in opening[0]:
             raise not_text(1, options.encoding)
-        start = next((number for number, line in enumerate(opening) if not _REMARK.match(line)), 0)
-        layout = _layout(path, opening[start:])
-        if layout == "lines":
-            yield from _json_lines(cut_lines(chain(opening, lines)))
+        whole = cut_lines(chain(opening, lines))
+        if kind != "records" and _is_raw(path, layout, format):
+            yield from map(to_bytes, log_events(whole, opening)) if kind == "logs" else _each_line(whole)
+        elif layout == "lines":
+            yield from _each_line(whole)
         elif layout == "table":
-            yield from read_table(cut_lines(chain(opening, lines)), options)
+            yield from read_table(whole, options)
         else:
             yield from read_json_values(chain(opening[start:], lines), is_array=layout == "array")
+
+
+def _kind(path: Path, layout: str, opening: list[str]) -> str:
+    if ".log" in _suffixes(path):
+        return "logs"
+    return (layout == "table" and not has_fixed_fields(path) and kind_of_lines(opening)) or "records"
+
+
+def _is_raw(path: Path, layout: str, format: Format) -> bool:
+    """Whether lines of logs or text are sent as they are. A line of JSON is, and still reads as JSON."""
+    if format != "auto":
+        return format == "text"
+    return layout == "lines" or (layout == "table" and not has_fixed_fields(path))
 
 
 def _layout(path: Path, lines: list[str]) -> Literal["array", "objects", "lines", "table"]:
@@ -64,7 +86,7 @@ def _layout(path: Path, lines: list[str]) -> Literal["array", "objects", "lines"
     return "lines" if mostly_objects or _suffixes(path) & _LINES_SUFFIXES else "table"
 
 
-def _json_lines(lines: Iterable[str]) -> Iterator[bytes]:
+def _each_line(lines: Iterable[str]) -> Iterator[bytes]:
     return (to_bytes(line.rstrip("\r\n")) for line in lines if not line.isspace())
 
 

@@ -1,0 +1,71 @@
+"""Files of raw lines: whether one holds logs or prose, and where each of its events ends."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from stream_ad.limits import TEXT_CHARACTERS
+
+_STAMP = re.compile(r"\d\d?[:.]\d\d?[:.]\d|\d{4}-\d\d-\d\d|\b\d{6} \d{6}\b|\b1\d{9}\b")
+_STAMP_WITHIN = 80  # characters
+_LEVEL = re.compile(r"\W*(TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|SEVERE|FATAL|CRITICAL)\b")
+_TRACE = re.compile(
+    r"[ \t]|Caused by: |Traceback \(|During handling of |The above exception |goroutine \d"
+    r"|[\w.$]{1,200}(Error|Exception|Throwable)(:|\s*$)"
+)
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+# Three words in a row, or a stretch of a script that is written without spaces.
+_PHRASE = re.compile(r"[^\W\d_]{2}\W? [^\W\d_]{1,40}\W? [^\W\d_]{2}|[\u0e00-\u0eff\u3040-\u9fff]{8}")
+_WORD = re.compile(r"[^\W\d_]{3}")
+_LINES_OF_AN_EVENT = 1_000
+
+
+def kind_of_lines(opening: list[str]) -> Literal["logs", "text"] | None:
+    """None for what may be a table."""
+    lines = [line[:1000] for line in opening if _LETTER_OR_DIGIT.search(line) and not _TRACE.match(line)]
+    if not lines:
+        return None
+    dated = [line for line in lines if _begins_an_event(line) and " " in line and _WORD.search(line)]
+    phrases = sum(bool(_PHRASE.search(line)) for line in lines)
+    has_header = lines[0] not in dated[:1] and _is_delimited(lines)
+    if 2 * len(dated) > len(lines) and 5 * phrases > len(lines) and not has_header:
+        return "logs"
+    return "text" if 2 * phrases > len(lines) and not _is_delimited(lines) else None
+
+
+def _is_delimited(lines: list[str]) -> bool:
+    for delimiter in ",;\t|":
+        rows = csv.reader((line.rstrip("\r\n") for line in lines), delimiter=delimiter)
+        widths = [len(row) for row in rows]
+        [(usual, count)] = Counter(widths).most_common(1)
+        if usual > 1 and count >= 0.9 * len(widths) and usual in widths[:5]:
+            return True
+    return False
+
+
+def _begins_an_event(line: str) -> bool:
+    return bool(_STAMP.search(line, 0, _STAMP_WITHIN) or _LEVEL.match(line) or line.startswith("{"))
+
+
+def log_events(lines: Iterable[str], opening: list[str]) -> Iterator[str]:
+    """Each line with those that continue it, such as a stack trace. `opening` shows how events begin."""
+    starts = [_begins_an_event(it) for it in opening if _LETTER_OR_DIGIT.search(it) and not _TRACE.match(it)]
+    dated = 2 * sum(starts) > len(starts)
+    event: list[str] = []
+    size, meaningful = 0, False
+    for line in lines:
+        if line.isspace():
+            continue
+        continues = _TRACE.match(line) or (dated and not _begins_an_event(line))
+        full = len(event) == _LINES_OF_AN_EVENT or size > TEXT_CHARACTERS
+        # Nothing can be added to JSON. A row of dashes belongs to the line after it.
+        if event and (full or event[0].startswith("{") or (meaningful and not continues)):
+            yield "\n".join(event)
+            event, size, meaningful = [], 0, False
+        event.append(line.rstrip("\r\n"))
+        size += len(line)
+        meaningful = meaningful or bool(_LETTER_OR_DIGIT.search(line))
+    if event:
+        yield "\n".join(event)

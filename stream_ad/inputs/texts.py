@@ -1,0 +1,81 @@
+"""A message, of raw bytes or JSON, to documents that each hold a text."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from stream_ad import limits
+from stream_ad.inputs.json_records import read_records
+from stream_ad.inputs.messages import Unreadable
+from stream_ad.inputs.paths import Path, covers, format_path, lookup, parse_path
+from stream_ad.inputs.values import as_text
+
+Format = Literal["auto", "json", "text"]
+
+USUAL_FIELDS = (
+    "message",
+    "msg",
+    "log",
+    "text",
+    "body",
+    "content",
+    "line",
+    "@message",
+    "textPayload",
+    "event",
+)
+_USUAL_NAMES = [spelt for name in USUAL_FIELDS for spelt in dict.fromkeys((name, name.title(), name.upper()))]
+_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*["}]')
+_MOST_UNDECODABLE = 1 / 8  # a stray byte of another encoding does not make a line binary
+
+
+class TextReader:
+    """A JSON message's documents are its objects. A raw message's one document holds only its text."""
+
+    def __init__(self, format: Format, fields: Sequence[str], never: Sequence[str] = ()) -> None:
+        """The text is that of `fields`, joined. Without any, it is the first usual field not in `never`."""
+        self._format = format
+        self._paths = [parse_path(field) for field in fields]
+        excluded = [parse_path(field) for field in never]
+        self._usual = [name for name in _USUAL_NAMES if not any(covers(it, (name,)) for it in excluded)]
+        self._raw_name = ".".join(self._paths[0]) if fields else next(iter(self._usual), "")
+
+    def read(self, message: bytes) -> list[dict[str, Any]]:
+        """Every document has a text that is not blank. Raises Unreadable."""
+        if self._format == "text" or (self._format == "auto" and not _JSON.match(message)):
+            documents = [{self._raw_name: _decoded(message)}]
+        else:
+            documents = read_records(message)
+        for document in documents:
+            if not (text := self.text_of(document)) or text.isspace():
+                if self._present(document):
+                    raise Unreadable("empty_text", "the text is empty")
+                wanted = ", ".join(map(format_path, self._paths) if self._paths else USUAL_FIELDS)
+                raise Unreadable("no_text", f"no text is in any of {wanted}: name its field in `fields`")
+        return documents
+
+    def text_of(self, document: dict[str, Any]) -> str:
+        """Cut at the limit: the rest of a longer text is not read."""
+        if self._paths:
+            values = (lookup(document, path) for path in self._paths)
+            return "\n".join(as_text(it) for it in values if it is not None)[: limits.TEXT_CHARACTERS]
+        for name in self._usual:
+            if type(text := document.get(name)) is str and text:
+                return text[: limits.TEXT_CHARACTERS]
+        return ""
+
+    def fields_of(self, document: dict[str, Any]) -> list[str]:
+        """The fields that `text_of` read."""
+        filled = [path for path in self._present(document) if lookup(document, path) != ""]
+        return [format_path(path) for path in (filled if self._paths else filled[:1])]
+
+    def _present(self, document: dict[str, Any]) -> list[Path]:
+        named = [path for path in self._paths if lookup(document, path) is not None]
+        return named if self._paths else [(name,) for name in self._usual if type(document.get(name)) is str]
+
+
+def _decoded(message: bytes) -> str:
+    text = message[: 4 * limits.TEXT_CHARACTERS].decode("utf-8-sig", errors="replace")
+    if "\0" in text or text.count("\ufffd") > _MOST_UNDECODABLE * len(text):
+        raise Unreadable("binary", "the message is not UTF-8 text")
+    return text.rstrip("\r\n")
