@@ -44,10 +44,10 @@ def worker(shop, events, **settings):
     running = shop.start(untouched=True)
     figures = measure(shop, running.process.pid, f"{shop.app}.p.scores", events // 10, events)
     count, seconds = running.metric("snapshot_seconds_count"), running.metric("snapshot_seconds_sum")
-    share = seconds / (seconds + running.metric("batch_seconds_sum"))
+    share = seconds / (events / figures[1])
     state = running.metric("state_bytes") / 1e6
     running.stop()
-    return *figures, f"{count:.0f} snapshots of up to {state:.0f} MB took {share:.1%} of the working time"
+    return *figures, f"{count:.0f} snapshots of up to {state:.0f} MB took {share:.1%} of the time"
 
 
 def show(name, rate, wall_rate, peak, remark=""):

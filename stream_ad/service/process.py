@@ -1,6 +1,7 @@
 """A worker as a process: its signals, its health endpoints and its end."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import signal
@@ -10,6 +11,7 @@ from stream_ad.service.connection import Connection
 from stream_ad.service.worker import Worker
 from stream_ad.topology.schema import Topology
 
+_TRIM_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
@@ -31,9 +33,17 @@ async def run_worker(topology: Topology, connection: Connection, host: str, port
 
     status = health.Health(worker, topology.kafka.stuck_timeout)
     health.serve(status, host, port)
-    beating = asyncio.create_task(status.beat())
+    chores = [asyncio.create_task(chore) for chore in (status.beat(), _return_freed_memory())]
     try:
         await worker.run()
     finally:
-        beating.cancel()
+        for chore in chores:
+            chore.cancel()
     _log.info("stopped")
+
+
+async def _return_freed_memory() -> None:
+    """glibc keeps what evicted keys, snapshots and departed partitions have freed, unless it is asked."""
+    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(trim, 0)

@@ -4,10 +4,15 @@ import struct
 import zlib
 from collections.abc import Iterable, Sequence
 
+from aiokafka.partitioner import murmur2
+
+from stream_ad import limits
 from stream_ad.service.kafka.records import Headers, Message, Record, SourceMessage
 
 ORIGIN_HEADER = "stream-ad.origin"
 _ORIGIN = struct.Struct(">16siqq")  # topic id, partition, offset, time stamp
+_SAMPLED_KEYS = 16  # in each batch
+_CONVINCING_KEYS = 4
 
 
 def routed_topic(app: str, pipeline: str) -> str:
@@ -20,6 +25,26 @@ def first_unkeyed(kafka_keys: Iterable[bytes | None], keys: Iterable[str | None]
         if key is not None and kafka_key != key.encode():
             return position
     return None
+
+
+class Placement:
+    """Notices producers that set the right key but hash it differently, as Java and librdkafka do."""
+
+    def __init__(self, partition: int, partitions: int) -> None:
+        self._partition, self._partitions = partition, partitions
+        self._keys: set[bytes] = set()
+        self._fits: set[tuple[bool, ...]] = set()
+
+    def looks_mixed(self, messages: Sequence[Message]) -> bool:
+        """True if it takes both hashes to explain the keys here. One that fits neither means a third way."""
+        for message in messages[:: len(messages) // _SAMPLED_KEYS + 1]:
+            if (key := message.key) and len(key) <= limits.KEY_CHARACTERS:
+                hashes = murmur2(key) & 0x7FFFFFFF, zlib.crc32(key)
+                self._fits.add(tuple(each % self._partitions == self._partition for each in hashes))
+                if len(self._keys) < _CONVINCING_KEYS:
+                    self._keys.add(key)
+        both_needed = self._fits - {(True, True)} == {(True, False), (False, True)}
+        return both_needed and len(self._keys) >= _CONVINCING_KEYS
 
 
 def home_partition(key: str, partitions: int) -> int:

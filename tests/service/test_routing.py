@@ -1,7 +1,12 @@
 import json
+import zlib
+from itertools import islice
+
+from aiokafka.partitioner import murmur2
 
 from stream_ad.service import routing
 from stream_ad.service.kafka.records import SourceMessage
+from tests.support.workloads import payments
 
 
 def keyed_pipeline(shop, partitions=3, **settings):
@@ -62,6 +67,24 @@ def test_one_unkeyed_message_makes_every_partition_route_and_loses_nothing(shop)
     scores = [json.loads(message.value()) for message in shop.output("scores")]
     assert len(scores) == len({score["id"] for score in scores}) == 3_001
     assert worker.metric("routed_messages_total") == 1_501
+
+
+def test_producers_whose_partitioners_disagree_start_routing(shop):
+    keyed_pipeline(shop)
+    for partitioner in ("murmur2_random", "consistent_random"):
+        producer = shop.kafka.producer(partitioner=partitioner)
+        for key, value in islice(payments(shops=50), 300):
+            producer.produce(shop.topic, value, key)
+        producer.flush()
+
+    assert "so that each key has one model" in shop.work().log
+
+
+def test_neither_one_partitioner_nor_a_custom_one_looks_mixed():
+    keys = [b"key-%d" % number for number in range(200)]
+    for rule in (lambda key: murmur2(key) & 0x7FFFFFFF, zlib.crc32, sum):
+        here = [SourceMessage(1, 0, 0, key, b"", []) for key in keys if rule(key) % 4 == 1]
+        assert not routing.Placement(1, 4).looks_mixed(here)
 
 
 def test_messages_that_are_forwarded_twice_are_scored_once(shop):

@@ -11,6 +11,7 @@ from stream_ad.service.partition.opening import Opening
 from stream_ad.service.partition.scorer import Scorer
 from stream_ad.service.partition.snapshots import EngineFault, Snapshotter
 from stream_ad.service.partition.station import Reopen, Station
+from stream_ad.service.routing import Placement
 from stream_ad.service.saving.ledger import Ledger, Skipped
 from stream_ad.service.saving.marks import Mark
 from stream_ad.service.saving.store import Store
@@ -32,6 +33,7 @@ class Lane:
         self._horizon = opening.horizon
         self._unadopted = list(opening.ledger.journal)
         self._snapshotter = Snapshotter(station.runner, store, station.kafka.snapshot_interval, opening.base)
+        self._placement = Placement(station.partition, self.topic.partitions)
         self._next_skip_poll = 0.0
         metrics.HALTED.labels(station.name, station.partition).set(0)
         if opening.fault:
@@ -59,7 +61,7 @@ class Lane:
                 await self._advance(scorer, fetched)
             else:
                 self._show(scorer)
-                if self._snapshotter.due():
+                if self._snapshotter.due(scorer.state.state_bytes):
                     await self.snapshot()
                 break
 
@@ -89,6 +91,8 @@ class Lane:
     async def _score(self, scorer: Scorer, messages: list[Message], stop: int) -> None:
         station, replaying = self.station, self.position < self._done.offset
         check_keys = not replaying and self._may_route() and scorer.state.partitions > 1
+        if check_keys and self._placement.looks_mixed(messages):
+            station.runner.routing = True
         one_by_one = self.position < self.suspect_until
         mail, seconds = await station.runner.timed(scorer.score, messages, check_keys, one_by_one)
         self._snapshotter.note_work(seconds)

@@ -50,10 +50,10 @@ async def open_partition(
     start = ledger.snapshots[0].offset if ledger.snapshots else ledger.origin
     assert start is not None
     exact = start == first and not resume.replaced
-    if snapshot and not exact and not (resume.replaced or resume.reset or resume.expired):
+    if snapshot and not exact and not (resume.replaced or resume.jumped or resume.expired):
         text = f"Kafka has deleted offsets {first} to {start - 1}, which came after the last snapshot"
         station.disrupted("history_changed", f"{text}; they were scored, but the models lack them")
-    elif not snapshot and not exact and (saved or progress.mark):
+    elif not snapshot and not exact and (saved or (progress.mark and progress.mark.ledger)):
         station.disrupted("history_changed", f"no snapshot fits; the models start anew at offset {start}")
 
     routed = ledger.routed_from is not None

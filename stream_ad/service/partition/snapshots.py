@@ -16,6 +16,7 @@ from stream_ad.service.saving.store import Store
 _WORK_PER_SNAPSHOT = 12  # keeps snapshots under a tenth of the time
 _REPLAY_SECONDS = 2  # about the most that a crash leaves to be replayed, for all of a pipeline's partitions
 _PART_SECONDS = 30
+_SLOWEST_SECONDS_PER_BYTE = 2e-7
 
 
 class EngineFault(Exception):
@@ -61,7 +62,7 @@ class Snapshotter:
         """`base` is the snapshot that the state came from, unless it has to be written anew."""
         self._runner, self._store, self._interval, self._base = runner, store, interval, base
         self._taken_at = time.monotonic()
-        self._cost = 0.0
+        self._seconds_per_byte = 1e-8  # until it is measured
         self._work = 0.0
 
     @property
@@ -71,8 +72,9 @@ class Snapshotter:
     def note_work(self, seconds: float) -> None:
         self._work += seconds
 
-    def due(self) -> bool:
-        lanes, rest = max(self._runner.lanes, 1), _WORK_PER_SNAPSHOT * self._cost
+    def due(self, state_bytes: int) -> bool:
+        lanes = max(self._runner.lanes, 1)
+        rest = _WORK_PER_SNAPSHOT * state_bytes * self._seconds_per_byte
         busy = self._work >= max(_REPLAY_SECONDS / lanes, rest)
         return busy or (
             self.behind and time.monotonic() - self._taken_at >= max(self._interval, rest * lanes)
@@ -85,7 +87,8 @@ class Snapshotter:
         self._base = Snapshot(offset, scorer.messages, parts, sorted((scorer.origins or {}).items()))
         self._taken_at, self._work = time.monotonic(), 0.0
         # A wait for the broker to come back must not put off the next snapshot for hours.
-        self._cost = min(self._taken_at - began, 1 + 2 * self._cost + scorer.state.state_bytes / 2**23)
+        size = max(scorer.state.state_bytes, 1)
+        self._seconds_per_byte = min((self._taken_at - began) / size, _SLOWEST_SECONDS_PER_BYTE)
         metrics.SNAPSHOT_SECONDS.labels(self._runner.name).observe(self._taken_at - began)
         return self._base
 

@@ -19,7 +19,7 @@ class Resumption:
 
     offset: int
     replaced: bool = False  # earlier offsets belong to another topic
-    reset: bool = False  # an operator chose the offset
+    jumped: bool = False  # an operator moved it forwards, perhaps to get past a harmful message
     expired: int = 0
     notices: list[tuple[str, str]] = field(default_factory=list)  # a kind of disruption, and what to say
 
@@ -33,7 +33,7 @@ def resumption(
         progress.group_offset if progress.foreign else None,
     ]
     choices += [None if replaced else saved, progress.group_offset, span.start]
-    result = Resumption(next(offset for offset in choices if offset is not None), replaced, progress.foreign)
+    result = Resumption(next(offset for offset in choices if offset is not None), replaced)
 
     if result.offset > span.stop and topic.id == NO_ID:
         result = Resumption(span.start, replaced=True)
@@ -41,6 +41,7 @@ def resumption(
         text = f"{topic.name} is not the topic that was read before; reading from offset {result.offset}"
         result.notices.append(("topic_replaced", f"{text}, and keeping what was learned"))
     elif saved is not None and progress.foreign:
+        result.jumped = result.offset > saved
         result.notices.append(("offsets_reset", f"the group's offset was reset to {result.offset}"))
     elif saved is not None and progress.mark is None and saved > span.start:
         result.notices.append(("offsets_reset", f"no offset is committed; carrying on from offset {saved}"))
@@ -67,13 +68,11 @@ def rebased(
     """The ledger to go on with. Replay starts at its first snapshot or, without one, at its origin."""
     if resume.replaced:
         ledger = replace(ledger, topic_id=topic.id, origin=None, journal=())
-    reach = max(span.start, resume.offset - WARM_UP_OFFSETS)
+    reach = resume.offset if resume.jumped else max(span.start, resume.offset - WARM_UP_OFFSETS)
     if snapshot is None:
         origin = ledger.origin if ledger.origin is not None and ledger.origin <= resume.offset else reach
         return replace(ledger, origin=max(origin, reach), snapshots=())
-    if resume.replaced:
-        return replace(ledger, snapshots=(replace(snapshot, offset=resume.offset),))
-    if resume.reset and snapshot.offset < reach:
+    if resume.replaced or resume.jumped:
         return replace(ledger, origin=None, snapshots=(replace(snapshot, offset=resume.offset),))
     if snapshot.offset < span.start:
         return replace(ledger, origin=None, snapshots=(replace(snapshot, offset=span.start),))

@@ -29,7 +29,7 @@ def test_a_rebuild_reads_back_only_so_far():
     assert ledger.origin == 5_000_000 - recovery.WARM_UP_OFFSETS
 
 
-def test_an_operator_who_jumps_a_long_backlog_does_not_wait_for_its_replay():
+def test_what_an_operator_jumps_over_is_not_replayed():
     snapshot, span = Snapshot(100, 100, {}), range(6_000_000)
     resume = recovery.resumption(Progress(5_000_000, foreign=True), 100, False, TOPIC, span)
     ledger = recovery.rebased(Ledger("ab", 0, (snapshot,)), snapshot, resume, TOPIC, span)
