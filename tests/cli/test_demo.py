@@ -46,7 +46,8 @@ def test_the_demo_prints_real_alerts_and_ends_by_itself(tmp_path):
     assert re.search(r"^2022-.* water-flow  litres_a_second is", out, re.MULTILINE)
     opened = len(re.findall(r"(WARNING|CRITICAL) +shuttle ", out))
     caught, false = re.search(r"Caught (\d+) of \d+ anomalies, with (\d+) false", out).groups()
-    assert int(caught) + int(false) == opened > 0
+    assert int(caught) + int(false) == opened
+    assert int(caught) > 0
     assert list(tmp_path.iterdir()) == []
 
 

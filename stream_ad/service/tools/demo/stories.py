@@ -9,6 +9,7 @@ from river import datasets
 
 CLEAN_HISTORY = 20_000
 NORMAL_BETWEEN_ANOMALIES = 2_000
+GLITCHING_SENSORS = ["f2", "f4", "f6"]
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,10 @@ def _water_flow() -> Chapter:
     ]
     return Chapter(
         "water-flow",
-        {"kind": "records", "time": "time"},
+        {"kind": "records", "time": "time", "alerts": {"false_alarms": "1/month"}},
         [
-            f"{len(messages):,} hourly readings from a water main (Tecnojest s.r.l.), on default settings.",
+            f"{len(messages):,} hourly readings from a water main (Tecnojest s.r.l.), "
+            "with a budget of one false alarm a month.",
             "The flow drops three times, first while the model is still warming up, and has one small peak.",
         ],
         messages,
@@ -55,10 +57,12 @@ def _shuttle() -> Chapter:
     return Chapter(
         "shuttle",
         # The records have no time, so a budget for each day would go by the speed of the demo.
-        {"kind": "records", "alerts": {"false_alarms": "1e-4"}},
+        {"kind": "records", "ignore": GLITCHING_SENSORS, "alerts": {"false_alarms": "1e-3"}},
         [
             f"{len(messages):,} records of nine space shuttle sensors (UCI Statlog), "
-            "with a budget of one false alarm in 10,000.",
+            "with a budget of one false alarm in 1,000.",
+            f"The topology ignores {', '.join(GLITCHING_SENSORS)}: they glitch in records labelled normal, "
+            "and would drown out the rest.",
             f"After {CLEAN_HISTORY:,} normal ones, {len(anomalies)} anomalies are let in. "
             "The worker never sees the labels.",
         ],
