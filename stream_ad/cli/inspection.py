@@ -13,6 +13,7 @@ from stream_ad.offline.fields import FieldWatch, named_fields
 from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.records import to_batch
 from stream_ad.service.kafka.topics import state_topic
+from stream_ad.service.routing import Placement
 from stream_ad.service.tools.clients import topic_setting
 from stream_ad.service.tools.history import TopicHistory, read_topic
 from stream_ad.service.tools.spread import PartitionSample, Spread
@@ -67,7 +68,8 @@ class Inspection:
         for partition, span in enumerate(history.spans):
             messages = history.latest(partition, count)
             keys = self._try(to_batch(messages), history.partitions) if messages else []
-            samples.append(PartitionSample(len(span), [message.key for message in messages], keys))
+            mixed = Placement(partition, history.partitions).looks_mixed(messages)
+            samples.append(PartitionSample(len(span), [message.key for message in messages], keys, mixed))
         if not (sampled := sum(len(sample.keys) for sample in samples)):
             yield "There are no messages to try yet"
             return

@@ -15,6 +15,7 @@ class PartitionSample:
     size: int  # of the whole partition
     kafka_keys: Sequence[bytes | None]
     keys: Sequence[str | None]  # the pipeline's
+    mixed_hashes: bool = False  # its producers disagree on where a Kafka key belongs
 
 
 class Spread:
@@ -34,7 +35,8 @@ class Spread:
         if self._settings.routing != "auto":
             return self._settings.routing == "always"
         return len(self._samples) > 1 and any(
-            first_unkeyed(sample.kafka_keys, sample.keys) is not None for sample in self._samples
+            sample.mixed_hashes or first_unkeyed(sample.kafka_keys, sample.keys) is not None
+            for sample in self._samples
         )
 
     def problems(self) -> Iterator[str]:
@@ -82,6 +84,8 @@ class Spread:
             return (
                 f"needed, since {self._split:,} keys are on several partitions; workers do it by themselves"
             )
+        if any(sample.mixed_hashes for sample in self._samples):
+            return "needed, since producers hash the Kafka key differently; workers do it by themselves"
         return (
             "workers will route, since the Kafka key is not the pipeline's key; "
             "no sampled key is on two partitions, and if none ever is, `routing: never` saves the work"

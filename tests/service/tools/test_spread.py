@@ -40,5 +40,11 @@ def test_a_split_key_is_a_problem_only_where_workers_would_not_route_it():
     assert "set `routing: always`" in unnoticed
 
 
+def test_producers_that_hash_differently_bring_routing():
+    mixed = spread(PartitionSample(1, [b"a"], ["a"], mixed_hashes=True), keyed("b"))
+    assert mixed.routed
+    assert "hash the Kafka key differently" in list(mixed.describe())[1]
+
+
 def test_a_redacted_key_is_not_named():
     assert "4111" not in " ".join(spread(keyed(["4111"]), redact="user").describe())
