@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig
-from stream_ad.cli.terminal import counted, say
+from stream_ad.cli.terminal import announce_compiling, counted, say
 from stream_ad.errors import UserError
 
 if TYPE_CHECKING:
@@ -74,10 +74,11 @@ def start_job(flags: JobFlags) -> Job:
     from stream_ad.inputs.files import FileOptions, open_messages
     from stream_ad.offline.job import Job
     from stream_ad.offline.overrides import Overrides
-    from stream_ad.offline.plan import choose_pipeline, fit_to_source, make_plan
+    from stream_ad.offline.plan import choose_pipeline, fit_to_source, kind_of_records, make_plan
     from stream_ad.offline.source import file_source
     from stream_ad.topology.loading import load_topology
 
+    announce_compiling()
     topology = load_topology(flags.topology) if flags.topology else None
     if flags.pipeline and not topology:
         raise UserError("--pipeline names a pipeline of a topology: add --topology FILE")
@@ -106,11 +107,15 @@ def start_job(flags: JobFlags) -> Job:
         options = FileOptions(flags.encoding, flags.decimal, flags.dates, note)
         if declared or flags.model or flags.kind or any(map(_says_how_to_read, overrides.assignments)):
             plan = plan_with(overrides)
-            _, batches = open_messages(path, options, plan.settings.kind, plan.settings.format)
+            source = file_source(
+                path, open_messages(path, options, plan.settings.kind, plan.settings.format)[1]
+            )
         else:
             kind, batches = open_messages(path, options, None)
+            source = file_source(path, batches)
+            if kind == "records" and not flags.field:
+                kind = kind_of_records(source, overrides, flags.label, note)
             plan = plan_with(replace(overrides, kind=kind))
-        source = file_source(path, batches)
     plan, watch = fit_to_source(plan, source, note)
 
     return Job(plan, source, watch, note)

@@ -37,7 +37,7 @@ def command(
         note("events are routed by key, in the order of their Kafka time stamps")
     files = ResultFiles(scores, alerts, dead_letters, redacted=bool(job.plan.settings.redact))
     with files, progress("Scoring", "messages") as advance:
-        for batch, outputs in job.replay(model, routed):
+        for batch, outputs in job.replay(model, routed, advance.training):
             files.write(batch, outputs)
             advance(len(batch))
 
@@ -65,6 +65,11 @@ def _summary(job: "Job") -> Iterator[str]:
         yield job.evaluation.describe()
     if not counts["firing"]:
         yield "No incidents. To flag a fixed share of events instead, add --set alerts.top_percent=1"
+        if job.plan.settings.model and not job.plan.settings.learn:
+            yield (
+                "A frozen model is only as sure as its training set is large: "
+                "try a wider budget, such as --set alerts.false_alarms=1e-3"
+            )
         places = (
             f"{score:.1f} at offset {offset}" + (f" of partition {part}" if job.source.partitions > 1 else "")
             for score, part, offset in tally.highest

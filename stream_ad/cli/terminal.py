@@ -46,14 +46,29 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+class Meter:
+    """Calling it adds to the count."""
+
+    def __init__(self, doing: str, unit: str, tell: Callable[[str], None]) -> None:
+        self._doing, self._unit, self._tell = doing, unit, tell
+        self._started, self._done = time.monotonic(), 0
+
+    def __call__(self, count: int) -> None:
+        self._done += count
+        rate = self._done / max(time.monotonic() - self._started, 1e-3)
+        self._tell(f"{self._doing}: {self._done:,} {self._unit}, {rate:,.0f} a second")
+
+    def training(self, share: float) -> None:
+        self._tell(f"Training the network: {share:.0%}")
+
+
 @contextmanager
-def progress(doing: str, unit: str = "events") -> Iterator[Callable[[int], None]]:
-    """Yields a function that adds to the count: a live line on a terminal, else a line now and then."""
+def progress(doing: str, unit: str = "events") -> Iterator[Meter]:
+    """A live line on a terminal, else a line now and then."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn
 
-    started = logged = time.monotonic()
-    done = 0
+    logged = time.monotonic()
     live = sys.stderr.isatty()
     display = Progress(
         SpinnerColumn(),
@@ -65,11 +80,9 @@ def progress(doing: str, unit: str = "events") -> Iterator[Callable[[int], None]
     )
     task = display.add_task(safe(doing))
 
-    def advance(count: int) -> None:
-        nonlocal done, logged
-        done += count
+    def tell(line: str) -> None:
+        nonlocal logged
         now = time.monotonic()
-        line = f"{doing}: {done:,} {unit}, {done / max(now - started, 1e-3):,.0f} a second"
         if live:
             display.update(task, description=safe(line))
         elif now - logged >= _LOG_PROGRESS_SECONDS:
@@ -77,4 +90,23 @@ def progress(doing: str, unit: str = "events") -> Iterator[Callable[[int], None]
             say(line)
 
     with display:
-        yield advance
+        yield Meter(doing, unit, tell)
+
+
+def announce_compiling() -> None:
+    """On a terminal, says once why a first run is slow to start. Cached kernels raise no such event."""
+    from numba.core import event
+
+    class Once(event.Listener):
+        said = False
+
+        def on_start(self, _: object) -> None:
+            if not self.said:
+                self.said = True
+                say("note: compiling kernels, which only a first run has to do; it can take a minute")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    if sys.stderr.isatty():
+        event.register("numba:compile", Once())  # type: ignore[no-untyped-call]

@@ -26,6 +26,7 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     detectors: dict[str, float | None]
     baseline: Literal["key", "pooled"] | None = None  # in a keyed pipeline, whose history was used
     model: str | None = None  # the trained model's version
+    session: str | None = None  # of logs, the one that this score speaks of
 
 
 class Alert(msgspec.Struct, omit_defaults=True):

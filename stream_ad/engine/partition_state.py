@@ -38,11 +38,19 @@ class Origin(Section):
         self.orphans: list[Any] = []  # alerts left firing by a reset, to be resolved at the next event
 
 
+def _require_kind(model: ModelVersion, kind: Kind) -> None:
+    if (trained := model.pipeline.get("kind", kind.name)) != kind.name:
+        raise UserError(f"model {model.name} was trained with another kind, {trained}, than {kind.name}")
+
+
 class PartitionState:
     def __init__(self, kind: Kind, model: ModelVersion | None, training: bool) -> None:
         settings, alerts = kind.settings, kind.settings.alerts
         self._model, self._memory = model, settings.memory
         self._learning = training or (model is None if settings.learn is None else settings.learn)
+        if model:
+            _require_kind(model, kind)
+            kind.use(model)
         self.scorer = kind.scorer(learning=self._learning, training=training)
         self.keys = Keys(key_fingerprint(settings))
         self.origin, self.clock, self.incidents = Origin(kind, model), Clock(), Incidents()
@@ -97,13 +105,14 @@ class PartitionState:
         self.sections.touch(np.array([slot]))
         return self.incidents.alerts.data.pop(slot)
 
-    def trained_files(self) -> dict[str, bytes]:
+    def trained_files(self, report: Report, time_limit: float | None) -> dict[str, bytes]:
+        network = self.scorer.train_network(report, time_limit)
         self.scorer.finish_training(len(self.keys))
         self.keys.last_event.data[:] = np.minimum(self.keys.last_event.data, 1)
         self.keys.last_time.data[:] = 0
         trained = State(self._learned)
         trained.reserve(self.keys.extent)
-        return dict(trained.dump(everything=True))
+        return dict(trained.dump(everything=True)) | network
 
     def load_model(self) -> list[str]:
         if self._model is None:
@@ -113,10 +122,11 @@ class PartitionState:
                 )
             return []
         reset = self.sections.load(Saved(self._model.files), self._learned)
-        if "keys" in reset or (reset and not self._learning):
+        if "keys" in reset or (reset and not self._learning) or reset >= self.scorer.sections().keys():
             differing = "key" if "keys" in reset else "kind or detectors"
             raise UserError(
-                f"model {self._model.name} was trained with another {differing} than the pipeline has: make them agree, or train again"
+                f"model {self._model.name} was trained with another {differing} than the pipeline has: "
+                "make them agree, or train again"
             )
         self.keys.trained.data[:] = (self.keys.last_event.data > 0) & (not self._learning)
         return self._after_loading(reset)

@@ -21,7 +21,7 @@ from stream_ad.inputs.events import EventReader, Events, Prepared
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import parse_path
 from stream_ad.kernels import Floats, kernel
-from stream_ad.kinds.base import Report, hides_key
+from stream_ad.kinds.base import Progress, Report, hides_key, unheard
 from stream_ad.kinds.registry import kind_for
 from stream_ad.models.version import ModelVersion
 from stream_ad.topology.schema import PipelineSettings
@@ -68,6 +68,10 @@ class Pipeline:
         notices = state.load_snapshot(parts)
         return Partition(self, state), notices
 
+    def take_over(self, partition: "Partition") -> "Partition":
+        """Goes on from a partition that has used another model version, just as a restore of it would."""
+        return self.restore(dict(partition.snapshot(everything=True)))[0]
+
 
 class Partition:
     def __init__(self, pipeline: Pipeline, state: PartitionState) -> None:
@@ -76,14 +80,15 @@ class Partition:
             pipeline.name, pipeline.settings, pipeline.model.name if pipeline.model else None
         )
 
-    def apply(self, prepared: Prepared) -> Outputs:
+    def apply(self, prepared: Prepared, progress: Progress = unheard) -> Outputs:
+        """Takes long, and tells `progress`, when the events complete a network's warm-up."""
         batch, events = prepared.batch, prepared.events
         outputs = Outputs(dead_letters=prepared.dead_letters, counts=prepared.skipped.copy())
         scores, done = [np.empty(0)], 0
         while done < len(events):
             until_review = self._state.clock.until_review
             run = events[done : done + until_review]
-            scores.append(self._score(batch, run, outputs))
+            scores.append(self._score(batch, run, outputs, progress))
             if len(run) == until_review:
                 self._review(batch, run, outputs)
             done += len(run)
@@ -93,7 +98,7 @@ class Partition:
         )
         return outputs
 
-    def _score(self, batch: MessageBatch, events: Events, outputs: Outputs) -> Floats:
+    def _score(self, batch: MessageBatch, events: Events, outputs: Outputs, progress: Progress) -> Floats:
         state = self._state
         while state.origin.orphans:
             firing = msgspec.convert(state.origin.orphans.pop(0), Alert)
@@ -101,7 +106,10 @@ class Partition:
             outputs.alerts.append(self._writer.resolved(firing, batch, events, change, "reset"))
 
         slots = state.admit(events)
-        verdicts = state.scorer.score(events, slots, Report(outputs.notices, outputs.counts))
+        report = Report(outputs.notices, outputs.counts, progress=progress)
+        verdicts = state.scorer.score(events, slots, report)
+        if report.touched_all_keys:
+            state.sections.touch_all()
         surprise = np.minimum(verdicts.surprise, _MOST_SURPRISE)
         scores, p_values = surprise / math.log(10) + 0.0, _p_values(surprise)
         threshold = state.budget.threshold
@@ -121,7 +129,9 @@ class Partition:
                 state.incidents.alerts.data[slot] = msgspec.to_builtins(firing)
                 outputs.alerts.append(firing)
             else:
-                outputs.alerts.append(self._resolve(slot, batch, events, change, "recovered"))
+                outputs.alerts.append(
+                    self._calmed(self._resolve(slot, batch, events, change, "recovered"), change)
+                )
 
         warming = int(np.isnan(scores).sum())
         outputs.counts.update(
@@ -148,6 +158,13 @@ class Partition:
         firing = msgspec.convert(self._state.take_alert(slot), Alert)
         return self._writer.resolved(firing, batch, events, change, cause)
 
+    def _calmed(self, resolved: Alert, change: Change) -> Alert:
+        """A lasting fault is learned in the end, which must not pass for a recovery."""
+        if change.events > 1 and self._state.scorer.persists(change.event, resolved.reasons):
+            summary = f"accepted as the new normal: {resolved.summary}"
+            return msgspec.structs.replace(resolved, cause="accepted", summary=summary)
+        return resolved
+
     def share_budget(self, partitions: int) -> None:
         self._state.budget.partitions = partitions
 
@@ -155,8 +172,10 @@ class Partition:
         """The parts that changed since the last snapshot. Exhaust it before the next `apply`."""
         return self._state.sections.dump(everything)
 
-    def trained_files(self) -> dict[str, bytes]:
-        return self._state.trained_files()
+    def trained_files(
+        self, time_limit: float | None = None, progress: Progress = unheard
+    ) -> dict[str, bytes]:
+        return self._state.trained_files(Report(progress=progress), time_limit)
 
     def describe(self) -> list[str]:
         return self._state.scorer.describe()

@@ -63,6 +63,7 @@ class Writer:
             map(_detector_scores(*names), *detectors),
             baselines,
             repeat(self._model),
+            repeat(None) if verdicts.sessions is None else _pick(verdicts.sessions, kept),
         )
         outputs.scores += map(_encode, messages)
         outputs.score_sources += sources

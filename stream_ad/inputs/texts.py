@@ -32,13 +32,19 @@ _MOST_UNDECODABLE = 1 / 8  # a stray byte of another encoding does not make a li
 class TextReader:
     """A JSON message's documents are its objects. A raw message's one document holds only its text."""
 
-    def __init__(self, format: Format, fields: Sequence[str], never: Sequence[str] = ()) -> None:
-        """The text is that of `fields`, joined. Without any, it is the first usual field not in `never`."""
+    def __init__(
+        self, format: Format, fields: Sequence[str], never: Sequence[str], raw_names: Sequence[str]
+    ) -> None:
+        """The text is that of `fields`, joined. Without any, it is the first usual field not in `never`.
+
+        A raw message's text goes in the first of `fields`, or else of `raw_names`.
+        """
         self._format = format
         self._paths = [parse_path(field) for field in fields]
         excluded = [parse_path(field) for field in never]
         self._usual = [name for name in _USUAL_NAMES if not any(covers(it, (name,)) for it in excluded)]
-        self._raw_name = ".".join(self._paths[0]) if fields else next(iter(self._usual), "")
+        free = (name for name in (*raw_names, *self._usual) if name in self._usual)
+        self._raw_name = ".".join(self._paths[0]) if fields else next(free, "")
 
     def read(self, message: bytes) -> list[dict[str, Any]]:
         """Every document has a text that is not blank. Raises Unreadable."""

@@ -2,17 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from stream_ad.alerting.reasons import Explanation
+from stream_ad.alerting.reasons import Explanation, Reason
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.paths import covers, parse_path
-from stream_ad.inputs.texts import TextReader
+from stream_ad.inputs.texts import USUAL_FIELDS, TextReader
 from stream_ad.kernels import Flags, Floats, Ints
+from stream_ad.models.version import ModelVersion
 from stream_ad.state.section import Section
 from stream_ad.topology.schema import PipelineSettings
+
+# Hears the share done of a long training. It may raise to give up, which leaves the state spoilt.
+Progress = Callable[[float], None]
+
+
+def unheard(share: float) -> None:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +29,7 @@ class Verdicts:
     detectors: Floats  # a column for each of the scorer's `detector_names`
     own: Flags  # whether the key's own history was used, and not the pooled one
     quiet: Flags | None = None  # scored, but never an anomaly: to incidents, these are ordinary events
+    sessions: list[str | None] | None = None  # the session that each score speaks of
 
 
 @dataclass(slots=True)
@@ -30,6 +39,7 @@ class Report:
     notices: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     touched_all_keys: bool = False  # whether keys with no recent events changed too
+    progress: Progress = unheard
 
 
 class Scorer(ABC):
@@ -49,6 +59,10 @@ class Scorer(ABC):
     def explain(self, event: int) -> Explanation:
         """Why an event of the latest `score` call is unusual."""
 
+    def persists(self, event: int, reasons: list[Reason]) -> bool:
+        """Whether what opened an incident still holds at this event of the latest `score` call."""
+        return False
+
     @abstractmethod
     def review(self, keys: int, report: Report) -> None:
         """The slow work, such as refits, done at fixed event counts."""
@@ -56,6 +70,10 @@ class Scorer(ABC):
     @abstractmethod
     def restored(self, reset: set[str], report: Report) -> None:
         """Called after loading. The sections in `reset` no longer fitted the topology, and are empty."""
+
+    def train_network(self, report: Report, time_limit: float | None) -> dict[str, bytes]:
+        """Comes before `finish_training`. Returns the files that the model holds besides the sections."""
+        return {}
 
     @abstractmethod
     def finish_training(self, keys: int) -> None:
@@ -70,6 +88,7 @@ class Kind(ABC):
 
     name: ClassVar[str]
     has_own_time: ClassVar[bool] = False  # whether `time_of` is worth calling
+    trains_a_network = False  # whether most of `train` comes after the input is read
 
     def __init__(self, settings: PipelineSettings) -> None:
         self.settings = settings
@@ -86,12 +105,18 @@ class Kind(ABC):
         """Stateless work on a whole batch, which reaches the scorer as `Events.encoded`."""
         return None
 
+    def use(self, model: ModelVersion) -> None:  # noqa: B027 (most kinds keep all in their sections)
+        """Takes what its scorers share from a trained model. Comes before each `scorer`. Raises UserError."""
+
     @abstractmethod
     def scorer(self, *, learning: bool, training: bool) -> Scorer: ...
 
 
 def text_reader(settings: PipelineSettings) -> TextReader:
-    return TextReader(settings.format, settings.fields, never=(*settings.ignore, *settings.key))
+    # A raw message has no field names, so `redact` may call its text by any of the usual ones.
+    names = [name for name in settings.redact if name in USUAL_FIELDS]
+    names.append("message" if settings.kind == "logs" else "text")
+    return TextReader(settings.format, settings.fields, (*settings.ignore, *settings.key), raw_names=names)
 
 
 def is_redacted(settings: PipelineSettings, field: str) -> bool:

@@ -5,10 +5,11 @@ from importlib import import_module
 from stream_ad.kinds.base import Kind
 from stream_ad.topology.schema import PipelineSettings
 
-_KINDS = {"records": "records:Records", "logs": "logs.kind:Logs", "text": "text.kind:Text"}
+_KINDS = {"records": "records:Records", "logs": "logs.kind:Logs", "text": "text.counted:CountedText"}
+_WITH_A_NETWORK = {"logs": "text.kind:LogText", "text": "text.kind:Text"}
 
 
 def kind_for(settings: PipelineSettings) -> Kind:
-    module, attribute = _KINDS[settings.kind].split(":")
+    module, attribute = (_WITH_A_NETWORK if settings.uses_a_network else _KINDS)[settings.kind].split(":")
     kind: Kind = getattr(import_module(f"stream_ad.kinds.{module}"), attribute)(settings)
     return kind

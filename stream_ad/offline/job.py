@@ -1,6 +1,8 @@
 """Drives the engine over a source, to backtest or to train."""
 
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -10,6 +12,7 @@ from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.errors import UserError
 from stream_ad.inputs.events import Prepared
 from stream_ad.inputs.messages import MessageBatch
+from stream_ad.kinds.base import Progress, unheard
 from stream_ad.models.folder import save_model
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.fields import FieldWatch
@@ -19,6 +22,10 @@ from stream_ad.offline.source import Source, by_key, by_partition, keys_are_spre
 from stream_ad.offline.tally import Tally
 
 Advance = Callable[[int], None]
+
+_NETWORK_STEP = 256  # messages
+_READING_SHARE = 0.25  # of a time limit, when a network has yet to be trained
+_FEWEST_READ = 640  # events: a time limit never leaves too few to train on
 
 
 @dataclass
@@ -39,51 +46,66 @@ class Job:
         keys_of = Pipeline(self.plan.name, settings).keys_of
         return keys_are_spread(self.source, keys_of, advance)
 
-    def replay(self, model: ModelVersion | None, routed: bool) -> Iterator[tuple[MessageBatch, Outputs]]:
+    def replay(
+        self, model: ModelVersion | None, routed: bool, progress: Progress = unheard
+    ) -> Iterator[tuple[MessageBatch, Outputs]]:
+        """`progress` hears of a network that trains on the first events."""
         pipeline = Pipeline(self.plan.name, self.plan.settings, model)
-        for number, batch in by_key(self.source, pipeline.keys_of) if routed else by_partition(self.source):
+        for number, whole in by_key(self.source, pipeline.keys_of) if routed else by_partition(self.source):
             if number not in self.partitions:
                 self.partitions[number] = pipeline.start(partitions=self.source.partitions)
-            prepared = pipeline.prepare(batch)
-            self.watch.see(prepared.events.documents)
-            outputs = self._apply(self.partitions[number], prepared)
-            if self.plan.label:
-                self.evaluation.add(
-                    read_labels(prepared.events.documents, self.plan.label), outputs.event_scores
-                )
-            yield batch, outputs
+            for batch in self._steps([whole]):
+                prepared = pipeline.prepare(batch)
+                documents = prepared.events.documents
+                self.watch.see(documents)
+                outputs = self._apply(self.partitions[number], prepared, progress)
+                if self.plan.label:
+                    self.evaluation.add(read_labels(documents, self.plan.label), outputs.event_scores)
+                yield batch, outputs
         self._finish()
 
-    def train(self, folder: Path, advance: Advance) -> ModelVersion:
+    def train(
+        self, folder: Path, advance: Advance, progress: Progress = unheard, time_limit: float | None = None
+    ) -> ModelVersion:
+        """`time_limit` counts from when the pipeline's libraries and encoder are loaded."""
         settings = self.plan.settings.model_copy(update={"model": None, "learn": None})
         pipeline = Pipeline(self.plan.name, settings)
         partition = self.partitions[0] = pipeline.start(training=True)
-        for batch in merged(self.source):
-            prepared = pipeline.prepare(batch)
-            self.watch.see(prepared.events.documents)
-            self._apply(partition, self._without_anomalies(prepared, pipeline))
+        began = time.monotonic()
+        reading = math.inf if time_limit is None else time_limit
+        reading *= _READING_SHARE if pipeline.kind.trains_a_network else 1
+        for batch in self._steps(merged(self.source)):
+            if self.tally.counts["events"] >= _FEWEST_READ and time.monotonic() - began > reading:
+                self.notify("the time limit leaves the rest of the input unread")
+                break
+            self._apply(partition, pipeline.prepare(self._without_anomalies(batch, pipeline)), progress)
             advance(len(batch))
         if self.tally.counts["labelled"] and not self.tally.counts["events"]:
             raise UserError(
                 f"--label: {self.plan.label} marks every event as anomalous; 0 or false is normal"
             )
         self._finish()
-        return save_model(folder, settings.model_dump(mode="json"), partition.trained_files())
+        left = time_limit and max(time_limit - (time.monotonic() - began), 0.0)
+        return save_model(folder, settings.model_dump(mode="json"), partition.trained_files(left, progress))
 
-    def _without_anomalies(self, prepared: Prepared, pipeline: Pipeline) -> Prepared:
+    def _steps(self, batches: Iterable[MessageBatch]) -> Iterator[MessageBatch]:
+        """A network would take minutes over a whole batch, with no progress to show."""
+        for batch in batches:
+            size = _NETWORK_STEP if self.plan.settings.uses_a_network else max(len(batch), 1)
+            yield from (batch[first : first + size] for first in range(0, len(batch), size))
+
+    def _without_anomalies(self, batch: MessageBatch, pipeline: Pipeline) -> MessageBatch:
         """A known anomaly in the reference would make its like look normal."""
+        events = pipeline.read(batch).events
+        self.watch.see(events.documents)
         if self.plan.label is None:
-            return prepared
-        batch, events = prepared.batch, prepared.events
+            return batch
         marked = set(compress(events.sources, read_labels(events.documents, self.plan.label) == ANOMALOUS))
-        if not marked:
-            return prepared
-        clean = pipeline.prepare(take(batch, [at for at in range(len(batch)) if at not in marked]))
-        self.tally.counts["labelled"] += len(events) - len(clean.events)
-        return clean
+        self.tally.counts["labelled"] += sum(source in marked for source in events.sources)
+        return take(batch, [at for at in range(len(batch)) if at not in marked])
 
-    def _apply(self, partition: Partition, prepared: Prepared) -> Outputs:
-        outputs = partition.apply(prepared)
+    def _apply(self, partition: Partition, prepared: Prepared, progress: Progress) -> Outputs:
+        outputs = partition.apply(prepared, progress)
         self.tally.add(prepared.batch, outputs)
         for notice in outputs.notices:
             if notice not in self._told:

@@ -14,6 +14,7 @@ from stream_ad.models.folder import load_model, model_for
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.event_time import doubt_about_time, infer_time
 from stream_ad.offline.fields import FieldWatch, named_fields
+from stream_ad.offline.kind import infer_kind
 from stream_ad.offline.overrides import Overrides, apply_overrides
 from stream_ad.offline.source import Source
 from stream_ad.topology.schema import PipelineSettings, Topology
@@ -78,6 +79,16 @@ def _without_label(settings: PipelineSettings, label: str) -> PipelineSettings:
     fields = tuple(field for field in settings.fields if field != label)
     ignore = tuple(dict.fromkeys([*settings.ignore, label]))
     return settings.model_copy(update={"fields": fields, "ignore": ignore})
+
+
+def kind_of_records(
+    source: Source, flags: Overrides, label: str | None, notify: Callable[[str], None]
+) -> str:
+    """The kind of a file of JSON or of a table, when nothing names one."""
+    assert source.sample is not None
+    plan = make_plan("replay", None, None, Overrides(key=flags.key, ignore=flags.ignore), label)
+    documents = Pipeline(plan.name, plan.settings).read(source.sample[:_SAMPLE_MESSAGES]).events.documents
+    return infer_kind(documents, (*plan.settings.ignore, *plan.settings.key), notify)
 
 
 def fit_to_source(plan: Plan, source: Source, notify: Callable[[str], None]) -> tuple[Plan, FieldWatch]:

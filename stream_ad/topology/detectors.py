@@ -1,7 +1,7 @@
 """One entry of a pipeline's `detectors`: a name, or a name with its settings."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from pydantic import SerializationInfo, ValidationError, ValidationInfo, model_serializer, model_validator
 
@@ -9,21 +9,24 @@ from stream_ad.settings import Settings
 from stream_ad.topology.problems import first_problem
 from stream_ad.topology.section import Misplaced, suggestion
 
-# Each module's DETECTORS maps a name to its settings. They are imported only when a detector is named.
-_OWN_DETECTORS = {"logs": "stream_ad.kinds.logs.settings", "text": "stream_ad.kinds.text.settings"}
+# Slow to import, and only needed when a detector is named.
+_VECTOR_DETECTORS = "stream_ad.detectors.registry"
+_TEXT_DETECTORS = "stream_ad.kinds.text.settings"
+
+
+def families(kind: str) -> list[list[str]]:
+    """A kind's detectors, in the groups that can work together."""
+    if kind == "records":
+        return [import_module(_VECTOR_DETECTORS).names()]
+    return list(import_module(_TEXT_DETECTORS).families(kind))
 
 
 def _settings_of(kind: str, name: str) -> type[Settings]:
+    if name not in (names := [name for family in families(kind) for name in family]):
+        raise ValueError(f"unknown detector {name!r}; {suggestion(name, names)}")
     if kind == "records":
-        from stream_ad.detectors import registry  # slow to import
-
-        if name in (names := registry.names()):
-            return registry.lookup(name).Settings
-    else:
-        own: dict[str, type[Settings]] = import_module(_OWN_DETECTORS[kind]).DETECTORS
-        if name in (names := list(own)):
-            return own[name]
-    raise ValueError(f"unknown detector {name!r}; {suggestion(name, names)}")
+        return cast(type[Settings], import_module(_VECTOR_DETECTORS).lookup(name).Settings)
+    return cast(type[Settings], import_module(_TEXT_DETECTORS).settings_of(name))
 
 
 class DetectorChoice(Settings):

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from stream_ad.topology.alerts import AlertSettings
-from stream_ad.topology.detectors import DetectorChoice
+from stream_ad.topology.detectors import DetectorChoice, families
 from stream_ad.topology.kafka import KafkaSettings
 from stream_ad.topology.problems import first_problem
 from stream_ad.topology.section import FieldPath, FieldPaths, Misplaced, Section, listed
@@ -109,6 +109,25 @@ class PipelineSettings(Section):
         if self.types and self.kind != "records":
             raise Misplaced(("types",), "only `kind: records` has types")
         return self
+
+    @model_validator(mode="after")
+    def _detectors_work_together(self) -> Self:
+        names = [detector.name for detector in self.detectors]
+        for position, name in enumerate(names):
+            if not any({names[0], name} <= set(family) for family in families(self.kind)):
+                cause = (
+                    f"{name} cannot share a pipeline with {names[0]}: add another pipeline on the same topic"
+                )
+                raise Misplaced(("detectors", position), cause)
+        if self.session and self.uses_a_network:
+            raise Misplaced(("session",), f"{names[0]} scores lines one by one: sessions need `templates`")
+        return self
+
+    @property
+    def uses_a_network(self) -> bool:
+        if self.kind == "records" or not self.detectors:
+            return self.kind == "text"
+        return self.detectors[0].name not in families(self.kind)[0]
 
 
 class OutputTopics(NamedTuple):

@@ -28,11 +28,15 @@ def kind_of_lines(opening: list[str]) -> Literal["logs", "text"] | None:
     if not lines:
         return None
     dated = [line for line in lines if _begins_an_event(line) and " " in line and _WORD.search(line)]
-    phrases = sum(bool(_PHRASE.search(line)) for line in lines)
+    phrases = sum(map(has_phrase, lines))
     has_header = lines[0] not in dated[:1] and _is_delimited(lines)
     if 2 * len(dated) > len(lines) and 5 * phrases > len(lines) and not has_header:
         return "logs"
     return "text" if 2 * phrases > len(lines) and not _is_delimited(lines) else None
+
+
+def has_phrase(text: str) -> bool:
+    return bool(_PHRASE.search(text, 0, 1000))
 
 
 def _is_delimited(lines: list[str]) -> bool:

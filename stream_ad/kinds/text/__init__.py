@@ -1,0 +1,1 @@
+"""`kind: text`, and the networks that also serve `kind: logs`."""

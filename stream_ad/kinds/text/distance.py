@@ -1,0 +1,35 @@
+"""The mean distance to the k nearest of a key's latest embeddings."""
+
+import math
+
+import numpy as np
+
+from stream_ad.detectors.base import Detector
+from stream_ad.detectors.neighbours import kth_smallest, scratch_for, squared_distances
+from stream_ad.features.vectors import Queries
+from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.state.stores import block_of
+
+
+class MeanDistance(Detector):
+    """On text the mean ranks better than the k-th distance alone."""
+
+    resolution = 0.01  # unit vectors are at most 2 apart
+
+    def score(self, queries: Queries, models: Ints) -> Floats:
+        return _mean_distances(*queries, self.settings.window, self.settings.k)
+
+
+@kernel
+def _mean_distances(rows: Singles, slots: Ints, ends: Ints, windows: Ints, window: int, k: int) -> Floats:
+    scores = np.zeros(len(rows))
+    distances, nearest = np.empty(window, np.float32), scratch_for(k)
+    for event in range(len(rows)):
+        end = ends[event]
+        start = max(0, end - window)
+        squared_distances(block_of(windows, slots[event]), start, end, rows[event], distances)
+        kth_smallest(distances, end - start, k, nearest)  # leaves the k smallest at the front
+        count = min(k, end - start)
+        for rank in range(count):
+            scores[event] += math.sqrt(nearest[rank]) / count
+    return scores

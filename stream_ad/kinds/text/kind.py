@@ -1,0 +1,71 @@
+"""Text under a network: `kind: text`, and log lines when their pipeline names a network."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stream_ad.errors import UserError
+from stream_ad.kinds.base import Kind, Scorer, text_reader
+from stream_ad.kinds.text.embedding import EmbeddingScorer, encoder_for
+from stream_ad.kinds.text.settings import TRAINED
+from stream_ad.kinds.text.source import TextSource
+from stream_ad.kinds.text.trained import Method, TrainedScorer
+from stream_ad.models.version import ModelVersion
+from stream_ad.topology.schema import PipelineSettings
+
+if TYPE_CHECKING:
+    from stream_ad.neural.text_model import TextModel
+
+
+class Text(Kind):
+    """No network is loaded until a scorer or an encoding is asked for."""
+
+    name = "text"
+
+    def __init__(self, settings: PipelineSettings) -> None:
+        super().__init__(settings)
+        self._reader, self._source = text_reader(settings), TextSource(settings)
+        self.trains_a_network = any(choice.name in TRAINED for choice in settings.detectors)
+        self._network: TextModel[Any] | None = None
+
+    def read_documents(self, message: bytes) -> list[Any]:
+        return self._reader.read(message)
+
+    def encode(self, documents: list[Any]) -> Any:
+        if self.trains_a_network:
+            return None
+        return encoder_for(self.settings).encode(list(map(self._source.text_of, documents)))
+
+    def use(self, model: ModelVersion) -> None:
+        if self.trains_a_network and self._network is None:
+            if f"{self._method.name}.json" not in model.files:
+                raise UserError(f"model {model.name} holds no {self._method.name} network: train one")
+            self._network = self._method.load(model.files)
+
+    @cached_property
+    def _method(self) -> Method:
+        return Method(self.settings)
+
+    def scorer(self, *, learning: bool, training: bool) -> Scorer:
+        if not self.trains_a_network:
+            return EmbeddingScorer(self.settings, self._source, learning, training)
+        return TrainedScorer(self.settings, self._source, self._method, self._network, learning, training)
+
+
+class LogText(Text):
+    """Reads and dates lines as `kind: logs` does, and gives the network each line's message."""
+
+    name = "logs"
+    has_own_time = True
+
+    def __init__(self, settings: PipelineSettings) -> None:
+        from stream_ad.kinds.logs.kind import Logs
+
+        super().__init__(settings)
+        self._logs = Logs(settings.model_copy(update={"detectors": ()}))
+        self._source = TextSource(settings, self._logs.message_of)
+
+    def read_documents(self, message: bytes) -> list[Any]:
+        return self._logs.read_documents(message)
+
+    def time_of(self, document: Any, sent: int) -> int:
+        return self._logs.time_of(document, sent)

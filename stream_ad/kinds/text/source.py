@@ -1,0 +1,54 @@
+"""Where a pipeline's texts come from, and how an alert quotes one."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stream_ad.alerting.reasons import REDACTED, Explanation, Reason, in_words, shortened
+from stream_ad.inputs.paths import lookup, parse_path
+from stream_ad.inputs.values import as_text
+from stream_ad.kinds.base import is_redacted, text_reader
+from stream_ad.topology.schema import PipelineSettings
+
+_ID = re.compile(r"\b(?:0x)?(?=[a-f]{0,63}\d)[0-9a-f]{4,64}\b|\d{4,}", re.IGNORECASE)
+_MOST_WORDS = 5
+
+Blame = Sequence[tuple[str, float]]  # words and their shares, worst first
+
+
+class TextSource:
+    def __init__(self, settings: PipelineSettings, log_message: Callable[[Any], str] | None = None) -> None:
+        """`log_message` gives a log line without its time stamp and header."""
+        self._settings, self._log_message = settings, log_message
+        self._reader = text_reader(settings)
+        self.redacts = bool(settings.redact)
+
+    def text_of(self, document: Any) -> str:
+        if self._log_message is None:
+            return self._reader.text_of(document)
+        # A new request id is no news, and lines that are then equal are served from the cache.
+        return _ID.sub("0", self._log_message(document))
+
+    def describe(self, document: Any) -> list[str]:
+        return [] if document is None else [f"text: {', '.join(self._reader.fields_of(document))}"]
+
+    def explain(self, document: Any, blame: Callable[[str, int], Blame], lasting: bool) -> Explanation:
+        """`blame` takes a text and a number of words. `lasting` is whether a run of texts is the evidence."""
+        fields = self._reader.fields_of(document)
+        subject = f"{' with '.join(fields)} is unusual"
+        run = ", after a run of unusual texts" if lasting else ""
+        if any(is_redacted(self._settings, field) for field in fields):
+            return Explanation(f"{subject} (redacted){run}", [Reason(fields[0], REDACTED, [], 1.0)], True)
+        reasons = [
+            Reason(_holder(word, document, fields), word, [], round(share, 2))
+            for word, share in blame(self.text_of(document), _MOST_WORDS)
+        ]
+        words = ", ".join(in_words(str(reason.value)) for reason in reasons[:3])
+        quoted = shortened(" ".join((self._log_message or self._reader.text_of)(document).split()))
+        return Explanation(f"{subject}{f' for {words}' if words else ''}{run}: {quoted}", reasons, True)
+
+
+def _holder(word: str, document: Any, fields: list[str]) -> str:
+    return next(
+        (field for field in fields if word in as_text(lookup(document, parse_path(field)))), fields[0]
+    )

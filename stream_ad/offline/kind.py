@@ -1,0 +1,38 @@
+"""Whether a file's records are really logs or text."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from stream_ad.inputs.files.lines import has_phrase
+from stream_ad.inputs.paths import covers, leaves, parse_path
+from stream_ad.inputs.texts import TextReader
+
+_LOG_FIELDS = {"message", "msg", "log", "line", "@message", "textpayload"}
+_LEVEL_FIELDS = {"level", "severity", "levelname", "lvl", "loglevel", "log.level", "stream"}
+_NO_MEASURE = re.compile(r"(?i)(^|[\W_])(id|index|label|time|timestamp|ts|at|date)$")
+
+
+def infer_kind(documents: list[Any], taken: Iterable[str], notify: Callable[[str], None]) -> str:
+    """Records stay records when they have numbers to score, unless they have a log level."""
+    taken = list(taken)
+    reader = TextReader("json", (), taken, ())
+    worded = [document for document in documents if has_phrase(reader.text_of(document))]
+    if 2 * len(worded) <= len(documents):
+        return "records"
+    [field] = reader.fields_of(worded[0])
+    values = [
+        (".".join(path), value)
+        for document in documents[:20]
+        for path, value in leaves(document)
+        if not any(covers(parse_path(name), path) for name in taken)
+    ]
+    has_level = any(name.lower() in _LEVEL_FIELDS for name, _ in values)
+    kind = "logs" if field.lower() in _LOG_FIELDS and (has_level or field.lower() == "log") else "text"
+    if kind == "text" and any(
+        type(it) in (int, float) and not _NO_MEASURE.search(name) for name, it in values
+    ):
+        notify(f"scoring the events as records; --kind text would score the words in {field!r}")
+        return "records"
+    notify(f"reading the field {field!r} as {kind}; --kind names another kind")
+    return kind
