@@ -6,7 +6,7 @@ from stream_ad.kernels import Floats
 from stream_ad.state.section import Section
 
 _CELLS, _PER_DECADE = 4096, 128
-_SHORTEST_MEMORY = 20_000
+_SHORTEST_MEMORY = 4096
 # A short history cannot give the tiny p-values that a fast stream's budget asks for, so it would miss even a
 # gross fault. Its threshold is at least this over the square of its events: 0.04 false alarms in all, once.
 _ADVANCE = 6.4

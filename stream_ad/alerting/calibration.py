@@ -79,6 +79,10 @@ class FieldHistory(Section):
         self.runs = Rows(np.float32, FIELD_RUNS)
         self.faulty_for = Rows(np.int64)
 
+    @property
+    def width(self) -> int:
+        return (len(self.tails) - _FIRST_FIELD) // 2
+
     def widen(self, fields: int) -> None:
         self.tails = np.vstack([self.tails, tails.new_tails(_FIRST_FIELD + 2 * fields - len(self.tails))])
         self.runs.widen(FIELD_RUNS + fields)
@@ -144,14 +148,14 @@ def _judge(
         surprises[event] = np.nan
         # A fault's first event is learned, as a fault. The rest of it is not, until it has lasted.
         learns = learning and not 0 < faulty_for[slot] < ACCEPTED_AFTER
-        settled, mean = scored[slot] >= _SETTLING, 0.0
+        settled, mean, highest = scored[slot] >= _SETTLING, 0.0, 0.0
         for detector in range(detectors):
             score, level = scores[event, detector], levels[slot, detector]
             spread = max(spreads[slot, detector], resolutions[detector])
             if settled:
-                value = math.asinh((score - level) / spread)
+                value = math.asinh((score - level) / spread + 1)
                 surprise = surprise_of(score_tails, detector, value)
-                mean += surprise / detectors
+                mean, highest = mean + surprise / detectors, max(highest, surprise)
                 if learns:
                     learn(score_tails, detector, value, surprise)
             if learns and scored[slot] < 3:  # the least of three, since any one may be a fault
@@ -167,6 +171,9 @@ def _judge(
         together = surprise_of(score_tails, detectors, mean / 4)
         if learns and known(score_tails, plain(0)) > 0:
             learn(score_tails, detectors, mean / 4, together)
+        # A mean would dilute a fault that only one of the detectors can see.
+        if (alone := highest - math.log(2 * detectors)) > _TAIL_BEGINS:
+            together = max(together, alone)
         strongest = _judge_fields(deviations[event], field_tails, learns, by_field[event])
         broad = _judge_breadth(by_field[event], field_tails, learns)
         lasting = 0.0

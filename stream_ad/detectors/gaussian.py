@@ -22,7 +22,7 @@ _SWEEPS = 16
 
 class GaussianSettings(WindowSettings):
     trim: float = Field(0.25, ge=0, le=0.5)
-    ridge: float = Field(0.02, ge=1e-6, le=10)  # added to each variance, in units of the field's spread
+    ridge: float = Field(0.005, ge=1e-6, le=10)  # added to each variance, in units of the field's spread
 
 
 class RobustGaussian(Detector):

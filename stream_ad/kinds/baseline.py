@@ -11,7 +11,7 @@ from stream_ad.alerting.calibration import EnsembleHistory, FieldHistory, Judgem
 from stream_ad.detectors.base import Detector
 from stream_ad.detectors.sampling import generator, shuffle_front
 from stream_ad.features.scaling import Roles
-from stream_ad.features.vectors import NUMBER, RARITY, Queries, is_missing
+from stream_ad.features.vectors import IDENTITY, RARITY, Queries, is_missing
 from stream_ad.features.windows import Windows
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.section import Section
@@ -60,7 +60,7 @@ class Baseline:
 
     def widen(self, roles: Roles) -> None:
         self.windows.widen(roles)
-        self.fields.widen(len(roles))
+        self.fields.widen(_judged_columns(roles))
 
     def score(self, raw: Floats, slots: Ints, wanted: Flags, *, learning: bool, persistence: bool) -> Scored:
         """Learns all the events, and scores the wanted ones whose slot has a model."""
@@ -70,7 +70,7 @@ class Baseline:
         scores = np.empty((len(events), len(self._detectors)))
         for at, (name, detector) in enumerate(self._detectors.items()):
             scores[:, at] = detector.score(queries, self.models.of[name].table)
-        deviations = _deviations(queries.rows, self.windows.roles)
+        deviations = _deviations(queries.rows, self.windows.roles[: self.fields.width])
         judgement = judge(
             scores,
             deviations,
@@ -99,13 +99,18 @@ class Baseline:
         self.fit_models(slot, refit.reference, seed)
         if not first and (refit.magnified or refit.new_columns):
             self.ensemble.unsettle(slot)
-            if any(self.fields.is_new(column) for column in refit.new_columns):
+            if any(self.fields.is_new(column) for column in refit.new_columns if column < self.fields.width):
                 self.ensemble.shorten()  # its tails know nothing of the new field's
 
     def fit_models(self, slot: int, reference: Singles, seed: int) -> None:
         for name, detector in self._detectors.items():
             latest = np.ascontiguousarray(reference[:, -detector.settings.window :])
             self.models.of[name][slot] = detector.fit(latest, seed).astype(np.float32, copy=False)
+
+
+def _judged_columns(roles: Roles) -> int:
+    """Up to the last that means something by itself. None of an embedding's does."""
+    return int(np.flatnonzero(roles != IDENTITY).max(initial=-1)) + 1
 
 
 def _sample_of_all(old: int, size: int, passed: int, window: int) -> Ints:
@@ -120,11 +125,11 @@ def _sample_of_all(old: int, size: int, passed: int, window: int) -> Ints:
 
 @kernel
 def _deviations(rows: Singles, roles: Roles) -> Singles:
-    deviations = np.empty(rows.shape, np.float32)
+    deviations = np.empty((len(rows), len(roles)), np.float32)
     for event in range(len(rows)):
         for column in range(len(roles)):
             value, role = rows[event, column], roles[column]
-            if is_missing(value) or (role != NUMBER and role != RARITY):
+            if is_missing(value) or role == IDENTITY:
                 value = np.nan
             elif role == RARITY:
                 value = math.sinh(value / 2)  # a rarity is a logarithm already, and calibration takes one

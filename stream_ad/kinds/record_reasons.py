@@ -9,6 +9,7 @@ from stream_ad.alerting.calibration import ENSEMBLE, PERSISTENCE
 from stream_ad.alerting.reasons import REDACTED, Explanation, Reason, in_words, rounded, shortened
 from stream_ad.features.fields import Field, Fields, code_at
 from stream_ad.features.scaling import LARGEST_RAW
+from stream_ad.inputs.paths import parse_path
 from stream_ad.inputs.values import as_number, as_text, column
 from stream_ad.kernels import Floats, Singles
 from stream_ad.kinds.vectors import Finding
@@ -63,6 +64,21 @@ def explain_record(document: Any, finding: Finding, fields: Fields) -> Explanati
     if evidence == PERSISTENCE:
         summary += ". It follows a run of unusual events"
     return Explanation(summary, reasons, bool(large))
+
+
+def persists(document: Any, reasons: list[Reason]) -> bool:
+    """Whether the field most to blame is still more like the fault than like what was expected."""
+    if not reasons or not reasons[0].expected or reasons[0].value is None:
+        return False
+    fault, expected = reasons[0].value, reasons[0].expected
+    [value] = column([document], parse_path(reasons[0].field))
+    if isinstance(expected[0], str):
+        return fault not in expected and shortened(as_text(value)) == fault
+    number, fault, low, high = map(as_number, (value, fault, *expected))
+    # Half way to the fault, or a whole usual range beyond the usual, whichever is nearer.
+    if fault > high:
+        return number > high + min((fault - high) / 2, high - low)
+    return fault < low and number < low - min((low - fault) / 2, high - low)
 
 
 def _present(values: Singles) -> Any:

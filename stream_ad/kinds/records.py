@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stream_ad.alerting.reasons import Explanation
+from stream_ad.alerting.reasons import Explanation, Reason
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
@@ -12,7 +12,7 @@ from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.paths import format_path, parse_path
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Kind, Report, Scorer, Verdicts, key_fingerprint
-from stream_ad.kinds.record_reasons import explain_record
+from stream_ad.kinds.record_reasons import explain_record, persists
 from stream_ad.kinds.vectors import VectorScorer, warming_up
 from stream_ad.state.section import Section
 from stream_ad.topology.schema import PipelineSettings
@@ -76,6 +76,9 @@ class RecordScorer(Scorer):
 
     def explain(self, event: int) -> Explanation:
         return explain_record(self._documents[event], self._vectors.finding(event), self._fields)
+
+    def persists(self, event: int, reasons: list[Reason]) -> bool:
+        return persists(self._documents[event], reasons)
 
     def review(self, keys: int, report: Report) -> None:
         if self._learning:
