@@ -172,7 +172,8 @@ def _judge(
         if learns and known(score_tails, plain(0)) > 0:
             learn(score_tails, detectors, mean / 4, together)
         # A mean would dilute a fault that only one of the detectors can see.
-        if (alone := highest - math.log(2 * detectors)) > _TAIL_BEGINS:
+        alone = highest - math.log(2 * detectors)
+        if alone > _TAIL_BEGINS:
             together = max(together, alone)
         strongest = _judge_fields(deviations[event], field_tails, learns, by_field[event])
         broad = _judge_breadth(by_field[event], field_tails, learns)

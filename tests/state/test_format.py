@@ -1,4 +1,4 @@
-"""Saved state is versioned data. `fixtures/` keeps a snapshot of every format, with the scores that followed it."""
+"""Saved state is versioned data. `fixtures/` has a snapshot of each format, and the scores after it."""
 
 import json
 import pickle
