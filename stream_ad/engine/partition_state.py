@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,7 @@ class Origin(Section):
     shared = ("orphans",)
 
     def __init__(self, kind: Kind, model: ModelVersion | None) -> None:
-        digest = blake2b(digest_size=8)
-        for _, content in sorted(model.files.items()) if model else []:
-            digest.update(content)
-        self.fingerprint = f"{kind.name} {digest.hexdigest() if model else 'untrained'}"
+        self.fingerprint = f"{kind.name} {model.digest if model else 'untrained'}"
         self.orphans: list[Any] = []  # alerts left firing by a reset, to be resolved at the next event
 
 

@@ -95,6 +95,22 @@ def versions(folder: Path) -> list[str]:
     return sorted(names, key=lambda name: int(name[1:]))
 
 
+def version_folders(path: Path) -> list[Path]:
+    """Those that a pipeline's `model` allows, newest first. There are none while it cannot be read."""
+    try:
+        return [path] if (path / MANIFEST).is_file() else [path / name for name in reversed(versions(path))]
+    except OSError:
+        return []
+
+
+def stamp_of(version: Path) -> list[tuple[str, int, int]]:
+    """Changes when any of a version's files does, as while it is being copied in."""
+    try:
+        return sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in version.iterdir())
+    except OSError:
+        return []
+
+
 def _locate(folder: Path, name: str | None) -> Path:
     if (folder / MANIFEST).is_file():
         if name is None or name == _read_manifest(folder).name:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
 from typing import Any
 
 
@@ -10,3 +12,11 @@ class ModelVersion:
     name: str  # v0001, v0002 and so on
     pipeline: Mapping[str, Any]  # the settings that it was trained with, as JSON
     files: Mapping[str, bytes]
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells apart two models that have the same name, as after a folder was emptied."""
+        digest = blake2b(digest_size=8)
+        for _, content in sorted(self.files.items()):
+            digest.update(content)
+        return digest.hexdigest()

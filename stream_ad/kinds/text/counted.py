@@ -4,6 +4,7 @@ from typing import Any
 
 from stream_ad.kinds.base import Kind, Scorer, text_reader
 from stream_ad.kinds.logs.prose import NgramScorer
+from stream_ad.kinds.text.source import TextSource
 from stream_ad.topology.schema import PipelineSettings
 
 
@@ -19,4 +20,4 @@ class CountedText(Kind):
 
     def scorer(self, *, learning: bool, training: bool) -> Scorer:
         ngram: Any = self.settings.detectors[0].settings
-        return NgramScorer(self.settings, ngram, self._reader.text_of, bool(self.settings.redact), learning)
+        return NgramScorer(self.settings, ngram, TextSource(self.settings), learning)
