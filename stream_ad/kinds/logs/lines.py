@@ -1,0 +1,77 @@
+"""A document to a log line: its time, level, message and session. Stateless."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from stream_ad import limits
+from stream_ad.alerting.reasons import REDACTED
+from stream_ad.inputs.paths import covers, leaves, lookup, parse_path
+from stream_ad.inputs.times import to_millis
+from stream_ad.inputs.values import as_text
+from stream_ad.kinds.base import is_redacted, text_reader
+from stream_ad.kinds.logs.headers import Level, first_line, named_level, split_entry
+from stream_ad.kinds.logs.stamps import time_in
+from stream_ad.topology.schema import PipelineSettings
+
+_TIME_FIELDS = ("@timestamp", "timestamp", "time", "ts", "@t", "asctime", "Timestamp", "Time")
+_LEVEL_FIELDS = ("level", "severity", "levelname", "log.level", "lvl", "severity_text", "@l", "Level")
+_SHORTEST_SECRET = 3
+
+
+class Line(msgspec.Struct, gc=False):
+    level: Level
+    message: str
+    session: str | None
+
+
+class LineReader:
+    def __init__(self, settings: PipelineSettings) -> None:
+        self._settings, self.texts = settings, text_reader(settings)
+        self._session = re.compile(settings.session) if settings.session else None
+        self._secrets = [parse_path(field) for field in settings.redact]
+        unused = self._secrets + [parse_path(field) for field in settings.ignore]
+        self._time_fields, self._level_fields = (
+            [name for name in names if not any(covers(rule, (name,)) for rule in unused)]
+            for names in (_TIME_FIELDS, _LEVEL_FIELDS)
+        )
+
+    def time_of(self, document: dict[str, Any], sent: int) -> int:
+        for name in self._time_fields if len(document) > 1 else ():
+            if name in document:
+                with suppress(ValueError):
+                    return to_millis(document[name])
+        return time_in(first_line(self.texts.text_of(document)), sent)
+
+    def read(self, document: dict[str, Any]) -> Line:
+        text = self.texts.text_of(document)
+        if self._secrets and not self.hides(document):
+            text = self._without_secrets(text, document)
+        level, message = split_entry(text, self._stated_level(document) if len(document) > 1 else None)
+        if self._session and (found := self._session.search(text, 0, limits.LOG_LINE_CHARACTERS)):
+            return Line(level, message, found[found.lastindex or 0][: limits.QUOTED_CHARACTERS] or None)
+        return Line(level, message, None)
+
+    def hides(self, document: dict[str, Any]) -> bool:
+        return any(is_redacted(self._settings, field) for field in self.texts.fields_of(document))
+
+    def _stated_level(self, document: dict[str, Any]) -> Level | None:
+        for name in self._level_fields:
+            if name in document:
+                return named_level(document[name])
+        is_nested = "log" in document and "log.level" in self._level_fields
+        return named_level(lookup(document, ("log", "level"))) if is_nested else None
+
+    def _without_secrets(self, text: str, document: dict[str, Any]) -> str:
+        """Programs repeat a field in the message. It goes before it can become part of a template."""
+        secrets = {
+            as_text(value)
+            for path, value in leaves(document)
+            if value is not None and any(covers(rule, path) for rule in self._secrets)
+        }
+        for secret in sorted(secrets, key=lambda one: (-len(one), one)):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, REDACTED)[: limits.TEXT_CHARACTERS]
+        return text

@@ -1,0 +1,111 @@
+"""Scores log lines: each detector gives the sizes of its signs of trouble, and those become one p-value."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_ad import limits
+from stream_ad.alerting.reasons import REDACTED, Explanation, Reason
+from stream_ad.errors import UserError
+from stream_ad.inputs.events import Events
+from stream_ad.kernels import Ints
+from stream_ad.kinds.base import Report, Scorer, Verdicts
+from stream_ad.kinds.logs.evidence import Evidence, combine
+from stream_ad.kinds.logs.headers import Level
+from stream_ad.kinds.logs.lines import Line, LineReader
+from stream_ad.kinds.logs.ngram import Ngram
+from stream_ad.kinds.logs.settings import NgramSettings, TemplateSettings
+from stream_ad.kinds.logs.templates import Templates
+from stream_ad.kinds.logs.tokens import tokenize
+from stream_ad.kinds.logs.witness import Lines, Witness
+from stream_ad.state.section import Section
+from stream_ad.topology.schema import PipelineSettings
+
+
+class LogScorer(Scorer):
+    def __init__(self, settings: PipelineSettings, reader: LineReader, learning: bool) -> None:
+        chosen: dict[str, Any] = {choice.name: choice.settings for choice in settings.detectors}
+        chosen = chosen or {"templates": TemplateSettings()}
+        self.detector_names = list(chosen)
+        self._reader, self._learning = reader, learning
+        self._witnesses: list[Witness] = [
+            Ngram(one, learning) if isinstance(one, NgramSettings) else Templates(settings, one, learning)
+            for one in chosen.values()
+        ]
+        self._evidence = [
+            Evidence(witness.signs, repr((one.model_dump(), settings.session, settings.redact)))
+            for witness, one in zip(self._witnesses, chosen.values(), strict=True)
+        ]
+        # The signs of all detectors, side by side.
+        self._signs = [(witness, at) for witness in self._witnesses for at in range(len(witness.signs))]
+        weights = np.array([witness.signs[at].weight for witness, at in self._signs])
+        self._weights, self._ordering = weights / weights.sum(), np.array([not at for _, at in self._signs])
+        severe = dict(
+            zip(self._witnesses, (Level[one.page_from.upper()] for one in chosen.values()), strict=True)
+        )
+        self._pages_from = np.array([0 if one.signs[at].pages else severe[one] for one, at in self._signs])
+        self._documents: list[Any] = []
+
+    def sections(self) -> dict[str, Section]:
+        return {
+            f"{detector}.{name}": section
+            for detector, witness, evidence in zip(
+                self.detector_names, self._witnesses, self._evidence, strict=True
+            )
+            for name, section in {**witness.sections(), "evidence": evidence}.items()
+        }
+
+    def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
+        lines: list[Line] = events.encoded
+        levels = np.array([line.level for line in lines], np.int64)
+        tokens = tokenize([line.message for line in lines], levels, limits.LOG_WORDS)
+        run = Lines(lines, tokens, levels, events.keys, slots, events.times)
+        heard = [witness.examine(run) for witness in self._witnesses]
+        surprises = [
+            evidence.judge(one.sizes, one.ended, self._learning)
+            for evidence, one in zip(self._evidence, heard, strict=True)
+        ]
+        paging = levels[:, None] >= self._pages_from
+        surprise, self._causes = combine(np.hstack(surprises), self._weights, self._ordering, paging)
+        if not all(evidence.ready for evidence in self._evidence):
+            surprise[:] = np.nan
+        self._documents = events.documents
+        quiet = levels < self._pages_from[self._causes]
+        return Verdicts(surprise, np.column_stack([one.scores for one in heard]), heard[0].own, quiet)
+
+    def explain(self, event: int) -> Explanation:
+        witness, sign = self._signs[self._causes[event]]
+        account, document = witness.account(event, sign), self._documents[event]
+        field = self._reader.texts.fields_of(document)[0]
+        if self._reader.hides(document):
+            return Explanation(
+                f"{account.headline} (redacted)", [Reason(field, REDACTED, [], 1.0)], account.large
+            )
+        reasons = [
+            Reason(field, value, usual, round(1 / len(account.odd), 2)) for value, usual in account.odd
+        ]
+        return Explanation(f"{account.headline}: {account.detail}", reasons, account.large)
+
+    def review(self, keys: int, report: Report) -> None:
+        for witness, evidence in zip(self._witnesses, self._evidence, strict=True):
+            witness.review(report)
+            if self._learning:
+                evidence.refresh()
+
+    def restored(self, reset: set[str], report: Report) -> None:
+        for name in self.detector_names:
+            if f"{name}.evidence" in reset:
+                report.notices.append(f"the settings of {name} changed: it calibrates anew")
+
+    def finish_training(self, keys: int) -> None:
+        for witness, evidence in zip(self._witnesses, self._evidence, strict=True):
+            witness.finish_training()
+            evidence.refresh()
+            if not evidence.ready:
+                raise UserError(
+                    "too few lines to train on: it takes at least 128, and many thousands are better"
+                )
+
+    def describe(self) -> list[str]:
+        fields = [f"text: {', '.join(self._reader.texts.fields_of(one))}" for one in self._documents[-1:]]
+        return fields + [line for witness in self._witnesses for line in witness.describe()]

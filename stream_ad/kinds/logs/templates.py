@@ -1,0 +1,127 @@
+"""The `templates` detector: what a line's template, values, timing and session say about it."""
+
+import numpy as np
+
+from stream_ad.kernels import Floats
+from stream_ad.kinds.base import Report, key_fingerprint
+from stream_ad.kinds.logs import profiles, wording
+from stream_ad.kinds.logs.drain import ID, Drain
+from stream_ad.kinds.logs.evidence import ABSENT, Sign
+from stream_ad.kinds.logs.headers import Level
+from stream_ad.kinds.logs.profiles import Profiles
+from stream_ad.kinds.logs.sessions import Oddity, Sessions
+from stream_ad.kinds.logs.settings import TemplateSettings
+from stream_ad.kinds.logs.steps import Steps
+from stream_ad.kinds.logs.witness import KEY_MATURE_AT, Account, Lines, Testimony, Witness
+from stream_ad.state.section import Section
+from stream_ad.topology.schema import PipelineSettings
+
+# Novelty and bursts are calibrated apart above and below `page_from`, so that deploys blunt neither.
+_SIGNS = {
+    "rank": Sign(0.5, pages=False),
+    "severe novelty": Sign(0.2, pages=True),
+    "mild novelty": Sign(0.03, pages=False),
+    "severe burst": Sign(0.2, pages=True, lasts=True),
+    "mild burst": Sign(0.03, pages=True, lasts=True),
+    "silence": Sign(0.04, pages=True, lasts=True),
+    "extra step": Sign(0.5, pages=True),
+    "missing step": Sign(0.5, pages=True),
+}
+_RANK, _SEVERE_NOVELTY, _MILD_NOVELTY, _SEVERE_BURST, _MILD_BURST, _SILENCE, _EXTRA, _MISSING = range(8)
+
+_LOWEST_RANK, _RANKS_OF_A_LEVEL = -3.9, 1.0  # all ranks stay below where a tail is extrapolated
+
+
+class Templates(Witness):
+    def __init__(self, pipeline: PipelineSettings, settings: TemplateSettings, learning: bool) -> None:
+        self._severe = int(Level[settings.page_from.upper()])
+        # A template holds text, so it must not outlive a change to what is redacted.
+        mining = repr((settings.similarity, pipeline.redact))
+        counting = f"{mining} {self._severe}"
+        self._drain = Drain(settings.similarity, mining, learning)
+        self._own = Profiles(counting + key_fingerprint(pipeline), keyed=True, learning=learning)
+        self._pooled = Profiles(counting, keyed=False, learning=learning) if pipeline.key else None
+        self._steps = Steps(f"{mining} {pipeline.session}", learning)
+        self._sessions = None
+        if pipeline.session:
+            self._sessions = Sessions(settings.session_timeout, self._steps, self._steps.fingerprint)
+        self.signs = list(_SIGNS.values())[: None if pipeline.session else _EXTRA]
+        self._oddities: dict[int, Oddity] = {}
+
+    def sections(self) -> dict[str, Section]:
+        sections: dict[str, Section] = {"drain": self._drain, "own": self._own}
+        if self._pooled:
+            sections["pooled"] = self._pooled
+        if self._sessions is not None:
+            sections |= {"steps": self._steps, "sessions": self._sessions}
+        return sections
+
+    def examine(self, run: Lines) -> Testimony:
+        layouts = self._drain.match(run.tokens, run.levels)
+        context = run.times, self._severe, self._drain.templates
+        found = self._own.examine(layouts, run.tokens, run.slots, *context)
+        own = found[:, profiles.AMONG] >= KEY_MATURE_AT
+        if self._pooled:
+            pooled = self._pooled.examine(layouts, run.tokens, 0 * run.slots, *context)
+            found[~own, : profiles.BURST] = pooled[~own, : profiles.BURST]
+        self._run, self._found, self._numbers = run, found, layouts[:, ID].astype(np.int64).tolist()
+
+        rarity = found[:, profiles.RARITY]
+        novelty = np.maximum(rarity, rarity / 2 + found[:, profiles.VALUE_RARITY])
+        sizes, ended = np.full((2, len(found), len(self.signs)), ABSENT)
+        severe, lines = run.levels >= self._severe, np.arange(len(found))
+        unusual = np.maximum(novelty, 2 * found[:, profiles.BURST])
+        sizes[:, _RANK] = _LOWEST_RANK + _RANKS_OF_A_LEVEL * (run.levels + unusual / (unusual + 6))
+        graver = np.maximum(run.levels - Level.WARN, 0)
+        sizes[lines, _MILD_NOVELTY - severe] = novelty + graver
+        sizes[lines, _MILD_BURST - severe] = _shown(found[:, profiles.BURST])
+        sizes[:, _SILENCE] = _shown(found[:, profiles.SILENCE])
+        ended[:, _SEVERE_BURST : _SILENCE + 1] = _shown(found[:, profiles.ENDED])
+        if self._sessions is not None:
+            self._follow(self._sessions, run, sizes)
+        return Testimony(sizes, ended, novelty, own & (run.slots > 0))
+
+    def _follow(self, sessions: Sessions, run: Lines, sizes: Floats) -> None:
+        self._oddities = {}
+        for at, (line, key, time) in enumerate(zip(run.lines, run.keys, run.times.tolist(), strict=True)):
+            extra, missing = sessions.observe(line.session, self._numbers[at], key or "", time)
+            if oddity := extra or missing:
+                sizes[at, _EXTRA if extra else _MISSING], self._oddities[at] = oddity.rarity, oddity
+
+    def session_of(self, line: int, sign: int) -> str | None:
+        return self._oddities[line].session if sign == _MISSING else self._run.lines[line].session
+
+    def account(self, line: int, sign: int) -> Account:
+        found, templates = self._found[line], self._drain.templates
+        template = templates[self._numbers[line]]
+        if sign in (_EXTRA, _MISSING):
+            tell = wording.extra_step if sign == _EXTRA else wording.missing_steps
+            return tell(self._oddities[line], templates)
+        if sign == _SILENCE:
+            return wording.silence(found, templates)
+        bursting = 2 * found[profiles.BURST] > found[profiles.RARITY]
+        if sign in (_SEVERE_BURST, _MILD_BURST) or (sign == _RANK and bursting):
+            return wording.burst(found, template, self._run.lines[line])
+        if found[profiles.VALUE_RARITY] > found[profiles.RARITY] / 2:
+            token = int(self._run.tokens.first[line] + found[profiles.VALUE_TOKEN])
+            return wording.odd_value(found, template, self._run.lines[line], self._run.tokens.word(token))
+        return wording.rare_template(found, template, self._run.lines[line], templates)
+
+    def review(self, report: Report) -> None:
+        report.counts["evicted_templates"] += self._drain.review()
+        if self._sessions is not None:
+            report.counts["evicted_sessions"] += self._sessions.evicted
+            self._sessions.evicted = 0
+
+    def finish_training(self) -> None:
+        self._drain.trained = self._drain.made
+        if self._sessions is not None:
+            self._sessions.forget_all()
+
+    def describe(self) -> list[str]:
+        sessions = [] if self._sessions is None else [f"sessions: {len(self._sessions):,}"]
+        return [f"templates: {len(self._drain.templates):,}", *sessions]
+
+
+def _shown(sizes: Floats) -> Floats:
+    return np.where(sizes > 0, sizes, ABSENT)
