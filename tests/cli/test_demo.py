@@ -42,7 +42,7 @@ def worker_of(process, after):
 def test_the_demo_prints_real_alerts_and_ends_by_itself(tmp_path):
     with demo(tmp_path) as process:
         out, err = process.communicate()
-    assert (process.returncode, err) == (0, "")
+    assert (process.returncode, err) == (0, ""), out
     assert re.search(r"^2022-.* water-flow  litres_a_second is", out, re.MULTILINE)
     opened = len(re.findall(r"(WARNING|CRITICAL) +shuttle ", out))
     caught, false = re.search(r"Caught (\d+) of \d+ anomalies, with (\d+) false", out).groups()

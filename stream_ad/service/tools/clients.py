@@ -32,6 +32,8 @@ Item = TypeVar("Item")
 
 # Without a handler, Python prints each retry that aiokafka logs.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+# aiokafka complains of its own connection when Ctrl-C cancels the opening of one.
+logging.getLogger("asyncio").addFilter(lambda entry: not entry.getMessage().startswith("Unclosed AIOKafka"))
 
 
 async def reach(connection: Connection) -> None:

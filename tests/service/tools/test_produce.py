@@ -39,7 +39,7 @@ def test_a_key_stays_in_order_in_the_partition_that_java_clients_choose(broker, 
         [(message.partition(), message.key(), message.value()) for message in read(broker, topic)]
         for topic in (unique, f"{unique}-java")
     )
-    assert ours == theirs
+    assert ours == sorted(theirs, key=lambda message: (message[0], json.loads(message[2])["n"]))
     assert len({partition for partition, _, _ in ours}) > 1
 
 

@@ -28,7 +28,7 @@ from stream_ad.topology.schema import Topology, output_topics
 
 CHAPTER_SECONDS = 3
 EXCUSE_SECONDS = 10
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = 600  # compiling takes minutes on a busy machine
 SHOWN_LOG_LINES = 30
 
 
