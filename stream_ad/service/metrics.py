@@ -51,6 +51,8 @@ ENGINE_COUNTS = {
     "empty_messages": _counter("empty_messages", "Messages that hold no event, which are skipped."),
     "non_numeric_values": _counter("non_numeric_values", "Texts in numeric fields, scored as missing."),
     "evicted_keys": _counter("evicted_keys", "Keys whose state was dropped."),
+    "evicted_templates": _counter("evicted_templates", "Log templates whose state was dropped."),
+    "evicted_sessions": _counter("evicted_sessions", "Log sessions whose state was dropped."),
     "refits": _counter("refits", "Detector refits."),
 }
 

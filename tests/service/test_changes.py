@@ -49,7 +49,6 @@ def test_an_added_pipeline_learns_from_history_and_speaks_only_of_what_is_new(sh
 
 def test_added_partitions_split_the_budget_from_an_offset_that_replay_keeps(shop):
     shop.create()
-    shop.pipelines(p={}, kafka={"session_timeout": "2s"})
     shop.send(3_000)
     worker = shop.start().ready()
     shop.settle()
@@ -118,7 +117,6 @@ def test_input_that_expired_unread_is_counted(shop):
 
 def outrun_the_snapshot(shop, **settings):
     learned(shop, **settings)
-    shop.pipelines(p={}, kafka={"session_timeout": "2s"})
     shop.send(1_000)
     worker = shop.start().ready()
     shop.settle()

@@ -16,7 +16,7 @@ def skip(shop, capsys, *arguments):
 
 def test_a_fault_halts_one_pipeline_on_one_partition_until_its_message_is_skipped(shop, capsys):
     shop.create(partitions=2)
-    shop.pipelines(p={}, other={}, kafka={"session_timeout": "2s"})
+    shop.pipelines(p={}, other={})
     shop.send(700, partition=0)
     shop.send_values(b'{"amount":1,%s}' % (POISON % b"p"), partition=0)
     shop.send(700, partition=0)

@@ -37,7 +37,7 @@ def test_after_kill_9_the_output_is_the_same(shop):
     shop.create()
     shop.send(2_000)
     shop.work()
-    shop.send(30_000)
+    shop.send(10_000)
     worker = shop.start()
     until(lambda: shop.kafka.committed(shop.app, shop.topic)[0] > 2_000, "a commit")
     worker.kill()
@@ -82,6 +82,18 @@ def test_a_damaged_or_unfinished_snapshot_gives_way_to_the_one_before(shop, dama
     ).keys()
 
 
+def test_a_damaged_ledger_gives_way_to_the_one_before(shop):
+    shop.create()
+    shop.send(2_000)
+    shop.work()
+    shop.kafka.expire(shop.topic, 0, 2_000)  # so the state cannot be rebuilt from the input
+    shop.start(triggers=["damage-ledger"]).exit_status()
+    shop.send(100)
+    log = shop.work().log
+
+    assert "list of snapshots is damaged" in log and "from offset 2000 with a snapshot" in log
+
+
 def test_with_its_state_topic_deleted_a_partition_is_rebuilt_from_the_input(shop):
     shop.create()
     shop.send(2_000)
@@ -95,7 +107,7 @@ def test_with_its_state_topic_deleted_a_partition_is_rebuilt_from_the_input(shop
 
 def test_a_worker_that_wakes_after_losing_its_partition_changes_nothing(shop):
     shop.create()
-    shop.pipelines(p={}, kafka={"snapshot_interval": "200ms", "session_timeout": "2s"})
+    shop.pipelines(p={}, kafka={"snapshot_interval": "200ms"})
     shop.send(10_000)
     sleeper = shop.start()
     until(lambda: sleeper.metric("messages_total"), "the first output")

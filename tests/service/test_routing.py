@@ -11,7 +11,7 @@ from tests.support.workloads import payments
 
 def keyed_pipeline(shop, partitions=3, **settings):
     shop.create(partitions)
-    shop.pipelines(p={"key": "shop"} | settings, kafka={"session_timeout": "2s"})
+    shop.pipelines(p={"key": "shop"} | settings)
 
 
 def send_unkeyed(shop, count):

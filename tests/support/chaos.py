@@ -191,10 +191,13 @@ class Chaos:
         self._transact(commit=True)
 
     def corrupt_a_snapshot(self):
-        """The kill may come before or after the damaged snapshot is committed."""
+        met = self.deployment.logs().count("is damaged")
         worker = self._set_off("damage-chunk")
-        time.sleep(0.3)
+        assert worker.exit_status() == -signal.SIGKILL
         self._replace(worker)
+        until(
+            lambda: self._triggers or self.deployment.logs().count("is damaged") > met, "the damage to be met"
+        )
 
     def compact_the_state(self):
         topic = self._topic("state")

@@ -45,7 +45,7 @@ def _retried(request):
 class Operator:
     def __init__(self, broker):
         self._options = {"bootstrap.servers": broker, "log_level": 0, "reconnect.backoff.max.ms": 200}
-        self._admin, self._groups = AdminClient(self._options), {}
+        self._admin, self._groups = AdminClient(self._options | {"allow.auto.create.topics": False}), {}
 
     def producer(self, **options):
         defaults = {"enable.idempotence": True, "message.max.bytes": 2**26, "retry.backoff.max.ms": 200}
@@ -90,8 +90,8 @@ class Operator:
         _retried(lambda: self._admin.delete_consumer_groups([group]))
 
     def partitions(self, topic):
-        found = self._admin.list_topics(timeout=PATIENCE).topics.get(topic)
-        return len(found.partitions) if found else 0
+        found = self._admin.list_topics(topic, PATIENCE).topics[topic]
+        return len(found.partitions)
 
     def ends(self, topic):
         places = {TopicPartition(topic, each): OffsetSpec.latest() for each in range(self.partitions(topic))}

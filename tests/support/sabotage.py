@@ -60,23 +60,33 @@ def _sabotage_engine(folder):
 
 
 def _sabotage_snapshots(folder):
-    write, seal = store.Store._write, store.seal
+    write, save, seal, damaged = store.Store._write, store.Store.save, store.seal, set()
 
-    async def mortal(self, kind, payloads):
-        dies = payloads and _take(folder / f"die-after-{'ledger' if kind == store._LEDGER else 'chunk'}")
-        addresses = await write(self, kind, payloads[:1] if dies else payloads)
-        if dies:
+    async def harmful_write(self, kind, payloads):
+        what = "ledger" if kind == store._LEDGER else "chunk"
+        if payloads and _take(folder / f"die-after-{what}"):
+            await write(self, kind, payloads[:1])
             os.kill(os.getpid(), signal.SIGKILL)
-        return addresses
+        if payloads and _take(folder / f"damage-{what}"):
+            payloads = [_Damaged(payloads[0]), *payloads[1:]]
+            damaged.add(self)
+        return await write(self, kind, payloads)
 
-    def damaging(payload):
+    async def last_save(self, ledger, commit):
+        """Dies once the damage is committed, so that the next owner meets it."""
+        await save(self, ledger, commit)
+        if self in damaged:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def bad_seal(payload):
         sealed = seal(payload)
-        is_ledger = payload.startswith(b'{"topic_id"')
-        if _take(folder / f"damage-{'ledger' if is_ledger else 'chunk'}"):
-            return sealed[:-1] + bytes([sealed[-1] ^ 1])
-        return sealed
+        return sealed[:-1] + bytes([sealed[-1] ^ 1]) if isinstance(payload, _Damaged) else sealed
 
-    store.Store._write, store.seal = mortal, damaging
+    store.Store._write, store.Store.save, store.seal = harmful_write, last_save, bad_seal
+
+
+class _Damaged(bytes):
+    pass
 
 
 def _load_kernels():

@@ -128,7 +128,7 @@ class Deployment:
 
     def define(self, pipelines, **kafka):
         """Outputs are named after the app, as the broker may be shared."""
-        kafka = {"brokers": self.broker, "session_timeout": "3s"} | kafka
+        kafka = {"brokers": self.broker, "session_timeout": "2s"} | kafka
         roles = ("scores", "alerts", "dead_letters")
         pipelines = {
             name: settings | {"outputs": {role: f"{self.app}.{name}.{role}" for role in roles}}

@@ -48,22 +48,18 @@ class Lane:
         await self._save(self._ledger)
 
     async def process(self, fetched: Fetched) -> None:
-        if fetched.available is not None:
-            lag = fetched.available - max(self._done.offset, 0 if self.halted else fetched.end)
-            metrics.LAG.labels(self.station.name, self.station.partition).set(max(lag, 0))
-        if self.halted:
-            await self._look_for_skip()
-        while scorer := self._scorer:
+        """Takes one step through the batch."""
+        if scorer := self._scorer:
             self._adopt_changes(scorer)
             if self._must_route():
                 await self._hand_over(scorer)
             elif self.position < fetched.end:
                 await self._advance(scorer, fetched)
-            else:
-                self._show(scorer)
-                if self._snapshotter.due(scorer.state.state_bytes):
-                    await self.snapshot()
-                break
+        else:
+            await self._look_for_skip()
+        self._show(fetched)
+        if self._scorer and self._snapshotter.due(self._scorer.state.state_bytes):
+            await self.snapshot()
 
     async def snapshot(self) -> None:
         if self._scorer and self._snapshotter.behind:
@@ -80,7 +76,9 @@ class Lane:
         edges = [self._done.offset, self._horizon, self.suspect_until, fetched.end]
         edges += [change.offset for change in self._unadopted] + [offset + 1 for offset in skips]
         stop = min(edge for edge in edges if edge > self.position)
-        messages = fetched.between(self.position, stop)
+        messages, step = fetched.between(self.position, stop), self.station.runner.step
+        if len(messages) > step:
+            messages, stop = messages[:step], messages[step].offset
         if self.position in skips:
             await self._skip(scorer, messages)
         elif messages:
@@ -96,6 +94,7 @@ class Lane:
         one_by_one = self.position < self.suspect_until
         mail, seconds = await station.runner.timed(scorer.score, messages, check_keys, one_by_one)
         self._snapshotter.note_work(seconds)
+        station.runner.pace(len(messages), seconds)
         if replaying:
             metrics.REPLAYED.labels(station.name).inc(mail.messages)
         else:
@@ -189,8 +188,11 @@ class Lane:
         self._ledger = ledger
         await self.store.save(ledger, self.station.commit)
 
-    def _show(self, scorer: Scorer) -> None:
+    def _show(self, fetched: Fetched) -> None:
         labels = self.station.name, self.station.partition
-        metrics.KEYS.labels(*labels).set(scorer.state.keys)
-        metrics.OPEN_INCIDENTS.labels(*labels).set(scorer.state.open_incidents)
-        metrics.STATE_BYTES.labels(*labels).set(scorer.state.state_bytes)
+        if fetched.available is not None:
+            metrics.LAG.labels(*labels).set(max(fetched.available - self._done.offset, 0))
+        if scorer := self._scorer:
+            metrics.KEYS.labels(*labels).set(scorer.state.keys)
+            metrics.OPEN_INCIDENTS.labels(*labels).set(scorer.state.open_incidents)
+            metrics.STATE_BYTES.labels(*labels).set(scorer.state.state_bytes)

@@ -12,6 +12,9 @@ from stream_ad.topology.schema import PipelineSettings
 
 Result = TypeVar("Result")
 
+_STEP_SECONDS = 0.5
+_SHORTEST_STEP = 32
+
 
 class Runner:
     def __init__(self, name: str, settings: PipelineSettings) -> None:
@@ -20,8 +23,16 @@ class Runner:
         self.pipeline = Pipeline(name, settings, model_for(settings.model))
         self.lanes = 0  # how many partitions this worker has
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
+        self.step = 256  # how many messages to score at once
         self.busy_since: float | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
+
+    def pace(self, messages: int, seconds: float) -> None:
+        """Keeps steps short, so that a slow detector does not hold up commits, other partitions or a stop."""
+        if seconds > _STEP_SECONDS:
+            self.step = max(_SHORTEST_STEP, int(messages * _STEP_SECONDS / seconds))
+        elif messages >= self.step:
+            self.step *= 2
 
     async def timed(self, work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
         """The result, and the seconds that it took once its turn had come."""

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -131,13 +130,22 @@ class Shard:
     async def _work(self, closing: asyncio.Event) -> None:
         reopening = asyncio.Event()
 
-        def ending() -> bool:
-            return closing.is_set() or reopening.is_set()
-
         async def feed(topic: Topic) -> None:
-            while not ending():
-                if not await self._feed(topic):
-                    reopening.set()
+            fetched = Fetched([], 0)
+            try:
+                while not closing.is_set() and not reopening.is_set():
+                    fetched = await self._next_batch(topic, fetched)
+                    async with first_error_group() as tasks:
+                        for reader in self._readers[topic]:
+                            tasks.create_task(hand(reader, fetched))
+            except OutOfRange:
+                reopening.set()
+
+        async def hand(reader: Lane | Forwarder, fetched: Fetched) -> None:
+            try:
+                await self._links.group.run_in_agent(reader.station.name, partial(reader.process, fetched))
+            except Reopen:
+                reopening.set()
 
         self.running = True
         try:
@@ -156,27 +164,15 @@ class Shard:
             self._suspects = {lane.station.name: lane.suspect_until for lane in self.lanes}
             self._forget()
 
-    async def _feed(self, topic: Topic) -> bool:
-        """Hands one batch to all that read the topic. False if the partition must be opened anew."""
-        group, readers = self._links.group, self._readers[topic]
-        if wanted := [reader.position for reader in readers if not reader.halted]:
-            try:
-                fetched = await group.fetch((topic.name, self.partition), min(wanted))
-            except OutOfRange:
-                return False
-        else:
+    async def _next_batch(self, topic: Topic, last: Fetched) -> Fetched:
+        """The last one again, until all who read the topic are through with it. So lag takes no memory."""
+        wanted = min((reader.position for reader in self._readers[topic] if not reader.halted), default=None)
+        if wanted is None:
             await asyncio.sleep(2 * POLL_SECONDS)
-            fetched = Fetched([], 0, await self._links.cluster.end_of(topic.name, self.partition))
-
-        async def hand(reader: Lane | Forwarder) -> bool:
-            with suppress(Reopen):
-                await group.run_in_agent(reader.station.name, partial(reader.process, fetched))
-                return True
-            return False
-
-        async with first_error_group() as tasks:
-            outcomes = [tasks.create_task(hand(reader)) for reader in readers]
-        return all(outcome.result() for outcome in outcomes)
+            return Fetched([], 0, await self._links.cluster.end_of(topic.name, self.partition))
+        return (
+            last if wanted < last.end else await self._links.group.fetch((topic.name, self.partition), wanted)
+        )
 
     async def _keep_committing(self) -> None:
         while True:
