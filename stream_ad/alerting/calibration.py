@@ -100,12 +100,15 @@ def judge(
     *,
     learning: bool,
     persistence: bool,
+    familiar: Flags | None = None,
 ) -> Judgement:
     """`scores` has a column for each detector, and `deviations` one for each field: signed, in units of its
-    spread, and NaN where it is missing. Persistence makes sense only when a slot is one sequence."""
+    spread, and NaN where it is missing. Persistence makes sense only when a slot is one sequence.
+    `familiar` marks the scores that are known to be common, whatever the history says."""
     return Judgement(
         *_judge(
             scores,
+            np.zeros(scores.shape, np.bool_) if familiar is None else familiar,
             deviations,
             slots,
             ensemble.resolutions,
@@ -125,6 +128,7 @@ def judge(
 @kernel
 def _judge(
     scores: Floats,
+    familiar: Flags,
     deviations: Singles,
     slots: Ints,
     resolutions: Floats,
@@ -155,6 +159,8 @@ def _judge(
             if settled:
                 value = math.asinh((score - level) / spread + 1)
                 surprise = surprise_of(score_tails, detector, value)
+                if familiar[event, detector]:
+                    surprise = min(surprise, _TAIL_BEGINS)
                 mean, highest = mean + surprise / detectors, max(highest, surprise)
                 if learns:
                     learn(score_tails, detector, value, surprise)

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.sampling import generator, shuffle_front
 from stream_ad.features.vectors import Queries, is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import block_of
@@ -31,7 +32,9 @@ class RobustGaussian(Detector):
     Settings = GaussianSettings
 
     def fit(self, window: Singles, seed: int) -> Singles:
-        rows = np.ascontiguousarray(window[:, :: -(-window.shape[1] // _MOST_EVENTS)].T)
+        events = np.arange(window.shape[1])
+        shuffle_front(events, min(_MOST_EVENTS, len(events)), generator(seed))
+        rows = np.ascontiguousarray(window.T[events[:_MOST_EVENTS]])
         kept = math.ceil(len(rows) * (1 - self.settings.trim))
         distances = np.square(rows, dtype=np.float64).sum(axis=1)
         for step in range(_STEPS):

@@ -15,18 +15,20 @@ from stream_ad.features.vectors import IDENTITY, RARITY, Queries, is_missing
 from stream_ad.features.windows import Windows
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.section import Section
-from stream_ad.state.stores import Blocks, Store
+from stream_ad.state.stores import Blocks, Rows, Store
 
 _SHORTEST_INTERVAL = 64
+_PROBES = np.arange(32) * 0.618034 % 1  # spread over a window, in step with no pattern in it
 
 
 class Models(Section):
     def __init__(self, names: list[str], fingerprint: str, keyed: bool) -> None:
         self.fingerprint, self.keyed = fingerprint, keyed
         self.of = {name: Blocks() for name in names}
+        self.familiar = Rows(np.float64, len(names))  # scores up to these are common in the key's window
 
     def stores(self) -> dict[str, Store]:
-        return dict(self.of)
+        return {**self.of, "familiar scores": self.familiar}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +69,7 @@ class Baseline:
         added = self.windows.add(raw, slots, learning)
         events = (wanted & (added.ends > 0)).nonzero()[0]
         queries = Queries(added.rows[events], slots[events], added.ends[events], added.windows)
-        scores = np.empty((len(events), len(self._detectors)))
-        for at, (name, detector) in enumerate(self._detectors.items()):
-            scores[:, at] = detector.score(queries, self.models.of[name].table)
+        scores = self._scores_of(queries)
         deviations = _deviations(queries.rows, self.windows.roles[: self.fields.width])
         judgement = judge(
             scores,
@@ -79,10 +79,17 @@ class Baseline:
             self.fields,
             learning=learning,
             persistence=persistence,
+            familiar=scores <= self.models.familiar.data[queries.slots],
         )
         if learning and judgement.faults.any():
             self.windows.mark_faults(queries.slots[judgement.faults], queries.ends[judgement.faults])
         return Scored(events, queries, scores, judgement)
+
+    def _scores_of(self, queries: Queries) -> Floats:
+        scores = np.empty((len(queries.rows), len(self._detectors)))
+        for at, (name, detector) in enumerate(self._detectors.items()):
+            scores[:, at] = detector.score(queries, self.models.of[name].table)
+        return scores
 
     def refresh(self) -> None:
         tails.refresh(self.ensemble.tails, independent=False)
@@ -106,6 +113,12 @@ class Baseline:
         for name, detector in self._detectors.items():
             latest = np.ascontiguousarray(reference[:, -detector.settings.window :])
             self.models.of[name][slot] = detector.fit(latest, seed).astype(np.float32, copy=False)
+        # A robust fit can drop a whole mode that the last one kept. Its events must not turn into anomalies.
+        rows = reference.T[(_PROBES * reference.shape[1]).astype(np.int64)]
+        slots, ends = np.full(len(rows), slot), np.full(len(rows), self.windows.fitted_sizes.data[slot])
+        probes = Queries(np.ascontiguousarray(rows), slots, ends, self.windows.blocks.table)
+        scores = np.sort(self._scores_of(probes), axis=0)
+        self.models.familiar.data[slot] = scores[-2] + (scores[-2] - scores[len(scores) // 2]) / 4
 
 
 def _judged_columns(roles: Roles) -> int:

@@ -82,3 +82,9 @@ def test_a_fault_that_comes_and_goes_is_not_an_incident_each_time():
     table[5000:5750:50, 0] = 100
     result = run(records(table), alerts={"false_alarms": 1e-6})
     assert [alert.events for alert in result.resolved] == [1, 14]
+
+
+@pytest.mark.parametrize("share", [0.15, 0.25, 0.5])
+def test_a_second_mode_that_a_robust_fit_keeps_or_drops_by_chance_raises_no_alert(share):
+    table = noise(20_000, 2) + 100 * (np.random.default_rng(1).random((20_000, 1)) < share)
+    assert run(records(table), alerts={"false_alarms": 1e-6}).firing == []
