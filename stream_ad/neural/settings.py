@@ -66,7 +66,9 @@ class DateSettings(Settings):
     """The defaults are the `cpu` preset. A value that is given overrides its preset's."""
 
     preset: Literal["cpu", "paper"] = "cpu"
-    head: Literal["rtd", "rmd"] = "rtd"  # scoring from `rmd` costs one pass for each mask
+    # `rmd` costs a pass for each mask and is weak at the `cpu` size. There its `mp` and `ne`, which measure
+    # only confidence, can even rank foreign text as the most normal.
+    head: Literal["rtd", "rmd"] = "rtd"
     score: Literal["pl", "mp", "ne"] = "pl"
 
     cleaning: Cleaning = "standard"
