@@ -157,6 +157,8 @@ def describe_input(job: Job) -> Iterator[str]:
         ("tombstones", "tombstone", "skipped"),
         ("empty_messages", "empty message", "skipped"),
         ("evicted_keys", "key", "evicted, as idle or for want of `memory`"),
+        ("evicted_templates", "template", "forgotten, to stay within the limit"),
+        ("evicted_sessions", "session", "forgotten before their end, to stay within the limit"),
     ):
         if tally.counts[name]:
             yield f"{counted(tally.counts[name], noun)} {fate}"

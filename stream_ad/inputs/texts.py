@@ -26,6 +26,8 @@ USUAL_FIELDS = (
 )
 _USUAL_NAMES = [spelt for name in USUAL_FIELDS for spelt in dict.fromkeys((name, name.title(), name.upper()))]
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*["}]')
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}[mK]")
+_PADDING = " \t\r\n\0"
 _MOST_UNDECODABLE = 1 / 8  # a stray byte of another encoding does not make a line binary
 
 
@@ -53,7 +55,7 @@ class TextReader:
         else:
             documents = read_records(message)
         for document in documents:
-            if not (text := self.text_of(document)) or text.isspace():
+            if not self.text_of(document):
                 if self._present(document):
                     raise Unreadable("empty_text", "the text is empty")
                 wanted = ", ".join(map(format_path, self._paths) if self._paths else USUAL_FIELDS)
@@ -64,10 +66,10 @@ class TextReader:
         """Cut at the limit: the rest of a longer text is not read."""
         if self._paths:
             values = (lookup(document, path) for path in self._paths)
-            return "\n".join(as_text(it) for it in values if it is not None)[: limits.TEXT_CHARACTERS]
+            return _tidied("\n".join(as_text(it) for it in values if it is not None))
         for name in self._usual:
             if type(text := document.get(name)) is str and text:
-                return text[: limits.TEXT_CHARACTERS]
+                return _tidied(text)
         return ""
 
     def fields_of(self, document: dict[str, Any]) -> list[str]:
@@ -81,7 +83,13 @@ class TextReader:
 
 
 def _decoded(message: bytes) -> str:
-    text = message[: 4 * limits.TEXT_CHARACTERS].decode("utf-8-sig", errors="replace")
+    text = message[: 4 * limits.TEXT_CHARACTERS].decode("utf-8-sig", errors="replace").rstrip(_PADDING)
     if "\0" in text or text.count("\ufffd") > _MOST_UNDECODABLE * len(text):
         raise Unreadable("binary", "the message is not UTF-8 text")
-    return text.rstrip("\r\n")
+    return text
+
+
+def _tidied(text: str) -> str:
+    """Without what a terminal, a web page or a fixed-width export has added."""
+    text = text[: limits.TEXT_CHARACTERS].replace("\xa0", " ")
+    return (_COLOUR.sub("", text) if "\x1b" in text else text).rstrip(_PADDING)

@@ -107,6 +107,10 @@ def test_variables_fill_values_and_are_never_read_as_yaml(pipeline, monkeypatch)
         ("detectors: [lof, {knn: {windw: 9}}]", "[1].knn.windw: unknown key; did you mean 'window'?"),
         ("detectors: {knn: {k: 0}}", "knn.k: must be greater than or equal to 1"),
         ("detectors: [knn, knn]", "knn is listed twice"),
+        ("detectors: date", "unknown detector 'date'"),
+        ("session: id=(", "session: not a regular expression"),
+        ("session: id=.", "only `kind: logs` has sessions"),
+        ("format: text", "records are JSON"),
         ("alerts: {false_alarms: 5}", "false_alarms: write a rate such as 1/week"),
         ("alerts: {false_alarms: 1/0d}", "false_alarms: write a rate such as 1/week"),
         ("alerts: {false_alarms: 1/day, top_percent: 1}", "either top_percent or false_alarms"),
@@ -129,6 +133,25 @@ def test_variables_fill_values_and_are_never_read_as_yaml(pipeline, monkeypatch)
 def test_a_mistake_gets_its_file_line_place_and_cause(pipeline, line, message):
     with pytest.raises(UserError, match=rf"^\S+t\.yaml:5: .*{re.escape(message)}"):
         pipeline(line)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["kind: text", "detectors: templates"], "unknown detector 'templates'"),
+        (["kind: text", "detectors: [embedding, lof, date]"], "date cannot share a pipeline with embedding"),
+        (["kind: text", "detectors: {date: {warmup: 1}}"], "did you mean 'warm_up'?"),
+        (["kind: logs", "detectors: date", "session: id=."], "sessions need `templates`"),
+    ],
+)
+def test_detectors_must_fit_the_kind_and_each_other(pipeline, lines, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        pipeline(*lines)
+
+
+def test_an_encoder_s_folder_is_relative_to_the_topology(pipeline, tmp_path):
+    [chosen] = pipeline("kind: text", "detectors: {embedding: {encoder: ./minilm}}").detectors
+    assert chosen.settings.encoder == str(tmp_path / "minilm")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def read_events(path: Path, options: FileOptions, kind: str | None, format: Form
         if not opening:
             return
         require_text(opening[0], 1, options.encoding)
-        if "\0" in opening[0]:
+        if "\0" in opening[0].rstrip("\r\n").removesuffix("\0"):
             raise not_text(1, options.encoding)
         whole = cut_lines(chain(opening, lines))
         if kind != "records" and _is_raw(path, layout, format):

@@ -9,6 +9,12 @@ from stream_ad.kinds.base import Verdicts
 from stream_ad.state.section import Section
 
 _RESOLUTION = 1e-3  # of scores that lie between 0 and about 1
+_CLOSEST = 0.01  # to a ceiling
+
+
+def odds(scores: Floats, ceiling: float) -> Floats:
+    """Stretches a score that cannot pass `ceiling`. Left bounded, the worst text would raise no alert."""
+    return scores / np.maximum(ceiling - scores, ceiling * _CLOSEST)
 
 
 class _History:

@@ -8,16 +8,21 @@ from stream_ad.detectors.base import Detector
 from stream_ad.detectors.neighbours import kth_smallest, scratch_for, squared_distances
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.kinds.text.calibration import odds
 from stream_ad.state.stores import block_of
 
 
 class MeanDistance(Detector):
-    """On text the mean ranks better than the k-th distance alone."""
+    """Scores (1 - s) / s, where s is the cosine similarity of unit vectors that lie that far apart.
 
-    resolution = 0.01  # unit vectors are at most 2 apart
+    On text the mean ranks better than the k-th distance alone.
+    """
+
+    resolution = 0.005
 
     def score(self, queries: Queries, models: Ints) -> Floats:
-        return _mean_distances(*queries, self.settings.window, self.settings.k)
+        distances = _mean_distances(*queries, self.settings.window, self.settings.k)
+        return odds(distances * distances, ceiling=2)
 
 
 @kernel

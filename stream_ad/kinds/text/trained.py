@@ -12,9 +12,9 @@ import numpy as np
 from stream_ad.alerting.reasons import Explanation
 from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
-from stream_ad.kernels import Ints
+from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.base import Report, Scorer, Verdicts, key_fingerprint
-from stream_ad.kinds.text.calibration import Calibration
+from stream_ad.kinds.text.calibration import Calibration, odds
 from stream_ad.kinds.text.corpus import Corpus, Tenancy
 from stream_ad.kinds.text.source import Blame, TextSource
 from stream_ad.kinds.vectors import warming_up
@@ -62,6 +62,13 @@ class Method:
 
     def load(self, files: Mapping[str, bytes]) -> "TextModel[Any]":
         return self.model.from_files(files, self.settings.inference)
+
+
+def _stretched(scores: Floats, settings: DateSettings | CvddSettings) -> Floats:
+    if isinstance(settings, CvddSettings):
+        return odds(scores, ceiling=0.5)  # a right angle to every context
+    classes = 2 if settings.head == "rtd" else settings.masks
+    return odds(scores, {"pl": 1, "mp": 1 - 1 / classes, "ne": math.log(classes)}[settings.score])
 
 
 class Weights(Section):
@@ -122,8 +129,9 @@ class TrainedScorer(Scorer):
                 report.notices.append(f"{self._method.name} is trained on the first {self._warm_up:,} events")
         if self._network and early < len(texts):
             scores = self._network.score(texts[early:])
-            later, self._lasting[early:] = self._calibration.judge(scores, slots[early:], self._learning)
-            verdicts.surprise[early:], verdicts.detectors[early:] = later.surprise, later.detectors
+            stretched = _stretched(scores, self._network.settings)
+            later, self._lasting[early:] = self._calibration.judge(stretched, slots[early:], self._learning)
+            verdicts.surprise[early:], verdicts.detectors[early:, 0] = later.surprise, scores
             verdicts.own[early:] = later.own
         return verdicts
 
@@ -147,7 +155,8 @@ class TrainedScorer(Scorer):
                 break
             report.progress(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * first / len(held_out))
             span = slice(first, first + _CALIBRATED_AT_ONCE)
-            self._calibration.judge(self._network.score(held_out[span]), slots[span], learning=True)
+            stretched = _stretched(self._network.score(held_out[span]), self._network.settings)
+            self._calibration.judge(stretched, slots[span], learning=True)
             self._calibration.refresh()
         report.touched_all_keys = True
         return self._weights.files
