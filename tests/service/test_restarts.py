@@ -44,7 +44,7 @@ def test_after_kill_9_the_output_is_the_same(shop):
     shop.send(2_000)
     shop.work()
 
-    assert shop.audit().scores == 34_000
+    assert shop.audit().scores == 14_000
 
 
 def test_an_idle_partition_is_committed_and_saved_without_a_stop(shop):

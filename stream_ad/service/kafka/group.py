@@ -71,8 +71,10 @@ class Group:
         self._assignor = assignor = Assignor()
 
         class Thread(driver.AIOKafkaConsumerThread):
-            def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
-                return _new_consumer(name, connection, session_seconds, assignor)
+            async def on_start(self) -> None:
+                """Faust would give up if the broker is away just now."""
+                self._consumer = consumer = _new_consumer(name, connection, session_seconds, assignor)
+                await Retrier().persist("reach Kafka", consumer.start)
 
         class Consumer(driver.Consumer):
             def _new_consumer_thread(self) -> Any:
