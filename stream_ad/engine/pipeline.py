@@ -75,7 +75,7 @@ class Pipeline:
 
 class Partition:
     def __init__(self, pipeline: Pipeline, state: PartitionState) -> None:
-        self._state = state
+        self.pipeline, self._state = pipeline, state
         self._writer = Writer(
             pipeline.name, pipeline.settings, pipeline.model.name if pipeline.model else None
         )

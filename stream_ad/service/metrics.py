@@ -13,6 +13,7 @@ DISRUPTIONS = (
     "corrupt_snapshot",
     "history_changed",
     "input_expired",
+    "model_missing",
     "offsets_reset",
     "partitions_added",
     "routing_started",
@@ -56,6 +57,8 @@ ENGINE_COUNTS = {
     "refits": _counter("refits", "Detector refits."),
 }
 
+MODEL_SWITCHES = _counter("model_switches", "Times that a partition moved to another model version.")
+
 BATCH_SECONDS = _histogram("batch_seconds", "Time to score one batch.")
 LATENCY_SECONDS = _histogram("latency_seconds", "Age of a batch's first message when it was acknowledged.")
 SNAPSHOT_SECONDS = _histogram("snapshot_seconds", "Time to write one snapshot.")
@@ -68,13 +71,25 @@ KEYS = _gauge("keys", "Keys that have state.")
 OPEN_INCIDENTS = _gauge("open_incidents", "Incidents that are firing.")
 STATE_BYTES = _gauge("state_bytes", "Memory that the partition's state takes.")
 
+MODEL_REFUSED = Gauge(
+    "stream_ad_model_refused", "1 while the newest model version is refused.", ("pipeline",)
+)
+
 REBALANCES = Counter("stream_ad_rebalances", "Times that the group gave this worker its partitions.")
 KAFKA_ERRORS = Counter("stream_ad_kafka_errors", "Kafka requests that failed and were tried again.")
 
 
 def start_at_zero(pipeline: str) -> None:
     plain = (MESSAGES, REPLAYED, ROUTED, REPEATS, EXPIRED, SNAPSHOT_BYTES, *ENGINE_COUNTS.values())
-    for metric in (*plain, BATCH_SECONDS, LATENCY_SECONDS, SNAPSHOT_SECONDS, RESTORE_SECONDS):
+    for metric in (
+        *plain,
+        MODEL_SWITCHES,
+        MODEL_REFUSED,
+        BATCH_SECONDS,
+        LATENCY_SECONDS,
+        SNAPSHOT_SECONDS,
+        RESTORE_SECONDS,
+    ):
         metric.labels(pipeline)
     for status in ("firing", "resolved"):
         for severity in ("warning", "critical"):

@@ -24,6 +24,7 @@ from stream_ad.service.waiting import first_error_group, unless_set
 from stream_ad.topology.schema import Topology
 
 _LEAVE_SECONDS = 5
+_MODEL_POLL_SECONDS = 1
 _log = logging.getLogger(__name__)
 
 
@@ -65,6 +66,7 @@ class Worker:
                 async with first_error_group() as tasks:
                     chores = [tasks.create_task(source.watch()) for source in self._sources]
                     chores += [tasks.create_task(self._serve()), tasks.create_task(self._check_group())]
+                    chores += [tasks.create_task(_watch_models(runner)) for runner in self.runners.values()]
                     await self._stopping.wait()
                     _log.info("stopping")
                     await self._on_revoked()
@@ -81,8 +83,7 @@ class Worker:
             clients.push_async_callback(_briefly, close)
         await self._await_kafka()
         await self._retrier.persist("reach Kafka", client.bootstrap)
-        await self._retrier.persist("reach Kafka", producer.client.bootstrap)
-        await producer.start()
+        await self._retrier.persist("reach Kafka", producer.start)
 
         app, kafka = self._topology.app, self._topology.kafka
         self._group = Group(
@@ -142,6 +143,12 @@ class Worker:
         while True:
             await asyncio.sleep(1)
             await self._group.check()
+
+
+async def _watch_models(runner: Runner) -> None:
+    while runner.settings.model:
+        await asyncio.sleep(_MODEL_POLL_SECONDS)
+        await asyncio.to_thread(runner.versions.look)
 
 
 async def _briefly(close: Callable[[], Awaitable[None]]) -> None:

@@ -44,8 +44,8 @@ def _sabotage_engine(folder):
         current.poisoned, current.hangs = POISON % names[id(self)] in text, HANG in text
         return prepare(self, batch)
 
-    def faulty(self, prepared):
-        outputs = apply(self, prepared)
+    def faulty(self, *arguments):
+        outputs = apply(self, *arguments)
         if current.hangs:
             time.sleep(3600)
         if current.poisoned:

@@ -68,7 +68,7 @@ class Forwarder:
 
     def _keys(self, messages: Sequence[Message]) -> Sequence[str | None]:
         try:
-            return self.station.runner.pipeline.keys_of(to_batch(messages))
+            return self.station.runner.versions.newest[1].keys_of(to_batch(messages))
         except Exception:
             # The partition that scores the message meets the same fault, and can halt on it and skip it.
             return [self._keys([each])[0] for each in messages] if len(messages) > 1 else [None]

@@ -1,5 +1,6 @@
 """One pipeline on one partition. The order is always: score, have Kafka acknowledge, snapshot, commit."""
 
+import asyncio
 import logging
 import time
 
@@ -7,12 +8,13 @@ from msgspec.structs import replace
 
 from stream_ad.service import metrics
 from stream_ad.service.kafka.records import Fetched, Message
+from stream_ad.service.partition import switching
 from stream_ad.service.partition.opening import Opening
 from stream_ad.service.partition.scorer import Scorer
 from stream_ad.service.partition.snapshots import EngineFault, Snapshotter
 from stream_ad.service.partition.station import Reopen, Station
 from stream_ad.service.routing import Placement
-from stream_ad.service.saving.ledger import Ledger, Skipped
+from stream_ad.service.saving.ledger import Ledger, Skipped, UsedModel
 from stream_ad.service.saving.marks import Mark
 from stream_ad.service.saving.store import Store
 
@@ -50,7 +52,9 @@ class Lane:
     async def process(self, fetched: Fetched) -> None:
         """Takes one step through the batch."""
         if scorer := self._scorer:
-            self._adopt_changes(scorer)
+            await self._note_new_model()
+            await self._adopt_changes(scorer)
+        if scorer := self._scorer:  # a switch takes a snapshot, which can fail
             if self._must_route():
                 await self._hand_over(scorer)
             elif self.position < fetched.end:
@@ -92,7 +96,8 @@ class Lane:
         if check_keys and self._placement.looks_mixed(messages):
             station.runner.routing = True
         one_by_one = self.position < self.suspect_until
-        mail, seconds = await station.runner.timed(scorer.score, messages, check_keys, one_by_one)
+        watch = station.training_watch()
+        mail, seconds = await station.runner.timed(scorer.score, messages, check_keys, one_by_one, watch)
         self._snapshotter.note_work(seconds)
         station.runner.pace(len(messages), seconds)
         if replaying:
@@ -105,6 +110,9 @@ class Lane:
         self._reach(scorer, mail.stopped_at)
         if mail.fault is None:
             await self._hand_over(scorer)
+        elif isinstance(mail.fault, Reopen):  # the next owner trains anew
+            self._scorer = None
+            raise Reopen
         elif one_by_one:
             # `stream-ad skip` looks for the halt in the commit, so that comes before the advice.
             self._done = replace(self._done, halted_at=mail.stopped_at)
@@ -130,11 +138,38 @@ class Lane:
         if offset >= self._done.offset:
             self._done = Mark(offset, messages=scorer.messages)
 
-    def _adopt_changes(self, scorer: Scorer) -> None:
+    async def _adopt_changes(self, scorer: Scorer) -> None:
         due = [change for change in self._unadopted if change.offset <= self.position]
         del self._unadopted[: len(due)]
         for change in {type(change): change for change in due}.values():
-            scorer.adopt(change)
+            if isinstance(change, UsedModel):
+                await self._switch(scorer, change)
+            else:
+                scorer.adopt(change)
+
+    async def _note_new_model(self) -> None:
+        """Not before the horizon: a repeat must come from the version that gave the first answer."""
+        earliest = max(self.position, self._done.offset, self._horizon)
+        if switch := switching.next_switch(self._ledger, self.station.runner.versions, earliest):
+            await self._save(switching.pruned(self._ledger).noting(switch))
+            self._unadopted = sorted([*self._unadopted, switch], key=lambda change: change.offset)
+            self.station.log(
+                logging.INFO, f"the model {switch.version} scores from offset {switch.offset} on"
+            )
+
+    async def _switch(self, scorer: Scorer, switch: UsedModel) -> None:
+        station, versions = self.station, self.station.runner.versions
+        if (pipeline := await asyncio.to_thread(versions.find, switch)) is None:
+            newest, pipeline = versions.newest
+            assert newest is not None
+            text = f"the model {switch.version} is gone or no longer fits; {newest.version} takes its place"
+            station.disrupted("model_missing", f"{text} from offset {self.position} on")
+            await self._save(self._ledger.noting(newest.at(self.position)))
+        if pipeline is not scorer.pipeline:
+            scorer.state, seconds = await station.runner.timed(pipeline.take_over, scorer.state)
+            self._snapshotter.note_work(seconds)
+            metrics.MODEL_SWITCHES.labels(station.name).inc()
+            await self.snapshot()  # after which the old version may be deleted
 
     def _may_route(self) -> bool:
         settings = self.station.runner.settings

@@ -8,7 +8,7 @@ from stream_ad.engine.pipeline import Partition
 from stream_ad.errors import CorruptState
 from stream_ad.service import metrics
 from stream_ad.service.kafka.cluster import Topic
-from stream_ad.service.partition import snapshots
+from stream_ad.service.partition import snapshots, switching
 from stream_ad.service.partition.scorer import Scorer
 from stream_ad.service.partition.station import Station
 from stream_ad.service.saving import recovery
@@ -39,7 +39,7 @@ async def open_partition(
     station.announce(resume)
     horizon = span.stop if progress.mark else resume.offset
     try:
-        snapshot, state, resets = await _restore(station, store, recovery.usable_snapshots(ledger, resume))
+        snapshot, state, resets = await _restore(station, store, ledger, resume)
     except snapshots.EngineFault as fault:
         return Opening(
             topic, ledger, resume.offset, progress.mark or Mark(resume.offset), horizon, fault=fault
@@ -63,15 +63,16 @@ async def open_partition(
         text = f"from offset {horizon} on, {partitions} partitions share the false-alarm budget"
         station.disrupted("partitions_added", f"{text}; keys that move start as young keys")
 
-    pipeline = station.runner.pipeline
+    budgeted = switching.with_first_model(budgeted, station.runner.versions)
     if state is None:
+        pipeline = await switching.in_force(station.runner.versions, budgeted, start)
         shares = [
             each for each in budgeted.journal if isinstance(each, SharedBudget) and each.offset <= start
         ]
         state = await station.runner.run(pipeline.start, shares[-1].partitions)
     origins = dict(snapshot.origins if snapshot else ()) if routed else None
     messages = snapshot.messages if snapshot else 0
-    scorer = Scorer(station.name, station.topics.source.name, topic.name, pipeline, state, messages, origins)
+    scorer = Scorer(station.name, station.topics.source.name, topic.name, state, messages, origins)
 
     metrics.RESTORE_SECONDS.labels(station.name).observe(time.monotonic() - began)
     replay = f", after replaying from {start}" if start < resume.offset else ""
@@ -83,11 +84,12 @@ async def open_partition(
 
 
 async def _restore(
-    station: Station, store: Store, candidates: list[Snapshot]
+    station: Station, store: Store, ledger: Ledger, resume: recovery.Resumption
 ) -> tuple[Snapshot | None, Partition | None, list[str]]:
-    for snapshot in candidates:
+    for snapshot in recovery.usable_snapshots(ledger, resume):
+        pipeline = await switching.in_force(station.runner.versions, ledger, snapshot.offset)
         try:
-            state, resets = await snapshots.restore(station.runner, store, snapshot)
+            state, resets = await snapshots.restore(station.runner, pipeline, store, snapshot)
         except CorruptState as damage:
             text = f"the snapshot at offset {snapshot.offset} is damaged ({damage})"
             station.disrupted("corrupt_snapshot", f"{text}; rebuilding the state from an earlier point")

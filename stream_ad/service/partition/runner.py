@@ -1,31 +1,40 @@
-"""What the partitions of one pipeline share in a worker, above all the thread that runs its engine."""
+"""What the partitions of one pipeline share in a worker, above all the threads that run its engine."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from stream_ad.engine.pipeline import Pipeline
-from stream_ad.models.folder import model_for
+from stream_ad.service.versions import Versions
 from stream_ad.topology.schema import PipelineSettings
 
 Result = TypeVar("Result")
 
 _STEP_SECONDS = 0.5
 _SHORTEST_STEP = 32
+_NETWORK_THREADS = 8  # partitions that wait for a network at the same time share its batches
 
 
 class Runner:
     def __init__(self, name: str, settings: PipelineSettings) -> None:
         self.name = name
         self.settings = settings
-        self.pipeline = Pipeline(name, settings, model_for(settings.model))
+        self.versions = Versions(name, settings)
         self.lanes = 0  # how many partitions this worker has
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
         self.step = 256  # how many messages to score at once
-        self.busy_since: float | None = None
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
+        self._busy: dict[int, float] = {}  # when each working thread last showed progress
+        self._threads = ThreadPoolExecutor(_NETWORK_THREADS if settings.uses_a_network else 1, name)
+
+    @property
+    def busy_since(self) -> float | None:
+        return min(self._busy.copy().values(), default=None)
+
+    def note_progress(self) -> None:
+        """For long work to call from its thread, so that it does not count as stuck."""
+        self._busy[threading.get_ident()] = time.monotonic()
 
     def pace(self, messages: int, seconds: float) -> None:
         """Keeps steps short, so that a slow detector does not hold up commits, other partitions or a stop."""
@@ -38,13 +47,14 @@ class Runner:
         """The result, and the seconds that it took once its turn had come."""
 
         def watched() -> tuple[Result, float]:
-            self.busy_since = began = time.monotonic()
+            began = time.monotonic()
+            self.note_progress()
             try:
                 return work(*arguments), time.monotonic() - began
             finally:
-                self.busy_since = None
+                del self._busy[threading.get_ident()]
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, watched)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, watched)
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return (await self.timed(work, *arguments))[0]

@@ -8,6 +8,7 @@ import msgspec
 
 from stream_ad.engine.outputs import Alert
 from stream_ad.engine.pipeline import Partition, Pipeline
+from stream_ad.kinds.base import Progress
 from stream_ad.service import routing
 from stream_ad.service.dead_letters import dead_letter
 from stream_ad.service.kafka.records import Message, Record, to_batch
@@ -46,22 +47,27 @@ class Scorer:
     name: str
     source: str
     routed: str  # the topics' names, for dead letters
-    pipeline: Pipeline
     state: Partition
     messages: int  # taken in so far; shows whether a replay saw the same ones
     origins: dict[bytes, int] | None  # None unless the messages were routed
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.state.pipeline
 
     def adopt(self, change: Change) -> None:
         """Doing this twice is harmless, and the last change of a kind outweighs the earlier ones."""
         if isinstance(change, SharedBudget) and self.state.partitions != change.partitions:
             self.state.share_budget(change.partitions)
 
-    def score(self, messages: Sequence[Message], check_keys: bool, one_by_one: bool) -> Mail:
+    def score(
+        self, messages: Sequence[Message], check_keys: bool, one_by_one: bool, progress: Progress
+    ) -> Mail:
         """After a fault the state is spoilt. Going one by one finds the message, and keeps earlier output."""
         mail = Mail()
         for run in [[message] for message in messages] if one_by_one else [messages]:
             try:
-                self._score(run, check_keys, mail)
+                self._score(run, check_keys, mail, progress)
             except Exception as fault:
                 mail.stopped_at, mail.fault = run[0].offset, fault
             if mail.stopped_at is not None:
@@ -75,7 +81,7 @@ class Scorer:
         self.messages += len(messages)
         return mail
 
-    def _score(self, fetched: Sequence[Message], check_keys: bool, mail: Mail) -> None:
+    def _score(self, fetched: Sequence[Message], check_keys: bool, mail: Mail, progress: Progress) -> None:
         messages = self._as_produced(fetched, mail)
         prepared = self.pipeline.prepare(to_batch(messages))
         keys, events = [message.key for message in messages], prepared.events
@@ -92,7 +98,7 @@ class Scorer:
             }
             keys = [key if key == shown.get(source) else None for source, key in enumerate(keys)]
         if len(prepared.batch):
-            outputs = self.state.apply(prepared)
+            outputs = self.state.apply(prepared, progress)
             sources = zip(outputs.score_sources, outputs.scores, strict=True)
             mail.scores += [(keys[source], score, (), None) for source, score in sources]
             mail.alerts += outputs.alerts

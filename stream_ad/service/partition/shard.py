@@ -50,10 +50,11 @@ class Shard:
         self._committed: Commits = {}
         self._confirmed_at = 0.0
         self._committing = asyncio.Lock()
+        self._closing = asyncio.Event()
 
     async def run(self, generation: int, closing: asyncio.Event) -> None:
         """Until `closing` is set. If it is run again and nobody else had the partition, its state is kept."""
-        self._generation, self._confirmed_at = generation, 0.0
+        self._generation, self._confirmed_at, self._closing = generation, 0.0, closing
         try:
             while not closing.is_set():
                 await unless_set(closing, self._open())
@@ -98,6 +99,7 @@ class Shard:
             links.outbox,
             self._commit,
             self._confirm,
+            lambda: self._closing,
         )
         source, routed = topics.source, topics.routed
         store = Store(links.cluster, links.outbox, topics.state, partition)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 
-from stream_ad.engine.pipeline import Partition
+from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.errors import UserError
 from stream_ad.service import metrics
 from stream_ad.service.partition.runner import Runner
@@ -48,9 +48,11 @@ class _SavedParts(Mapping[str, bytes]):
         return len(self._parts)
 
 
-async def restore(runner: Runner, store: Store, snapshot: Snapshot) -> tuple[Partition, list[str]]:
+async def restore(
+    runner: Runner, pipeline: Pipeline, store: Store, snapshot: Snapshot
+) -> tuple[Partition, list[str]]:
     try:
-        return await runner.run(runner.pipeline.restore, _SavedParts(store, snapshot))
+        return await runner.run(pipeline.restore, _SavedParts(store, snapshot))
     except (UserError, Reopen):
         raise
     except Exception as fault:

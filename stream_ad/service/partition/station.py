@@ -1,10 +1,12 @@
 """What a pipeline has to work with on one partition."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from stream_ad.kinds.base import Progress
 from stream_ad.service import metrics
 from stream_ad.service.dead_letters import pointer
 from stream_ad.service.kafka.cluster import Cluster
@@ -34,6 +36,7 @@ class Station:
     outbox: Outbox
     commit: Callable[[], Awaitable[None]]
     confirm_ownership: Callable[[], Awaitable[None]]
+    closing: Callable[[], asyncio.Event]  # the event that ends the partition's present turn
 
     @property
     def name(self) -> str:
@@ -45,6 +48,21 @@ class Station:
     def disrupted(self, kind: str, text: str) -> None:
         metrics.DISRUPTED.labels(self.name, kind).inc()
         self.log(logging.WARNING, text)
+
+    def training_watch(self) -> Progress:
+        """Keeps a training from counting as stuck, and gives it up for a rebalance or a stop."""
+        closing, tenths = self.closing(), -1
+
+        def heard(share: float) -> None:
+            nonlocal tenths
+            if closing.is_set():
+                raise Reopen
+            self.runner.note_progress()
+            if int(share * 10) > tenths:
+                tenths = int(share * 10)
+                self.log(logging.INFO, f"training on the first events, {tenths / 10:.0%} done")
+
+        return heard
 
     def announce(self, resume: Resumption) -> None:
         metrics.EXPIRED.labels(self.name).inc(resume.expired)

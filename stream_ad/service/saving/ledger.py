@@ -36,8 +36,19 @@ class Skipped(msgspec.Struct, tag="skip", frozen=True):
     offset: int
 
 
-# To add a kind of change, add it here and to `Scorer.adopt`.
-Change = SharedBudget | Skipped
+class UsedModel(msgspec.Struct, tag="model", frozen=True):
+    """From `offset` on, this model version scores."""
+
+    offset: int
+    version: str  # its folder's name
+    digest: str
+
+    def at(self, offset: int) -> "UsedModel":
+        return msgspec.structs.replace(self, offset=offset)
+
+
+# To add a kind of change, add it here and to `Lane._adopt_changes`.
+Change = SharedBudget | Skipped | UsedModel
 
 
 class Ledger(msgspec.Struct, frozen=True):
