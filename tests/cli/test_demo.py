@@ -51,6 +51,14 @@ def test_the_demo_prints_real_alerts_and_ends_by_itself(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_demo_of_logs_alerts_on_the_bad_release(tmp_path):
+    with demo(tmp_path, "--kind", "logs") as process:
+        out, err = process.communicate()
+    assert (process.returncode, err) == (0, "")
+    service = re.search(r"One is bad: that of (\S+)", out)[1]
+    assert re.search(rf"(WARNING|CRITICAL) +services\[{service}\]", out)
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_demo_leaves_no_worker_topic_or_file(broker, tmp_path, how):
     with demo(tmp_path, "--broker", broker) as process:

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from stream_ad.detectors import registry
 from stream_ad.errors import UserError
+from stream_ad.kinds.text.settings import settings_of
+from stream_ad.neural.settings import InferenceSettings
 from stream_ad.topology.alerts import AlertSettings
 from stream_ad.topology.document import Document
 from stream_ad.topology.kafka import KafkaSettings
@@ -133,6 +135,12 @@ def test_variables_fill_values_and_are_never_read_as_yaml(pipeline, monkeypatch)
 def test_a_mistake_gets_its_file_line_place_and_cause(pipeline, line, message):
     with pytest.raises(UserError, match=rf"^\S+t\.yaml:5: .*{re.escape(message)}"):
         pipeline(line)
+
+
+def test_the_page_on_text_names_every_setting_of_the_networks():
+    page = (Path(__file__).parents[2] / "docs" / "text.md").read_text()
+    sections = [InferenceSettings, *map(settings_of, ("embedding", "date", "cvdd"))]
+    assert [key for section in sections for key in section.model_fields if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize(
