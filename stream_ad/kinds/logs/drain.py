@@ -116,10 +116,10 @@ class Drain(Section):
         frozen = 0 if self._learning else self.trained
         if len(self.templates) <= limits.LOG_TEMPLATES:
             return 0
-        idle = sorted((one.used, one.id) for one in self.templates.values() if one.id > frozen)
+        idle = sorted((one.used, -one.id) for one in self.templates.values() if one.id > frozen)
         idle = idle[: len(self.templates) - limits.LOG_TEMPLATES * 9 // 10]
         for _, number in idle:
-            del self.templates[number]
+            del self.templates[-number]
         self._index([(shape, one.id) for shape, one in self._shapes.items()])
         return len(idle)
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.alerting import tails
-from stream_ad.alerting.calibration import ACCEPTED_AFTER
 from stream_ad.alerting.calibration import _share_of as share_of
 from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
@@ -20,65 +19,93 @@ from stream_ad.state.section import Section
 ABSENT = -math.inf  # the size of a sign that a line does not show
 
 _FEWEST_KNOWN = 128
+# The count of lines, the key of the latest discovery, and the lines of the latest discoveries, newest first.
+_LINES, _KEY, _LATEST = range(3)
+_REMEMBERED, _FORGIVEN, _SAME_OCCASION = 32, 3, 256
 _TAIL_BEGINS = math.log(100)  # lines commoner than this are ordered by the first sign alone
 _WORTH_PAGING = math.log(1000)
+# An ordinary line's p-value errs on the high side below ERROR, so levels keep their order when errors abound.
+_BY_LEVEL = (0.25, 0.25, 0.5, 1.0, 1.0)
 
 
 class Sign(NamedTuple):
     weight: float
     pages: bool  # also on a line below `page_from`
     lasts: bool = False  # over many lines, which are then one occasion
+    novelty: bool = False  # is sure of itself only while new things are seldom
 
 
 class Evidence(Section):
     """A sign has one channel for its size on every line, and one for the peak of each occasion."""
 
-    shared = ("tails", "faults")
+    shared = ("tails", "discoveries")
 
     def __init__(self, signs: Sequence[Sign], fingerprint: str) -> None:
         self.fingerprint = fingerprint
         self._lasting = np.array([sign.lasts for sign in signs])
+        self._novelty = next(at for at, sign in enumerate(signs) if sign.novelty)
         self.tails = tails.new_tails(2 * len(signs))
-        self.faults = np.zeros(len(signs))  # how many recent lines showed each sign as a fault
+        self.discoveries = np.zeros(_LATEST + _REMEMBERED, np.int64)
 
     @property
     def ready(self) -> bool:
         return known(self.tails, 0) >= _FEWEST_KNOWN
 
-    def judge(self, sizes: Floats, ended: Floats, learning: bool) -> Floats:
-        return _judge(sizes, ended, self._lasting, self.tails, self.faults, learning)
+    def judge(self, sizes: Floats, occasions: Floats, slots: Ints, learning: bool) -> Floats:
+        surprises = _judge(sizes, occasions, self._lasting, self.tails, learning)
+        novelty = surprises[:, self._novelty].copy()
+        _heed_discoveries(novelty, occasions[:, self._novelty].copy(), slots, self.discoveries, learning)
+        surprises[:, self._novelty] = novelty
+        return surprises
 
     def refresh(self) -> None:
         tails.refresh(self.tails, independent=False)
 
 
 @kernel
-def _judge(
-    sizes: Floats, ended: Floats, lasting: Flags, history: Singles, faults: Floats, learning: bool
-) -> Floats:
+def _judge(sizes: Floats, occasions: Floats, lasting: Flags, history: Singles, learning: bool) -> Floats:
     surprises = np.zeros(sizes.shape)
     fault_surprise = math.log(FAULT_ODDS * (known(history, np.int64(0)) + 1))
     for line in range(len(sizes)):
+        in_fault = False
         for sign in range(len(lasting)):
-            size, by_line, by_occasion = sizes[line, sign], 2 * sign, 2 * sign + 1
-            surprise = surprise_of(history, by_line, size) if size > ABSENT else 0.0
-            if lasting[sign] and size > ABSENT:
-                surprise = min(surprise, surprise_of(history, by_occasion, size))
-            surprises[line, sign] = surprise
-            if not learning:
-                continue
-            if not lasting[sign]:
-                _learn(history, by_line, size)
-                continue
-            _learn(history, by_occasion, ended[line, sign])
-            # The lines of one fault would fill the tail. They count only once it has lasted.
-            is_fault = surprise > fault_surprise
-            faults[sign] = faults[sign] + 1 if is_fault else max(faults[sign] - 1 / 16, 0.0)
-            if size == ABSENT or (is_fault and faults[sign] < ACCEPTED_AFTER):
-                learn_ordinary(history, by_line)
+            size = sizes[line, sign]
+            if size > ABSENT:
+                surprises[line, sign] = surprise_of(history, 2 * sign, size)
+                if lasting[sign]:
+                    as_occasion = surprise_of(history, 2 * sign + 1, size)
+                    surprises[line, sign] = min(surprises[line, sign], as_occasion)
+                    in_fault |= as_occasion > fault_surprise
+        for sign in range(len(lasting) if learning else 0):
+            # The many lines of one fault would fill the tails, and hide both its rest and the next one.
+            if in_fault:
+                learn_ordinary(history, 2 * sign)
+            elif lasting[sign] and sizes[line, sign] > ABSENT:
+                learn(history, 2 * sign, sizes[line, sign], 0.0)
             else:
-                learn(history, by_line, size, 0.0)
+                _learn(history, 2 * sign, sizes[line, sign])
+            if lasting[sign]:
+                _learn(history, 2 * sign + 1, occasions[line, sign])
     return surprises
+
+
+@kernel
+def _heed_discoveries(
+    surprises: Floats, occasions: Floats, slots: Ints, discoveries: Ints, learning: bool
+) -> None:
+    """No novelty is more surprising than the rate of new things in the later half of the history."""
+    latest = discoveries[_LATEST:]
+    for line in range(len(surprises)):
+        discoveries[_LINES] += 1
+        now = discoveries[_LINES]
+        since = max(now // 2, latest[-1] - 1)
+        if surprises[line] > _TAIL_BEGINS and latest[_FORGIVEN] > since:
+            rate = ((latest > since).sum() - _FORGIVEN) / (now - since)
+            surprises[line] = min(surprises[line], -math.log(rate))
+        goes_on = slots[line] == discoveries[_KEY] and now - latest[0] < _SAME_OCCASION
+        if learning and occasions[line] > ABSENT and not goes_on:
+            latest[1:] = latest[:-1].copy()
+            latest[0], discoveries[_KEY] = now, slots[line]
 
 
 @kernel
@@ -90,19 +117,22 @@ def _learn(history: Singles, channel: int, size: float) -> None:
 
 
 @kernel
-def combine(surprises: Floats, weights: Floats, ordering: Flags, paging: Flags) -> tuple[Floats, Ints]:
-    """Each line's surprise, and the sign that gave it. `paging` has a row for each line."""
+def combine(
+    surprises: Floats, weights: Floats, ordering: Flags, pages_from: Ints, levels: Ints
+) -> tuple[Floats, Ints]:
+    """Each line's surprise, and the sign that gave it."""
     combined, signs = np.zeros(len(surprises)), np.zeros(len(surprises), np.int64)
     for line in range(len(surprises)):
         best, loud = -1.0, False
         for sign in range(len(weights)):
             if not ordering[sign] and surprises[line, sign] <= _TAIL_BEGINS:
                 continue
-            surprise = max(share_of(surprises[line, sign], weights[sign]), 0.0)
+            weight = weights[sign] * (_BY_LEVEL[levels[line]] if ordering[sign] else 1.0)
+            surprise = max(share_of(surprises[line, sign], weight), 0.0)
             if not ordering[sign] and surprise <= _TAIL_BEGINS:
                 continue
             # Harmless novelty must not hide a sign that could page.
-            is_loud = paging[line, sign] and surprise > _WORTH_PAGING
+            is_loud = levels[line] >= pages_from[sign] and surprise > _WORTH_PAGING
             if (is_loud and not loud) or (is_loud == loud and surprise > best):
                 best, loud, signs[line] = surprise, is_loud, sign
         combined[line] = best

@@ -34,7 +34,7 @@ _WITHIN = 160  # characters
 _NAMES = "|".join(_LEVELS)
 _CAPITALS = re.compile(rf"({_NAMES})(?![^\s\]:|>),])")
 _MARKED = re.compile(
-    rf"[\[<\t|](?:\w{{1,30}}:)?({_NAMES}) {{0,5}}[\]>\t|]|(?:^| )(?:level|lvl|severity)=\"?({_NAMES})\b",
+    rf"[\[<\t|](?:\w{{1,30}}:)?({_NAMES}) {{0,5}}[\]>\t|]|(?:^|[ \"])(?:level|lvl|severity)(?:=|\": ?)\"?({_NAMES})\b",
     re.IGNORECASE | re.ASCII,
 )
 _PRIORITY = re.compile(r"<(\d{1,3})>")
@@ -43,7 +43,7 @@ _PROGRAM = re.compile(
 )
 # What stands between the level and the message: threads, loggers, process ids and separators.
 _PADDING = re.compile(
-    r"(?:[\s\]|:>)-]++|\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]|\d++ (?=---|\S++:\d++\])"
+    r"(?:[\s\]|:>)-]++|\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]|\d++ (?=---|[^\s:]++:\d++\])"
     r"|[A-Za-z][\w$]*+(?:\.[\w$]++)++(?<!Error)(?<!Exception)(?::\d++\]|:(?= )|(?= ++[-:\[]))"
     r"|(?<=\|)[^\s|]++\|)*+"
 )

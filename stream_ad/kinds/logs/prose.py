@@ -37,13 +37,12 @@ class NgramScorer(Scorer):
         key = key_fingerprint(settings) if settings.key else None
         self._calibration = Calibration(f"ngram {ngram.order}", key)
         self._documents: list[Any] = []
-        self._texts = 0
 
     def sections(self) -> dict[str, Section]:
         return {"ngram.model": self._model, **self._calibration.sections()}
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
-        self._documents, self._texts = events.documents, self._texts + len(events)
+        self._documents = events.documents
         words = [" ".join(_WORD.findall(self._source.text_of(one).lower())) for one in events.documents]
         self._tokens = tokenize(words, np.zeros(len(words), np.int64), _MOST_WORDS)
         means, self._bits = self._model.code_lengths(self._tokens, events.keys)
@@ -69,7 +68,7 @@ class NgramScorer(Scorer):
             report.notices.append("the detector changed: it learns and calibrates anew")
 
     def finish_training(self, keys: int) -> None:
-        if self._texts < _FEWEST_TEXTS:
+        if self._model.messages < _FEWEST_TEXTS:
             raise UserError(
                 f"too few texts to train on: it takes at least {_FEWEST_TEXTS}, and thousands are better"
             )

@@ -10,19 +10,24 @@ from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, kernel
 
 # A key's row. A name that stands for both clocks is followed by a second cell, for the time.
-NOW, LEARNED, _NEWEST_TEMPLATE, _LATEST_STAMP, _STAMPED, KEY_WIDTH = 0, 2, 4, 6, 7, 8
+NOW, LEARNED, _NEWEST_TEMPLATE, _LATEST_STAMP, _STAMPED = 0, 2, 4, 6, 7
+_ACCEPTED, _ACCEPTED_AT, KEY_WIDTH = range(8, 11)
 # A template's row.
 _LAST, _LONGEST, _SPAN, _RATE_FROM, _RUN_FROM = range(0, 10, 2)
-_GAPS, _RATE_COUNT, _RUN_COUNT, _RUN, _PEAK, _HABIT, _WATCHED, _SILENCE, WIDTH = range(10, 19)
+_GAPS, _RATE_COUNT, _RUN_COUNT, _RUN, _PEAK, _HABIT, _WATCHED, _SILENCE = range(10, 18)
+TEMPLATE, SEVERE, WIDTH = range(18, 21)
 _LINES, _TIME = range(2)
 
 _HOUR = 3600.0
-_FACTOR = 8.0  # the rise in a template's rate that is looked for
+_RISE, _FLOOD = 8.0, 128.0  # the factors by which a template's rate may have grown
 _NOISE = 6.0  # the evidence for it that chance often gives
-_ACCEPTED_AFTER = (1024, _HOUR)  # a burst of so many lines, and so long, is the new rate
+_ACCEPTED_AFTER = (4096.0, _HOUR)  # a burst that lasts so long is the new rate
+_SEVERE_PATIENCE = 12
+_LATELY = 512  # lines, more than an incident takes to resolve
 
 _FEWEST_GAPS = 24
 _SHORTEST_SPAN = (1000.0, _HOUR / 4)  # of a regular template's history
+_SURE_SPAN = (100_000.0, 12 * _HOUR)
 _MOST_UNEVEN = 12.0  # its longest gap over its mean one
 _SHORTEST_GAP = (4.0, 20.0)
 _GAP_MEMORY = 128.0  # a long gap is forgotten after this many times its length
@@ -50,24 +55,26 @@ def _clocks(key: Floats) -> int:
 
 
 @kernel
-def begin(row: Floats, key: Floats, severe: bool) -> None:
+def begin(row: Floats, key: Floats, template: float, severe: bool) -> None:
     """A harmless template's rate is counted from its birth, so a deploy's new messages are no burst."""
-    for clock in range(2):
-        row[_LAST + clock] = key[NOW + clock] if not severe else 0
-        if not severe:
-            row[_RATE_FROM + clock], key[_NEWEST_TEMPLATE + clock] = key[LEARNED + clock], key[NOW + clock]
+    row[TEMPLATE], row[SEVERE] = template, severe
+    for clock in range(0 if severe else 2):
+        row[_LAST + clock] = key[_NEWEST_TEMPLATE + clock] = key[NOW + clock]
+        row[_RATE_FROM + clock] = key[LEARNED + clock]
 
 
 @kernel
-def occur(row: Floats, key: Floats, severe: bool, learning: bool) -> tuple[float, float]:
+def occur(row: Floats, key: Floats, learning: bool) -> tuple[float, float]:
     """Counts a line. Returns the size of the burst that it is part of, and of one that has ended."""
     ended = end_stale_burst(row, key, learning)
-    evidence = _evidence(row, key)
+    evidence = _evidence(row, key, _RISE, learning)
+    if row[SEVERE]:
+        evidence = max(evidence, _evidence(row, key, _FLOOD, learning))
     if row[_RUN] + evidence <= 0:
         ended = max(ended, _end_burst(row, key, learning))
     elif row[_RUN] == 0:
         row[_RUN_FROM : _RUN_FROM + 2] = key[NOW : NOW + 2]
-        row[_WATCHED] = severe or _is_regular(row, key)
+        row[_WATCHED] = row[SEVERE] > 0 or _is_regular(row, key)
     row[_RUN] = max(row[_RUN] + evidence, 0.0)
     row[_PEAK] = max(row[_PEAK], row[_RUN])
     if row[_RUN] > 0:
@@ -75,25 +82,42 @@ def occur(row: Floats, key: Floats, severe: bool, learning: bool) -> tuple[float
     elif learning:
         row[_RATE_COUNT] += 1
     _note_gap(row, key, learning)
-    return _size(row, row[_RUN]), ended
+    return _size(row, key, row[_RUN]), ended
 
 
 @kernel
-def _evidence(row: Floats, key: Floats) -> float:
-    """Page's CUSUM: the log-likelihood ratio of this gap, for a rate _FACTOR times the usual one."""
-    count, gap = row[_RATE_COUNT] + 0.5, key[NOW + _LINES] - row[_LAST + _LINES]
-    share = min(count / (key[LEARNED + _LINES] - row[_RATE_FROM + _LINES] + 1), 0.999)
-    evidence = math.log(_FACTOR) - max(gap, 1.0) * math.log1p((_FACTOR - 1) * share)
+def _evidence(row: Floats, key: Floats, factor: float, learning: bool) -> float:
+    """Page's CUSUM: the log-likelihood ratio of this gap, for a rate `factor` times the usual one."""
+    # The usual rate is taken at the most that it could well be, or a short history would look like a burst.
+    count = row[_RATE_COUNT] + 2 * math.sqrt(row[_RATE_COUNT]) + 3
+    share = min(count / _before_burst(row, key, _LINES, learning), 0.999)
+    expected = max(key[NOW + _LINES] - row[_LAST + _LINES], 1.0) * math.log1p((factor - 1) * share)
     if _clocks(key) == 2:
-        rate = count / (key[LEARNED + _TIME] - row[_RATE_FROM + _TIME] + 1)
-        by_time = math.log(_FACTOR) - (_FACTOR - 1) * rate * (key[NOW + _TIME] - row[_LAST + _TIME])
-        evidence = min(evidence, by_time)
-    return evidence
+        rate = count / _before_burst(row, key, _TIME, learning)
+        expected = max(expected, (factor - 1) * rate * (key[NOW + _TIME] - row[_LAST + _TIME]))
+    return math.log(factor) - float(expected)
 
 
 @kernel
-def _size(row: Floats, evidence: float) -> float:
-    return 2 * math.log1p(evidence / (_NOISE + row[_HABIT])) * float(row[_WATCHED])
+def _before_burst(row: Floats, key: Floats, clock: int, learning: bool) -> float:
+    """How long the template's usual rate was counted for."""
+    burst = key[NOW + clock] - row[_RUN_FROM + clock] if learning and row[_RUN] > 0 else 0.0
+    return max(float(key[LEARNED + clock] - row[_RATE_FROM + clock] - burst), 1.0)
+
+
+@kernel
+def _size(row: Floats, key: Floats, evidence: float) -> float:
+    if not row[_WATCHED] or (not row[SEVERE] and _deployed_since(row, key, _RUN_FROM)):
+        return 0.0
+    return 2 * math.log1p(evidence / (_NOISE + row[_HABIT]))
+
+
+@kernel
+def _deployed_since(row: Floats, key: Floats, moment: int) -> bool:
+    """Whether the key has begun to log other harmless messages, since about then."""
+    clock = _clocks(key) - 1
+    born = row[_RATE_FROM + clock] + _SHORTEST_SPAN[clock]
+    return bool(key[_NEWEST_TEMPLATE + clock] > max(row[moment + clock] - _ROLLOUT[clock], born))
 
 
 @kernel
@@ -103,9 +127,12 @@ def end_stale_burst(row: Floats, key: Floats, learning: bool) -> float:
     usual_gap = (row[_LAST + _LINES] - row[_RUN_FROM + _LINES]) / row[_RUN_COUNT] + 2
     if row[_RUN_COUNT] > 3 and key[NOW + _LINES] - row[_LAST + _LINES] > 16 * usual_gap:
         return _end_burst(row, key, learning)
-    lasted = key[NOW + _TIME] - row[_RUN_FROM + _TIME] if _clocks(key) == 2 else math.inf
-    if learning and row[_RUN_COUNT] >= _ACCEPTED_AFTER[_LINES] and lasted >= _ACCEPTED_AFTER[_TIME]:
+    clock = _clocks(key) - 1
+    lasted = (key[NOW + clock] - row[_RUN_FROM + clock]) / (_SEVERE_PATIENCE if row[SEVERE] else 1)
+    if learning and row[_PEAK] > 2 * _NOISE and lasted >= _ACCEPTED_AFTER[clock]:
         row[_RATE_COUNT] = 0
+        if _size(row, key, row[_PEAK]):
+            _accept(row, key)
         for clock in range(2):
             row[_RATE_FROM + clock] = key[LEARNED + clock] - (key[NOW + clock] - row[_RUN_FROM + clock])
         return _end_burst(row, key, learning)
@@ -115,7 +142,7 @@ def end_stale_burst(row: Floats, key: Floats, learning: bool) -> float:
 @kernel
 def _end_burst(row: Floats, key: Floats, learning: bool) -> float:
     """A template that bursts again and again comes to be forgiven for it."""
-    size, peak, habit = _size(row, row[_PEAK]), row[_PEAK], row[_HABIT]
+    size, peak, habit = _size(row, key, row[_PEAK]), row[_PEAK], row[_HABIT]
     if learning and peak > _NOISE:
         higher = math.sqrt((habit + _NOISE) * (peak + _NOISE)) - _NOISE
         row[_HABIT] = higher if peak > habit else habit + (peak - habit) / 32
@@ -126,10 +153,10 @@ def _end_burst(row: Floats, key: Floats, learning: bool) -> float:
 
 
 @kernel
-def burst_figures(row: Floats, key: Floats) -> tuple[float, float, float]:
+def burst_figures(row: Floats, key: Floats, learning: bool) -> tuple[float, float, float]:
     """A burst's lines, how many lines of the key they are among, and how many would be usual."""
     among = key[NOW + _LINES] - row[_RUN_FROM + _LINES] + 1
-    share = row[_RATE_COUNT] / (key[LEARNED + _LINES] - row[_RATE_FROM + _LINES] + 1)
+    share = row[_RATE_COUNT] / _before_burst(row, key, _LINES, learning)
     return float(row[_RUN_COUNT]), float(among), float(among * share)
 
 
@@ -148,7 +175,9 @@ def _note_gap(row: Floats, key: Floats, learning: bool) -> None:
 @kernel
 def _is_regular(row: Floats, key: Floats) -> bool:
     clock = _clocks(key) - 1
-    if row[_GAPS] < _FEWEST_GAPS or row[_SPAN + clock] < _SHORTEST_SPAN[clock]:
+    # What was regular for only a short part of the key's life was a phase, and not a habit.
+    lasting = min(max(key[LEARNED + clock] / 2, _SHORTEST_SPAN[clock]), _SURE_SPAN[clock])
+    if row[_GAPS] < _FEWEST_GAPS or row[_SPAN + clock] < lasting:
         return False
     return bool(
         row[_LONGEST + _LINES] * row[_GAPS] <= _MOST_UNEVEN * row[_SPAN + _LINES]
@@ -159,21 +188,19 @@ def _is_regular(row: Floats, key: Floats) -> bool:
 @kernel
 def listen(row: Floats, key: Floats) -> tuple[float, float]:
     """The size of a regular template's silence, and of one that has ended."""
-    missed, worst = math.inf, max(row[_SILENCE], 0.0)
+    missed, worst, doubt = math.inf, max(row[_SILENCE], 0.0), 1 + _FEWEST_GAPS / (row[_GAPS] + 1)
     for clock in range(_clocks(key)):
-        longest = max(row[_LONGEST + clock], _SHORTEST_GAP[clock])
+        longest = max(row[_LONGEST + clock] * doubt, _SHORTEST_GAP[clock])
         missed = min(missed, (key[NOW + clock] - row[_LAST + clock]) / longest)
     if row[_SILENCE] < 0:  # given up on, until it comes again
         return 0.0, 0.0
     if missed < _OVERDUE:
         row[_SILENCE] = 0
         return 0.0, worst
-    clock = _clocks(key) - 1
-    deployed = key[_NEWEST_TEMPLATE + clock] > max(
-        row[_LAST + clock] - _ROLLOUT[clock], row[_RATE_FROM + clock] + _SHORTEST_SPAN[clock]
-    )
-    if missed > _GONE or deployed or not _is_regular(row, key):
+    if missed > _GONE or _deployed_since(row, key, _LAST) or not _is_regular(row, key):
         row[_SILENCE] = -1
+        if worst and missed > _GONE:
+            _accept(row, key)
         return 0.0, worst
     row[_SILENCE] = 3 * math.log(missed)
     return float(row[_SILENCE]), 0.0
@@ -184,6 +211,17 @@ def silence_figures(row: Floats, key: Floats) -> tuple[float, float, float]:
     """How long it has been silent, its mean gap, and whether those are seconds and not lines."""
     clock = _clocks(key) - 1
     return float(key[NOW + clock] - row[_LAST + clock]), float(row[_SPAN + clock] / row[_GAPS]), float(clock)
+
+
+@kernel
+def _accept(row: Floats, key: Floats) -> None:
+    key[_ACCEPTED], key[_ACCEPTED_AT] = row[TEMPLATE], key[NOW + _LINES]
+
+
+@kernel
+def lately_accepted(key: Floats) -> float:
+    """The template whose burst or silence has just become the new normal, or 0."""
+    return float(key[_ACCEPTED]) if key[NOW + _LINES] - key[_ACCEPTED_AT] < _LATELY else 0.0
 
 
 @kernel

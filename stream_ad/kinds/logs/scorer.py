@@ -28,6 +28,7 @@ class LogScorer(Scorer):
         chosen = chosen or {"templates": TemplateSettings()}
         self.detector_names = list(chosen)
         self._reader, self._learning = reader, learning
+        self._has_sessions, self._redacts = bool(settings.session), bool(settings.redact)
         self._witnesses: list[Witness] = [
             Ngram(one, learning) if isinstance(one, NgramSettings) else Templates(settings, one, learning)
             for one in chosen.values()
@@ -62,16 +63,30 @@ class LogScorer(Scorer):
         run = Lines(lines, tokens, levels, events.keys, slots, events.times)
         heard = [witness.examine(run) for witness in self._witnesses]
         surprises = [
-            evidence.judge(one.sizes, one.ended, self._learning)
+            evidence.judge(one.sizes, one.occasions, slots, self._learning)
             for evidence, one in zip(self._evidence, heard, strict=True)
         ]
-        paging = levels[:, None] >= self._pages_from
-        surprise, self._causes = combine(np.hstack(surprises), self._weights, self._ordering, paging)
+        surprise, self._causes = combine(
+            np.hstack(surprises), self._weights, self._ordering, self._pages_from, levels
+        )
         if not all(evidence.ready for evidence in self._evidence):
             surprise[:] = np.nan
         self._documents = events.documents
         quiet = levels < self._pages_from[self._causes]
-        return Verdicts(surprise, np.column_stack([one.scores for one in heard]), heard[0].own, quiet)
+        scores = np.column_stack([one.scores for one in heard])
+        return Verdicts(surprise, scores, heard[0].own, quiet, self._sessions(lines))
+
+    def _sessions(self, lines: list[Line]) -> list[str | None] | None:
+        if not self._has_sessions:
+            return None
+        sessions = [line.session for line in lines]
+        for event in np.flatnonzero(~self._ordering[self._causes]).tolist():
+            witness, sign = self._signs[self._causes[event]]
+            sessions[event] = witness.other_session(event, sign) or sessions[event]
+        if self._redacts:
+            hidden = map(self._reader.hides, self._documents)
+            return [None if hide else one for one, hide in zip(sessions, hidden, strict=True)]
+        return sessions
 
     def explain(self, event: int) -> Explanation:
         witness, sign = self._signs[self._causes[event]]
@@ -85,6 +100,10 @@ class LogScorer(Scorer):
             Reason(field, value, usual, round(1 / len(account.odd), 2)) for value, usual in account.odd
         ]
         return Explanation(f"{account.headline}: {account.detail}", reasons, account.large)
+
+    def persists(self, event: int, reasons: list[Reason]) -> bool:
+        accepted = filter(None, (witness.accepted(event) for witness in self._witnesses))
+        return any(it.value == REDACTED or str(it.value) in text for text in accepted for it in reasons)
 
     def review(self, keys: int, report: Report) -> None:
         for witness, evidence in zip(self._witnesses, self._evidence, strict=True):

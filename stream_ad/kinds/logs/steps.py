@@ -43,7 +43,7 @@ class Steps(Section):
         return number is not None and bool(16 * self.taken[number, number] > self.taken[:, number].sum())
 
     def take(self, opening: int, step: Step) -> tuple[float, float, float]:
-        """The step's rarity, how many took it, and how many that opened alike got as far as the one before."""
+        """The step's rarity: of the sessions that opened alike, how many took it and the one before."""
         first, number = self._number((opening, 1)), self._number(step)
         before = first if step[1] == 1 else self._numbers.get((step[0], _before(step[1])))
         if first is None:

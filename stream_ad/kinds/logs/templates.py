@@ -1,5 +1,7 @@
 """The `templates` detector: what a line's template, values, timing and session say about it."""
 
+import math
+
 import numpy as np
 
 from stream_ad.kernels import Floats
@@ -12,24 +14,28 @@ from stream_ad.kinds.logs.profiles import Profiles
 from stream_ad.kinds.logs.sessions import Oddity, Sessions
 from stream_ad.kinds.logs.settings import TemplateSettings
 from stream_ad.kinds.logs.steps import Steps
-from stream_ad.kinds.logs.witness import KEY_MATURE_AT, Account, Lines, Testimony, Witness
+from stream_ad.kinds.logs.witness import KEY_MATURE_AT, Account, Lines, Testimony, Witness, maturity
 from stream_ad.state.section import Section
 from stream_ad.topology.schema import PipelineSettings
 
-# Novelty and bursts are calibrated apart above and below `page_from`, so that deploys blunt neither.
+# Lines from `page_from` up are severe, and have a history of their own, which deploys do not blunt.
 _SIGNS = {
     "rank": Sign(0.5, pages=False),
-    "severe novelty": Sign(0.2, pages=True),
-    "mild novelty": Sign(0.03, pages=False),
+    "severe novelty": Sign(0.2, pages=True, novelty=True),
+    "any novelty": Sign(0.03, pages=False),
     "severe burst": Sign(0.2, pages=True, lasts=True),
     "mild burst": Sign(0.03, pages=True, lasts=True),
     "silence": Sign(0.04, pages=True, lasts=True),
     "extra step": Sign(0.5, pages=True),
     "missing step": Sign(0.5, pages=True),
 }
-_RANK, _SEVERE_NOVELTY, _MILD_NOVELTY, _SEVERE_BURST, _MILD_BURST, _SILENCE, _EXTRA, _MISSING = range(8)
+_RANK, _SEVERE_NOVELTY, _ANY_NOVELTY, _SEVERE_BURST, _MILD_BURST, _SILENCE, _EXTRA, _MISSING = range(8)
 
-_LOWEST_RANK, _RANKS_OF_A_LEVEL = -3.9, 1.0  # all ranks stay below where a tail is extrapolated
+_LOWEST_RANK = -3.9  # with one for each level, all ranks stay below where a tail is extrapolated
+_NATS = 4  # of rarity to a unit of size, which makes a tail with no history as slow as rarity's own
+_NEWS = 3  # the size that it adds never to have been seen
+_ORDINARY_VALUE, _NEW_VALUE = 2.0, 4.5  # rarities
+_SURE_SESSIONS = 1000
 
 
 class Templates(Witness):
@@ -60,36 +66,46 @@ class Templates(Witness):
         layouts = self._drain.match(run.tokens, run.levels)
         context = run.times, self._severe, self._drain.templates
         found = self._own.examine(layouts, run.tokens, run.slots, *context)
-        own = found[:, profiles.AMONG] >= KEY_MATURE_AT
+        own, pooled = found[:, profiles.AMONG] >= KEY_MATURE_AT, found
         if self._pooled:
             pooled = self._pooled.examine(layouts, run.tokens, 0 * run.slots, *context)
-            found[~own, : profiles.BURST] = pooled[~own, : profiles.BURST]
+        unseen = pooled[:, profiles.COUNT] == 0
+        found[~own | unseen, : profiles.BURST] = pooled[~own | unseen, : profiles.BURST]
         self._run, self._found, self._numbers = run, found, layouts[:, ID].astype(np.int64).tolist()
 
-        rarity = found[:, profiles.RARITY]
-        novelty = np.maximum(rarity, rarity / 2 + found[:, profiles.VALUE_RARITY])
-        sizes, ended = np.full((2, len(found), len(self.signs)), ABSENT)
-        severe, lines = run.levels >= self._severe, np.arange(len(found))
+        odd_value = found[:, profiles.VALUE_RARITY]
+        novelty = found[:, profiles.RARITY] + np.maximum(odd_value - _ORDINARY_VALUE, 0)
+        news = np.where(unseen, maturity(pooled[:, profiles.AMONG]), np.clip(odd_value - _NEW_VALUE, 0, 1))
         unusual = np.maximum(novelty, 2 * found[:, profiles.BURST])
-        sizes[:, _RANK] = _LOWEST_RANK + _RANKS_OF_A_LEVEL * (run.levels + unusual / (unusual + 6))
-        graver = np.maximum(run.levels - Level.WARN, 0)
-        sizes[lines, _MILD_NOVELTY - severe] = novelty + graver
+        severe, lines = run.levels >= self._severe, np.arange(len(found))
+
+        sizes, occasions = np.full((2, len(found), len(self.signs)), ABSENT)
+        sizes[:, _RANK] = _LOWEST_RANK + run.levels + unusual / (unusual + 6)
+        sizes[:, _ANY_NOVELTY] = (novelty + np.maximum(run.levels - Level.WARN, 0)) / _NATS + _NEWS * news
+        sizes[severe, _SEVERE_NOVELTY] = sizes[severe, _ANY_NOVELTY]
         sizes[lines, _MILD_BURST - severe] = _shown(found[:, profiles.BURST])
         sizes[:, _SILENCE] = _shown(found[:, profiles.SILENCE])
-        ended[:, _SEVERE_BURST : _SILENCE + 1] = _shown(found[:, profiles.ENDED])
+        occasions[severe & (unseen | (news > 0)), _SEVERE_NOVELTY] = 0
+        occasions[:, _SEVERE_BURST : _SILENCE + 1] = _shown(found[:, profiles.ENDED])
         if self._sessions is not None:
             self._follow(self._sessions, run, sizes)
-        return Testimony(sizes, ended, novelty, own & (run.slots > 0))
+        return Testimony(sizes, occasions, novelty, own & (run.slots > 0))
 
     def _follow(self, sessions: Sessions, run: Lines, sizes: Floats) -> None:
         self._oddities = {}
         for at, (line, key, time) in enumerate(zip(run.lines, run.keys, run.times.tolist(), strict=True)):
             extra, missing = sessions.observe(line.session, self._numbers[at], key or "", time)
             if oddity := extra or missing:
-                sizes[at, _EXTRA if extra else _MISSING], self._oddities[at] = oddity.rarity, oddity
+                sureness = min(math.log1p(oddity.similar) / math.log(_SURE_SESSIONS), 1) ** 2
+                sizes[at, _EXTRA if extra else _MISSING] = oddity.rarity * sureness
+                self._oddities[at] = oddity
 
-    def session_of(self, line: int, sign: int) -> str | None:
-        return self._oddities[line].session if sign == _MISSING else self._run.lines[line].session
+    def accepted(self, line: int) -> str | None:
+        template = self._drain.templates.get(int(self._found[line, profiles.ACCEPTED]))
+        return template.text if template else None
+
+    def other_session(self, line: int, sign: int) -> str | None:
+        return self._oddities[line].session if sign == _MISSING else None
 
     def account(self, line: int, sign: int) -> Account:
         found, templates = self._found[line], self._drain.templates
@@ -102,7 +118,7 @@ class Templates(Witness):
         bursting = 2 * found[profiles.BURST] > found[profiles.RARITY]
         if sign in (_SEVERE_BURST, _MILD_BURST) or (sign == _RANK and bursting):
             return wording.burst(found, template, self._run.lines[line])
-        if found[profiles.VALUE_RARITY] > found[profiles.RARITY] / 2:
+        if found[profiles.VALUE_RARITY] > max(found[profiles.RARITY] / 2, _ORDINARY_VALUE):
             token = int(self._run.tokens.first[line] + found[profiles.VALUE_TOKEN])
             return wording.odd_value(found, template, self._run.lines[line], self._run.tokens.word(token))
         return wording.rare_template(found, template, self._run.lines[line], templates)

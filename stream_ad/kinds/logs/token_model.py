@@ -22,16 +22,17 @@ _VALUE, _START, _END = np.uint64(1), np.uint64(2), np.uint64(3)
 
 
 class TokenModel(Section):
-    shared = ("table", "tokens")
+    shared = ("table", "tokens", "messages")
 
     def __init__(self, order: int, learning: bool) -> None:
         self.fingerprint, self._order, self._learning = f"order {order}", order, learning
         self.table = np.zeros((_BUCKETS, _WAYS, 3), np.float32)
-        self.tokens = 0
+        self.tokens = self.messages = 0
 
     def code_lengths(self, tokens: Tokens, keys: Sequence[str | None]) -> tuple[Floats, Floats]:
         """In bits: each message's mean, with its end as one more token, and each token's own."""
         salts = np.array([zlib.crc32(key.encode()) + 1 if key else 0 for key in keys], np.int64)
+        self.messages += len(keys) * self._learning
         self.tokens += len(tokens.codes) * self._learning
         return _code(
             self.table, tokens.first, tokens.codes, tokens.variable, salts, self._order, self._learning

@@ -8,7 +8,7 @@ from stream_ad.kernels import Floats, kernel
 from stream_ad.kinds.logs.tokens import FIRST_HASH
 
 _KEPT = 4
-_SEEN, _MISSES, _NUMBERS, _CENTRE, _SPREAD, _CODES = range(6)
+_SEEN, _MISSES, _NUMBERS, _FAR_OUT, _CENTRE, _SPREAD, _CODES = range(7)
 _COUNTS = _CODES + _KEPT
 PLACE_WIDTH = _COUNTS + _KEPT
 
@@ -39,10 +39,16 @@ def rarity_as_word(place: Floats, code: float) -> float:
 def rarity_as_number(place: Floats, code: float) -> float:
     if code >= FIRST_HASH or place[_NUMBERS] < _FEWEST_NUMBERS:
         return 0.0
-    distance = abs(math.asinh(code) - place[_CENTRE]) / max(place[_SPREAD], _LEAST_SPREAD)
+    distance = _distance(place, code)
     if distance <= _ORDINARY:
         return 0.0
-    return min(4 * math.log(2 * distance / _ORDINARY), math.log(place[_NUMBERS]) + 2)
+    as_often_seen = math.log(place[_NUMBERS] / (place[_FAR_OUT] + 1))
+    return min(4 * math.log(2 * distance / _ORDINARY), as_often_seen)
+
+
+@kernel
+def _distance(place: Floats, number: float) -> float:
+    return abs(math.asinh(number) - float(place[_CENTRE])) / max(float(place[_SPREAD]), _LEAST_SPREAD)
 
 
 @kernel
@@ -70,12 +76,13 @@ def learn_value(place: Floats, code: float) -> None:
     place[_COUNTS + home] += 1
     place[_SEEN] += 1
     if place[_SEEN] >= _HALVE_AT:
-        place[_SEEN:_NUMBERS] /= 2
+        place[_SEEN:_CENTRE] /= 2
         place[_COUNTS:PLACE_WIDTH] /= 2
     if code < FIRST_HASH:
         place[_NUMBERS] += 1
         gap = math.asinh(code) - place[_CENTRE]
         if place[_NUMBERS] > _FEWEST_NUMBERS:  # one wild value must not spoil the scale
+            place[_FAR_OUT] += _distance(place, code) > _ORDINARY - 1
             widest = 2 * _ORDINARY * max(place[_SPREAD], _LEAST_SPREAD)
             gap = min(max(gap, -widest), widest)
         rate = 1 / min(place[_NUMBERS], _NUMBER_MEMORY)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Report
 from stream_ad.kinds.logs.evidence import Sign
@@ -12,6 +14,11 @@ from stream_ad.kinds.logs.tokens import Tokens
 from stream_ad.state.section import Section
 
 KEY_MATURE_AT = 256  # lines. Until then, a key's lines are judged by those of all keys.
+
+
+def maturity(lines: Floats) -> Floats:
+    """From 0 to 1: how much it means that a model of so many lines has never seen something."""
+    return np.clip((lines - 250) / 1250, 0, 1)
 
 
 class Lines(NamedTuple):
@@ -27,7 +34,7 @@ class Lines(NamedTuple):
 
 class Testimony(NamedTuple):
     sizes: Floats  # a column for each sign
-    ended: Floats  # for the signs that last: the size of an occasion that has just ended
+    occasions: Floats  # the size of each one that a line completes, for signs that last or are novelties
     scores: Floats  # the detector's own
     own: Flags
 
@@ -59,6 +66,14 @@ class Witness(ABC):
 
     @abstractmethod
     def describe(self) -> list[str]: ...
+
+    def accepted(self, line: int) -> str | None:
+        """The template whose burst or silence had just become the new normal at this line."""
+        return None
+
+    def other_session(self, line: int, sign: int) -> str | None:
+        """The session that a sign is about, when the line only carries the news."""
+        return None
 
     def finish_training(self) -> None:
         """Most have nothing to do."""

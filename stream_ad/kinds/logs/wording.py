@@ -49,7 +49,8 @@ def odd_value(found: Floats, template: Template, line: Line, word: str) -> Accou
 def burst(found: Floats, template: Template, line: Line) -> Account:
     lines, among, usual = found[profiles.BURST_LINES : profiles.SILENCE].tolist()
     usually = "under 1" if usual < 1 else f"{usual:,.0f}"
-    headline = f"burst of one {line.level.name} message ({lines:,.0f} of the last {among:,.0f} lines; usually {usually})"
+    figures = f"{lines:,.0f} of the last {among:,.0f} lines; usually {usually}"
+    headline = f"burst of one {line.level.name} message ({figures})"
     return Account(headline, shortened(line.message), [(template.text, [])], line.level >= Level.ERROR)
 
 
