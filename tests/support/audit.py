@@ -3,6 +3,7 @@
 import itertools
 import struct
 from dataclasses import dataclass, field, fields
+from functools import partial
 
 import msgspec
 
@@ -53,10 +54,12 @@ class Audit:
 
 
 def caught_up(kafka, deployment):
-    """Waits until the group has committed all input, and all that was routed."""
+    """Waits until the group has committed all input, and all that was routed. Only a standstill fails."""
     for name, settings in deployment.topology.pipelines.items():
         for topic in (settings.topic, f"{deployment.app}.{name}.routed"):
-            until(lambda topic=topic: kafka.lag(deployment.app, topic) == 0, f"the end of {topic}", 180)
+            lag = partial(kafka.lag, deployment.app, topic)
+            while behind := lag():
+                until(lambda lag=lag, behind=behind: lag() != behind, f"progress on {topic}, {behind} behind")
 
 
 def audit(kafka, deployment, name=None, skipped=(), budgets=None):
