@@ -187,10 +187,10 @@ def _judge(
         if persistence:
             lasting = judge_runs(runs[slot], together, by_field[event], field_tails, plain(_RUNS), learns)
 
-        best = _share_of(together, _WEIGHTS[ENSEMBLE])
+        best = share_of(together, _WEIGHTS[ENSEMBLE])
         for kind, surprise in ((FIELDS, strongest), (BREADTH, broad), (PERSISTENCE, lasting)):
-            if surprise > best and _share_of(surprise, _WEIGHTS[kind]) > max(best, _TAIL_BEGINS):
-                best, evidence[event] = _share_of(surprise, _WEIGHTS[kind]), kind
+            if surprise > best and share_of(surprise, _WEIGHTS[kind]) > max(best, _TAIL_BEGINS):
+                best, evidence[event] = share_of(surprise, _WEIGHTS[kind]), kind
         if evidence[event] == PERSISTENCE:
             for field in range(by_field.shape[1]):
                 by_field[event, field] += runs[slot, FIELD_RUNS + field]
@@ -202,7 +202,7 @@ def _judge(
 
 
 @kernel
-def _share_of(surprise: float, weight: float) -> float:
+def share_of(surprise: float, weight: float) -> float:
     """Šidák's correction for a test that gets only `weight` of the p-value."""
     if surprise > 20:
         return surprise + math.log(weight)
@@ -228,7 +228,7 @@ def _judge_fields(deviations: Singles, field_tails: Singles, learns: bool, by_fi
             learn_ordinary(field_tails, side)
         if learns:
             learn_ordinary(field_tails, side + 1 - 2 * (deviation < 0))
-    return _share_of(strongest, 1 / tests) if strongest > 0 else 0.0
+    return share_of(strongest, 1 / tests) if strongest > 0 else 0.0
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.alerting import tails
-from stream_ad.alerting.calibration import _share_of as share_of
+from stream_ad.alerting.calibration import share_of
 from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.section import Section
