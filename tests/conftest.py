@@ -5,6 +5,9 @@ import pytest
 
 from tests.support.broker import LocalBroker, any_broker, missing_tools
 
+# Small networks only lose time to threads, and a worker's training matches a test's only with equally many.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 
 @pytest.fixture(scope="session")
 def require():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -118,6 +119,7 @@ def start_job(flags: JobFlags) -> Job:
             plan = plan_with(replace(overrides, kind=kind))
     plan, watch = fit_to_source(plan, source, note)
 
+    gc.set_threshold(100_000)  # a batch makes thousands of short-lived objects
     return Job(plan, source, watch, note)
 
 

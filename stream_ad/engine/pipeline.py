@@ -115,6 +115,8 @@ class Partition:
         threshold = state.budget.threshold
         paging = p_values if verdicts.quiet is None else np.where(verdicts.quiet, 1.0, p_values)
         anomalies = paging <= threshold
+        if verdicts.ongoing is not None:  # just short of an anomaly, which keeps an incident open
+            paging = np.where(verdicts.ongoing & ~anomalies, np.nextafter(threshold, 1), paging)
         state.budget.observe(scores)
 
         self._writer.scores(

@@ -51,13 +51,12 @@ class TextReader:
     def read(self, message: bytes) -> list[dict[str, Any]]:
         """Every document has a text that is not blank. Raises Unreadable."""
         if self._format == "text" or (self._format == "auto" and not _JSON.match(message)):
-            documents = [{self._raw_name: _decoded(message)}]
-        else:
-            documents = read_records(message)
+            return [{self._raw_name: _decoded(message)}]
+        documents = read_records(message)
         for document in documents:
             if not self.text_of(document):
                 if self._present(document):
-                    raise Unreadable("empty_text", "the text is empty")
+                    raise _empty()
                 wanted = ", ".join(map(format_path, self._paths) if self._paths else USUAL_FIELDS)
                 raise Unreadable("no_text", f"no text is in any of {wanted}: name its field in `fields`")
         return documents
@@ -83,10 +82,16 @@ class TextReader:
 
 
 def _decoded(message: bytes) -> str:
-    text = message[: 4 * limits.TEXT_CHARACTERS].decode("utf-8-sig", errors="replace").rstrip(_PADDING)
-    if "\0" in text or text.count("\ufffd") > _MOST_UNDECODABLE * len(text):
+    text = _tidied(message[: 4 * limits.TEXT_CHARACTERS].decode(errors="replace").removeprefix("\ufeff"))
+    if not text:
+        raise _empty()
+    if "\0" in text or (not text.isascii() and text.count("\ufffd") > _MOST_UNDECODABLE * len(text)):
         raise Unreadable("binary", "the message is not UTF-8 text")
     return text
+
+
+def _empty() -> Unreadable:
+    return Unreadable("empty_text", "the text is empty")
 
 
 def _tidied(text: str) -> str:

@@ -30,6 +30,7 @@ class Verdicts:
     own: Flags  # whether the key's own history was used, and not the pooled one
     quiet: Flags | None = None  # scored, but never an anomaly: to incidents, these are ordinary events
     sessions: list[str | None] | None = None  # the session that each score speaks of
+    ongoing: Flags | None = None  # what opened the key's incident goes on, though this event is ordinary
 
 
 @dataclass(slots=True)

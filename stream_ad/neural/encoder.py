@@ -1,7 +1,7 @@
 """A pretrained sentence encoder."""
 
-import hashlib
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from stream_ad.errors import UserError
 from stream_ad.neural.batching import Batcher
 from stream_ad.neural.devices import Array, choose_device, inferring, pad, to_array
-from stream_ad.neural.pretrained import load_json, load_network, load_tokenizer
+from stream_ad.neural.pretrained import fingerprint_of, load_json, load_network, load_tokenizer
 from stream_ad.neural.settings import EncoderSettings
 from stream_ad.neural.words import OddWord, Word, beginning, most_blamed, split_words
 
@@ -58,7 +58,7 @@ class SentenceEncoder:
 
         self.width: int = config.hidden_size
         self.dimensions = self.width * len(self._poolings)
-        self.fingerprint = self._fingerprint()
+        self.fingerprint = fingerprint_of(self._network, f"{self._poolings} {self.max_tokens}")
         self._vectors = Batcher(self._pool, settings.inference)
         self._states = Batcher(self._token_states, settings.inference.model_copy(update={"cache_mb": 0}))
 
@@ -132,12 +132,11 @@ class SentenceEncoder:
         states = to_array(self._run(items)[0])
         return [row[: len(item)] for row, item in zip(states, items, strict=True)]
 
-    def _fingerprint(self) -> str:
-        digest = hashlib.sha256(f"{self._poolings} {self.max_tokens}".encode())
-        for name, weights in sorted(self._network.named_parameters()):
-            if not name.startswith("pooler."):
-                digest.update(to_array(weights.flatten()[:: 1 + weights.numel() // 1024]).tobytes())
-        return digest.hexdigest()[:16]
+
+@cache
+def shared_encoder(settings: EncoderSettings) -> SentenceEncoder:
+    """Pipelines, partitions and model versions share one copy, and its batches."""
+    return SentenceEncoder(settings)
 
 
 def _read_poolings(name: str) -> list[str]:

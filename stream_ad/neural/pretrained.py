@@ -1,5 +1,6 @@
 """Loading from a model hub or a folder: safetensors only, and never the model's own code."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from transformers.utils import logging
 from transformers.utils.hub import cached_file
 
 from stream_ad.errors import UserError
+from stream_ad.neural.devices import to_array
 from stream_ad.neural.training import PrivateRandom
 
 
@@ -58,3 +60,12 @@ def _loading(name: str) -> Iterator[None]:
     except Exception as error:  # the hub client and the loaders share no base class
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"cannot load the pretrained model {name}: {cause}") from error
+
+
+def fingerprint_of(network: PreTrainedModel, usage: str) -> str:
+    """Follows the weights, and not the model's name."""
+    digest = hashlib.sha256(usage.encode())
+    for name, weights in sorted(network.named_parameters()):
+        if not name.startswith("pooler."):
+            digest.update(to_array(weights.flatten()[:: 1 + weights.numel() // 1024]).tobytes())
+    return digest.hexdigest()[:16]

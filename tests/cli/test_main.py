@@ -51,3 +51,16 @@ def test_ctrl_c_ends_quietly(tmp_path):
 def test_text_is_made_safe_for_a_terminal():
     assert safe("Köln 東京 [b]") == "Köln 東京 [b]"
     assert safe("a\x1b[0m\r\n\x9b\u202e\udcff") == r"a\x1b[0m\r\n\x9b\u202e\udcff"
+
+
+def test_a_terminal_hears_once_that_kernels_compile():
+    script = """
+import sys, numba
+from stream_ad.cli.terminal import announce_compiling
+sys.stderr.isatty = lambda: True
+announce_compiling()
+for _ in range(2):
+    numba.njit(lambda: 1)()
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
+    assert said.count("compiling kernels") == 1

@@ -23,6 +23,18 @@ def test_a_model_brings_its_settings_and_scores_from_the_first_event(tmp_path):
     assert [score["offset"] for score in scores if score["anomaly"]] == [3]
 
 
+def test_a_quiet_backtest_of_a_frozen_model_suggests_a_wider_budget(tmp_path):
+    stream_ad("train", "history.csv", "--out", "m", "--label", "fraud")
+    calm = write_table(tmp_path / "calm.csv", payments(300, seed=1))
+    assert "alerts.false_alarms" in stream_ad("replay", calm, "--model", "m").out
+    assert "alerts.false_alarms" not in stream_ad("replay", calm).out
+
+
+def test_a_time_limit_ends_the_reading_and_says_so(history):
+    result = stream_ad("train", write_table(history, payments(9000)), "--out", "m", "--time-limit", "0s")
+    assert "rest of the input unread" in result.err and "Trained on 4,096 events" in result.out
+
+
 def test_training_from_a_topology_fills_its_model_folder_version_by_version(tmp_path):
     (tmp_path / "t.yaml").write_text("app: a\npipelines: {p: {topic: t, model: m, time: at, ignore: fraud}}")
     for _ in range(2):

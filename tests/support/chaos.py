@@ -14,6 +14,7 @@ from tests.support.workloads import WORKLOADS
 
 PARTITIONS = 3
 SESSION_SECONDS = 2
+QUICK = tuple(name for name, workload in WORKLOADS.items() if not workload.slow)
 
 
 class Traffic(threading.Thread):
@@ -52,7 +53,7 @@ class Traffic(threading.Thread):
 class Chaos:
     """Each method in FAULTS does its harm, checks that the harm was done, and leaves a worker running."""
 
-    def __init__(self, broker, folder, seed, workloads=tuple(WORKLOADS), triggers=()):
+    def __init__(self, broker, folder, seed, workloads=QUICK, triggers=()):
         self.faults = Counter()
         self.kafka, self.deployment = (
             Operator(broker.address),

@@ -1,16 +1,21 @@
 """Seeded traffic for the service's tests. To put another kind under chaos, add it to WORKLOADS."""
 
+import itertools
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import msgspec
 
+from tests.support.logs import CHECKOUT
+from tests.support.texts import SMALL_DATE, kitchen, space
+
 
 @dataclass(frozen=True)
 class Workload:
     pipelines: dict[str, dict]  # settings by name, less the topic that they share
     messages: Callable[[int], Iterator[tuple[bytes | None, bytes | None]]]  # endless keys and values, by seed
+    slow: bool = False  # each worker has to import torch, so only the long run includes it
 
 
 def payments(seed=0, keyed=True, shops=12):
@@ -35,6 +40,26 @@ def untidy_payments(seed):
         yield key, None if luck < 0.002 else value[:-9] if luck < 0.005 else value
 
 
+def service_logs(seed):
+    """Raw lines, of sessions that now and then break off, with some new errors and some binary."""
+    chance = random.Random(seed)
+    for number in itertools.count():
+        order, luck = number // 4, chance.random()
+        text = f"INFO {CHECKOUT[number % 4]} for order-{order} in {chance.randint(20, 90)} ms"
+        if luck < 0.003:
+            text = f"ERROR {''.join(chance.sample('klmnopqr', 5))} is down\n\tat shop.Api.run"
+        yield str(order % 12).encode(), b"\0" if luck > 0.998 else text.encode()
+
+
+def recipes(seed):
+    """Raw texts that repeat, with a few on another subject and a few empty."""
+    chance, usual, odd = random.Random(seed), kitchen(1_000), space(100)
+    while True:
+        luck = chance.random()
+        text = "" if luck < 0.002 else chance.choice(odd if luck < 0.004 else usual)["text"]
+        yield str(chance.randrange(12)).encode(), text.encode()
+
+
 _TALKATIVE = {"alerts": {"false_alarms": "0.002"}}
 
 WORKLOADS = {
@@ -45,5 +70,20 @@ WORKLOADS = {
             "by-country": _TALKATIVE | {"key": "country"},  # not the Kafka key, so it is routed
         },
         untidy_payments,
+    ),
+    "logs": Workload(
+        {
+            "lines": _TALKATIVE
+            | {
+                "kind": "logs",
+                "session": r"order-\d+",
+                "detectors": [{"templates": {"session_timeout": "1s"}}],
+            }
+        },
+        service_logs,
+    ),
+    "text": Workload({"words": _TALKATIVE | {"kind": "text", "detectors": ["ngram"]}}, recipes),
+    "text-network": Workload(
+        {"date": _TALKATIVE | {"kind": "text", "detectors": [{"date": SMALL_DATE}]}}, recipes, slow=True
     ),
 }

@@ -1,6 +1,5 @@
 """`embedding`: a pretrained encoder as the feature step under the sliding-window detectors."""
 
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,16 +29,13 @@ _NEIGHBOURS = 10  # whose words count as usual, in a reason
 
 
 def encoder_for(settings: PipelineSettings) -> "SentenceEncoder":
-    chosen = _chosen(settings).get("embedding", EmbeddingSettings())
-    return _load(EncoderSettings(**{name: getattr(chosen, name) for name in EncoderSettings.model_fields}))
-
-
-@cache  # pipelines and model versions share one copy, and its batches
-def _load(settings: EncoderSettings) -> "SentenceEncoder":
     require_neural("embedding")
-    from stream_ad.neural.encoder import SentenceEncoder
+    from stream_ad.neural.encoder import shared_encoder
 
-    return SentenceEncoder(settings)
+    chosen = _chosen(settings).get("embedding", EmbeddingSettings())
+    return shared_encoder(
+        EncoderSettings(**{name: getattr(chosen, name) for name in EncoderSettings.model_fields})
+    )
 
 
 def _chosen(settings: PipelineSettings) -> dict[str, Any]:

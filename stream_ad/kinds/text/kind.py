@@ -13,6 +13,7 @@ from stream_ad.models.version import ModelVersion
 from stream_ad.topology.schema import PipelineSettings
 
 if TYPE_CHECKING:
+    from stream_ad.neural.encoder import SentenceEncoder
     from stream_ad.neural.text_model import TextModel
 
 
@@ -33,13 +34,17 @@ class Text(Kind):
     def encode(self, documents: list[Any]) -> Any:
         if self.trains_a_network:
             return None
-        return encoder_for(self.settings).encode(list(map(self._source.text_of, documents)))
+        return self._encoder.encode(list(map(self._source.text_of, documents)))
 
     def use(self, model: ModelVersion) -> None:
         if self.trains_a_network and self._network is None:
             if f"{self._method.name}.json" not in model.files:
                 raise UserError(f"model {model.name} holds no {self._method.name} network: train one")
             self._network = self._method.load(model.files)
+
+    @cached_property
+    def _encoder(self) -> "SentenceEncoder":
+        return encoder_for(self.settings)
 
     @cached_property
     def _method(self) -> Method:

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_ad.errors import UserError
 from stream_ad.neural.devices import Array
-from stream_ad.neural.encoder import Embedded, SentenceEncoder
+from stream_ad.neural.encoder import Embedded, shared_encoder
 from stream_ad.neural.settings import CvddSettings, EncoderSettings
 from stream_ad.neural.words import Word, fold
 
@@ -17,7 +17,7 @@ from stream_ad.neural.words import Word, fold
 class EncoderWords:
     def __init__(self, settings: CvddSettings) -> None:
         self._contextual = settings.contextual
-        self._encoder = SentenceEncoder(
+        self._encoder = shared_encoder(
             EncoderSettings(
                 encoder=settings.encoder, max_tokens=settings.max_tokens, inference=settings.inference
             )
