@@ -52,7 +52,8 @@ class Evidence(Section):
         return known(self.tails, 0) >= _FEWEST_KNOWN
 
     def judge(self, sizes: Floats, occasions: Floats, slots: Ints, learning: bool) -> Floats:
-        surprises = _judge(sizes, occasions, self._lasting, self.tails, learning)
+        fault_surprise = math.log(FAULT_ODDS * (known(self.tails, 0) + 1))
+        surprises = _judge(sizes, occasions, self._lasting, self.tails, fault_surprise, learning)
         novelty = surprises[:, self._novelty].copy()
         _heed_discoveries(novelty, occasions[:, self._novelty].copy(), slots, self.discoveries, learning)
         surprises[:, self._novelty] = novelty
@@ -63,9 +64,10 @@ class Evidence(Section):
 
 
 @kernel
-def _judge(sizes: Floats, occasions: Floats, lasting: Flags, history: Singles, learning: bool) -> Floats:
+def _judge(
+    sizes: Floats, occasions: Floats, lasting: Flags, history: Singles, fault_surprise: float, learning: bool
+) -> Floats:
     surprises = np.zeros(sizes.shape)
-    fault_surprise = math.log(FAULT_ODDS * (known(history, np.int64(0)) + 1))
     for line in range(len(sizes)):
         in_fault = False
         for sign in range(len(lasting)):

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any
 
 from stream_ad import limits
-from stream_ad.kinds.logs.stamps import PHRASE, find_stamp
+from stream_ad.kinds.logs.stamps import find_stamp, has_words
 
 
 class Level(IntEnum):
@@ -34,7 +34,8 @@ _WITHIN = 160  # characters
 _NAMES = "|".join(_LEVELS)
 _CAPITALS = re.compile(rf"({_NAMES})(?![^\s\]:|>),])")
 _MARKED = re.compile(
-    rf"[\[<\t|](?:\w{{1,30}}:)?({_NAMES}) {{0,5}}[\]>\t|]|(?:^|[ \"])(?:level|lvl|severity)(?:=|\": ?)\"?({_NAMES})\b",
+    rf"[\[<\t|](?:\w{{1,30}}:)?({_NAMES}) {{0,5}}[\]>\t|]"
+    rf"|(?:^|[ \"])(?:level|lvl|severity)(?:=|\": ?)\"?({_NAMES})\b",
     re.IGNORECASE | re.ASCII,
 )
 _PRIORITY = re.compile(r"<(\d{1,3})>")
@@ -110,7 +111,7 @@ def _header_level(line: str, start: int) -> tuple[Level | None, int]:
 def _is_in_header(line: str, at: int, stamp_end: int) -> bool:
     if at and line[at - 1] not in " \t[<|(:":
         return False
-    return at - stamp_end < 6 or not PHRASE.search(line, stamp_end, at)
+    return not has_words(line, stamp_end, at)
 
 
 def _headline(text: str, message: str) -> str:

@@ -18,6 +18,7 @@ from stream_ad.topology.schema import PipelineSettings
 
 _TIME_FIELDS = ("@timestamp", "timestamp", "time", "ts", "@t", "asctime", "Timestamp", "Time")
 _LEVEL_FIELDS = ("level", "severity", "levelname", "log.level", "lvl", "severity_text", "@l", "Level")
+_LONGEST_DURATION = 10**11  # milliseconds: a field `time` may say how long something took
 _SHORTEST_SECRET = 3
 
 
@@ -42,7 +43,8 @@ class LineReader:
         for name in self._time_fields if len(document) > 1 else ():
             if name in document:
                 with suppress(ValueError):
-                    return to_millis(document[name])
+                    if (millis := to_millis(document[name])) > _LONGEST_DURATION:
+                        return millis
         return time_in(first_line(self.texts.text_of(document)), sent)
 
     def read(self, document: dict[str, Any]) -> Line:

@@ -33,7 +33,8 @@ class Ngram(Witness):
         self._run, severe = run, run.levels >= self._severe
         size = means / _BITS * (1 + 3 * maturity(learned)) / 4
         sizes = np.column_stack([size, np.where(severe, size, ABSENT)])
-        return Testimony(sizes, np.where(means[:, None] > _NEW_BITS, sizes, ABSENT), means, run.slots > 0)
+        occasions = np.where(means[:, None] > _NEW_BITS, sizes, ABSENT)
+        return Testimony(sizes, occasions, means, run.slots > 0, np.zeros(len(means), np.bool_))
 
     def account(self, line: int, sign: int) -> Account:
         level, message = self._run.lines[line].level, self._run.lines[line].message

@@ -11,7 +11,7 @@ from stream_ad.kernels import Floats, kernel
 
 # A key's row. A name that stands for both clocks is followed by a second cell, for the time.
 NOW, LEARNED, _NEWEST_TEMPLATE, _LATEST_STAMP, _STAMPED = 0, 2, 4, 6, 7
-_ACCEPTED, _ACCEPTED_AT, KEY_WIDTH = range(8, 11)
+_ACCEPTED, _ACCEPTED_AT, BURSTING_UNTIL, KEY_WIDTH = range(8, 12)
 # A template's row.
 _LAST, _LONGEST, _SPAN, _RATE_FROM, _RUN_FROM = range(0, 10, 2)
 _GAPS, _RATE_COUNT, _RUN_COUNT, _RUN, _PEAK, _HABIT, _WATCHED, _SILENCE = range(10, 18)
@@ -21,6 +21,7 @@ _LINES, _TIME = range(2)
 _HOUR = 3600.0
 _RISE, _FLOOD = 8.0, 128.0  # the factors by which a template's rate may have grown
 _NOISE = 6.0  # the evidence for it that chance often gives
+_SURE_SIZE = 2.0
 _ACCEPTED_AFTER = (4096.0, _HOUR)  # a burst that lasts so long is the new rate
 _SEVERE_PATIENCE = 12
 _LATELY = 512  # lines, more than an incident takes to resolve
@@ -58,8 +59,9 @@ def _clocks(key: Floats) -> int:
 def begin(row: Floats, key: Floats, template: float, severe: bool) -> None:
     """A harmless template's rate is counted from its birth, so a deploy's new messages are no burst."""
     row[TEMPLATE], row[SEVERE] = template, severe
+    row[_LAST : _LAST + 2] = key[NOW : NOW + 2]
     for clock in range(0 if severe else 2):
-        row[_LAST + clock] = key[_NEWEST_TEMPLATE + clock] = key[NOW + clock]
+        key[_NEWEST_TEMPLATE + clock] = key[NOW + clock]
         row[_RATE_FROM + clock] = key[LEARNED + clock]
 
 
@@ -82,7 +84,15 @@ def occur(row: Floats, key: Floats, learning: bool) -> tuple[float, float]:
     elif learning:
         row[_RATE_COUNT] += 1
     _note_gap(row, key, learning)
-    return _size(row, key, row[_RUN]), ended
+    size = _size(row, key, row[_RUN]) if evidence > 0 else 0.0  # a straggler is not part of it
+    if size > _SURE_SIZE:
+        key[BURSTING_UNTIL] = max(key[BURSTING_UNTIL], key[NOW + _LINES] + 8 * _gap_in_burst(row))
+    return size, ended
+
+
+@kernel
+def _gap_in_burst(row: Floats) -> float:
+    return float((row[_LAST + _LINES] - row[_RUN_FROM + _LINES]) / row[_RUN_COUNT] + 2)
 
 
 @kernel
@@ -109,7 +119,8 @@ def _before_burst(row: Floats, key: Floats, clock: int, learning: bool) -> float
 def _size(row: Floats, key: Floats, evidence: float) -> float:
     if not row[_WATCHED] or (not row[SEVERE] and _deployed_since(row, key, _RUN_FROM)):
         return 0.0
-    return 2 * math.log1p(evidence / (_NOISE + row[_HABIT]))
+    # A few lines are a retry, however seldom the message has been.
+    return min(2 * math.log1p(evidence / (_NOISE + row[_HABIT])), (float(row[_RUN_COUNT]) + 0.5) / 2)
 
 
 @kernel
@@ -124,8 +135,7 @@ def _deployed_since(row: Floats, key: Floats, moment: int) -> bool:
 def end_stale_burst(row: Floats, key: Floats, learning: bool) -> float:
     if row[_RUN] == 0:
         return 0.0
-    usual_gap = (row[_LAST + _LINES] - row[_RUN_FROM + _LINES]) / row[_RUN_COUNT] + 2
-    if row[_RUN_COUNT] > 3 and key[NOW + _LINES] - row[_LAST + _LINES] > 16 * usual_gap:
+    if row[_RUN_COUNT] > 3 and key[NOW + _LINES] - row[_LAST + _LINES] > 16 * _gap_in_burst(row):
         return _end_burst(row, key, learning)
     clock = _clocks(key) - 1
     lasted = (key[NOW + clock] - row[_RUN_FROM + clock]) / (_SEVERE_PATIENCE if row[SEVERE] else 1)
@@ -162,7 +172,7 @@ def burst_figures(row: Floats, key: Floats, learning: bool) -> tuple[float, floa
 
 @kernel
 def _note_gap(row: Floats, key: Floats, learning: bool) -> None:
-    first = row[_LAST + _LINES] in (0.0, key[NOW + _LINES])
+    first = row[_LAST + _LINES] == key[NOW + _LINES]
     for clock in range(2):
         gap, row[_LAST + clock] = key[NOW + clock] - row[_LAST + clock], key[NOW + clock]
         if learning and not first:

@@ -22,13 +22,31 @@ from stream_ad.state.section import Section
 from stream_ad.topology.schema import PipelineSettings
 
 
+class Secrecy(Section):
+    """Once a redacted text has been learned, any alert might quote it, by way of a template or a session."""
+
+    shared = ("begun",)
+
+    def __init__(self, settings: PipelineSettings, reader: LineReader) -> None:
+        self.fingerprint, self._redacts, self._reader = repr(settings.redact), bool(settings.redact), reader
+        self.begun = False
+
+    def hidden_from(self, documents: list[Any]) -> int:
+        """The position from which nothing may be quoted."""
+        if self.begun or not self._redacts:
+            return 0 if self.begun else len(documents)
+        first = next((at for at, one in enumerate(documents) if self._reader.hides(one)), len(documents))
+        self.begun = first < len(documents)
+        return first
+
+
 class LogScorer(Scorer):
     def __init__(self, settings: PipelineSettings, reader: LineReader, learning: bool) -> None:
         chosen: dict[str, Any] = {choice.name: choice.settings for choice in settings.detectors}
         chosen = chosen or {"templates": TemplateSettings()}
         self.detector_names = list(chosen)
         self._reader, self._learning = reader, learning
-        self._has_sessions, self._redacts = bool(settings.session), bool(settings.redact)
+        self._has_sessions, self._secrecy = bool(settings.session), Secrecy(settings, reader)
         self._witnesses: list[Witness] = [
             Ngram(one, learning) if isinstance(one, NgramSettings) else Templates(settings, one, learning)
             for one in chosen.values()
@@ -48,7 +66,7 @@ class LogScorer(Scorer):
         self._documents: list[Any] = []
 
     def sections(self) -> dict[str, Section]:
-        return {
+        return {"secrecy": self._secrecy} | {
             f"{detector}.{name}": section
             for detector, witness, evidence in zip(
                 self.detector_names, self._witnesses, self._evidence, strict=True
@@ -71,7 +89,7 @@ class LogScorer(Scorer):
         )
         if not all(evidence.ready for evidence in self._evidence):
             surprise[:] = np.nan
-        self._documents = events.documents
+        self._documents, self._hidden_from = events.documents, self._secrecy.hidden_from(events.documents)
         quiet = levels < self._pages_from[self._causes]
         scores = np.column_stack([one.scores for one in heard])
         return Verdicts(surprise, scores, heard[0].own, quiet, self._sessions(lines))
@@ -83,16 +101,13 @@ class LogScorer(Scorer):
         for event in np.flatnonzero(~self._ordering[self._causes]).tolist():
             witness, sign = self._signs[self._causes[event]]
             sessions[event] = witness.other_session(event, sign) or sessions[event]
-        if self._redacts:
-            hidden = map(self._reader.hides, self._documents)
-            return [None if hide else one for one, hide in zip(sessions, hidden, strict=True)]
-        return sessions
+        return [one if event < self._hidden_from else None for event, one in enumerate(sessions)]
 
     def explain(self, event: int) -> Explanation:
         witness, sign = self._signs[self._causes[event]]
         account, document = witness.account(event, sign), self._documents[event]
         field = self._reader.texts.fields_of(document)[0]
-        if self._reader.hides(document):
+        if event >= self._hidden_from:
             return Explanation(
                 f"{account.headline} (redacted)", [Reason(field, REDACTED, [], 1.0)], account.large
             )

@@ -27,13 +27,21 @@ _STAMP = re.compile(
     r"|^\[?(?:(?P<day>\d{6}) (?P<clock>\d{6})|(?P<epoch>1\d{9}(?:\d{3}|\.\d{1,9})?))\b)",
     re.ASCII,
 )
-# Words before a time or a level show that it belongs to the message.
-PHRASE = re.compile(r"(?:^| )[A-Za-z][a-z]{1,40} [a-z]{2,40} ")
+_TWO_WORDS = "[A-Za-z][a-z]{1,40} [a-z]{2,40} "
+_FIRST_WORDS, _LATER_WORDS = re.compile(_TWO_WORDS), re.compile(f" {_TWO_WORDS}")
 
 
+def has_words(line: str, start: int, end: int) -> bool:
+    """Words before a time or a level show that it belongs to the message."""
+    return end - start > 5 and bool(
+        _LATER_WORDS.search(line, start, end) or (not start and _FIRST_WORDS.match(line, 0, end))
+    )
+
+
+@lru_cache(maxsize=4096)  # a batch of lines is asked for its times, and then for its messages
 def find_stamp(line: str) -> re.Match[str] | None:
     stamp = _STAMP.search(line, 0, _WITHIN)
-    return None if stamp and stamp.start() > 4 and PHRASE.search(line, 0, stamp.start()) else stamp
+    return None if stamp and stamp.start() and has_words(line, 0, stamp.start()) else stamp
 
 
 def time_in(line: str, sent: int) -> int:
@@ -42,15 +50,20 @@ def time_in(line: str, sent: int) -> int:
         return sent
     date, hour, minute, second, fraction, half, zone, year, day, clock, epoch = stamp.groups("")
     if epoch:
-        return to_millis(float(epoch))
+        return int(epoch) if len(epoch) == 13 and "." not in epoch else round(float(epoch) * 1000)
     if day:
         date, hour, minute, second = day, clock[:2], clock[2:4], clock[4:]
-    midnight, whole = _midnight(date, year, zone)
-    if midnight == NO_TIME or (not whole and sent != NO_TIME):
+    start, whole = _minute(date, year, hour, minute, half, zone)
+    if start == NO_TIME or (not whole and sent != NO_TIME):
         return sent
+    return start + int(second + (fraction + "000")[:3])
+
+
+@lru_cache(maxsize=256)
+def _minute(date: str, year: str, hour: str, minute: str, half: str, zone: str) -> tuple[int, bool]:
+    midnight, whole = _midnight(date, year, zone)
     hours = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
-    millis = int(fraction[:3].ljust(3, "0")) if fraction else 0
-    return midnight + ((hours * 60 + int(minute)) * 60 + int(second)) * 1000 + millis
+    return midnight if midnight == NO_TIME else midnight + (hours * 60 + int(minute)) * 60_000, whole
 
 
 @lru_cache(maxsize=256)

@@ -93,8 +93,8 @@ class Steps(Section):
                 counts[number] = counts[:, number] = 0
             return number
         if len(self._steps) == len(self.used):
-            grown = (np.pad(one, (0, 32)) for one in (self.taken, self.together, self.used))
-            self.taken, self.together, self.used = grown
+            self.taken, self.together = np.pad(self.taken, (0, 32)), np.pad(self.together, (0, 32))
+            self.used = np.pad(self.used, (0, 32))
         return len(self._steps)
 
     def dump_shared(self) -> dict[str, Any]:

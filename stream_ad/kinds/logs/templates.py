@@ -75,7 +75,8 @@ class Templates(Witness):
 
         odd_value = found[:, profiles.VALUE_RARITY]
         novelty = found[:, profiles.RARITY] + np.maximum(odd_value - _ORDINARY_VALUE, 0)
-        news = np.where(unseen, maturity(pooled[:, profiles.AMONG]), np.clip(odd_value - _NEW_VALUE, 0, 1))
+        history = pooled[:, profiles.AMONG] / np.where(run.levels < Level.ERROR, 2, 1)
+        news = np.where(unseen, maturity(history), np.clip(odd_value - _NEW_VALUE, 0, 1))
         unusual = np.maximum(novelty, 2 * found[:, profiles.BURST])
         severe, lines = run.levels >= self._severe, np.arange(len(found))
 
@@ -89,7 +90,7 @@ class Templates(Witness):
         occasions[:, _SEVERE_BURST : _SILENCE + 1] = _shown(found[:, profiles.ENDED])
         if self._sessions is not None:
             self._follow(self._sessions, run, sizes)
-        return Testimony(sizes, occasions, novelty, own & (run.slots > 0))
+        return Testimony(sizes, occasions, novelty, own & (run.slots > 0), found[:, profiles.BURSTING] > 0)
 
     def _follow(self, sessions: Sessions, run: Lines, sizes: Floats) -> None:
         self._oddities = {}

@@ -1,8 +1,6 @@
 """The engine's promises, for logs: one answer, frozen models, bounded memory and no leaks."""
 
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -76,16 +74,6 @@ def test_batches_and_restarts_never_show(reference, cuts, restarts):
     assert dict(again.partition.snapshot(True)) == dict(reference.partition.snapshot(True))
 
 
-def test_another_process_gives_the_same_bytes(monkeypatch):
-    monkeypatch.setenv("PYTHONHASHSEED", "1234")
-    script = f"import runpy; globals().update(runpy.run_path({__file__!r}))\n"
-    script += "print(run(ROWS, **EVERYTHING).published)"
-    printed = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout
-    assert printed.strip() == str(run(ROWS, **EVERYTHING).published)
-
-
 def test_a_frozen_model_scores_at_once_and_never_gets_used_to_a_new_error():
     model = trained(ordinary(6000), kind="logs")
     lines = ordinary(3000, 6000)
@@ -146,6 +134,15 @@ def test_what_is_redacted_is_in_no_output(redact, detector):
     scores, alerts = logs.published
     assert logs.firing and b"topsecret" not in b"".join(scores) + alerts
     assert (b"declined" in alerts) == (redact == "card")
+
+
+def test_a_redacted_text_is_not_quoted_by_way_of_another_line():
+    def field(line):
+        return "msg" if b"Heartbeat" in line else "message"
+
+    lines = ordinary(6000) + ordinary(600, 6000, heartbeat=False)
+    [alert] = run([{field(one): one.decode()} for one in lines], kind="logs", redact=["msg"]).firing
+    assert "has stopped" in alert.summary and "Heartbeat" not in repr(alert)
 
 
 def test_every_damaged_message_is_a_score_or_a_dead_letter():

@@ -130,6 +130,14 @@ def test_empty_binary_and_oversized_lines_get_a_score_or_a_cause(service):
     assert len(service.scores) == 3 and np.isfinite(service.scores).all()
 
 
+def test_json_fields_give_the_time_and_level(service):
+    when = "2026-03-02T01:40:00.000Z"
+    service.feed([{"msg": "Ledger is unbalanced", "log": {"level": "fatal"}, "time": 0.25, "ts": when}])
+    [alert] = service.firing
+    assert (alert.summary, alert.started_at) == ("new FATAL message: Ledger is unbalanced", when)
+    assert alert.reasons[0].field == "msg"
+
+
 def test_p_values_of_ordinary_lines_are_small_no_more_often_than_they_say(service):
     p_values = 10 ** -service.feed(ordinary(20_000, KNOWN)).scores
     for share in (0.3, 0.1, 0.01, 0.001):

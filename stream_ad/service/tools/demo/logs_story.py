@@ -7,7 +7,7 @@ from stream_ad.service.tools.demo.stories import Chapter
 
 
 def logs_story() -> list[Chapter]:
-    fleet = Fleet(services=6, days=4, lines_a_day=2_000, bad_day=3)
+    fleet = Fleet(services=6, days=4, lines_a_day=2_000, bad_day=3, seed=1)
     entries = fleet.entries()
     bad = next(entry for entry in entries if entry.faulty)
     return [
