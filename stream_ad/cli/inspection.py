@@ -21,6 +21,7 @@ from stream_ad.topology.schema import Topology, output_topics
 
 SAMPLE_MESSAGES = 6_000
 SAMPLE_OF_A_PARTITION = 500  # at least: enough for the engine to settle on its fields
+SAMPLE_FOR_A_NETWORK = 240  # it is slow, and a larger sample could set off its training
 
 
 class Inspection:
@@ -64,6 +65,8 @@ class Inspection:
 
     def _sample(self, history: TopicHistory) -> Iterator[str]:
         count = max(SAMPLE_MESSAGES // history.partitions, SAMPLE_OF_A_PARTITION)
+        if self._settings.uses_a_network:
+            count = max(SAMPLE_FOR_A_NETWORK // history.partitions, 1)
         samples = []
         for partition, span in enumerate(history.spans):
             messages = history.latest(partition, count)
