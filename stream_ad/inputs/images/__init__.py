@@ -1,0 +1,1 @@
+"""Pictures: where a message has one, and its pixels. Only `decoding` needs Pillow."""
