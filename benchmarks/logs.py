@@ -155,7 +155,7 @@ def grouping(data):
 
 def deploys(_):
     for seed in range(3):
-        fleet = Fleet(services=40, days=7, lines_a_day=3000, bad_day=5, seed=seed)
+        fleet = Fleet(services=40, days=7, lines_a_day=2000, bad_day=5, seed=seed)
         entries = fleet.entries()
         run = replay([entry.document() for entry in entries], key="service")
         bad = [at for at, entry in enumerate(entries) if entry.faulty]

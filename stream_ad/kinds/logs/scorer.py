@@ -92,7 +92,8 @@ class LogScorer(Scorer):
         self._documents, self._hidden_from = events.documents, self._secrecy.hidden_from(events.documents)
         quiet = levels < self._pages_from[self._causes]
         scores = np.column_stack([one.scores for one in heard])
-        return Verdicts(surprise, scores, heard[0].own, quiet, self._sessions(lines))
+        ongoing = np.any([one.bursting for one in heard], axis=0)
+        return Verdicts(surprise, scores, heard[0].own, quiet, self._sessions(lines), ongoing)
 
     def _sessions(self, lines: list[Line]) -> list[str | None] | None:
         if not self._has_sessions:

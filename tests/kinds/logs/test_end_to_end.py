@@ -18,7 +18,8 @@ def test_the_example_and_demo_story_catch_the_bad_release_once(tmp_path, capsys)
     alerts = json_lines((tmp_path / "alerts").read_text())
     firing, resolved = (alert for alert in alerts if "currency table is empty" in alert["summary"])
     assert firing["labels"] == {"service": "order-api"} and resolved["cause"] == "recovered"
-    assert result.status == 0 and len(alerts) <= 4
+    later = [alert for alert in alerts if alert["started_at"] > "2026-03-03"]
+    assert result.status == 0 and later == [firing, resolved]
 
 
 def test_a_worker_remembers_raw_lines_across_a_restart_and_alerts_on_a_new_error(broker, unique, tmp_path):

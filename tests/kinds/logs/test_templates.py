@@ -80,6 +80,13 @@ def test_a_burst_of_a_known_message_is_one_incident(service, message, level):
     assert ended.cause == "recovered" and ended.offset > KNOWN + 600
 
 
+def test_an_error_on_one_line_in_fifty_does_not_flap(service):
+    service.feed(
+        with_flood("Ledger is unbalanced", "ERROR", every=50, count=3000) + ordinary(1000, KNOWN + 3000)
+    )
+    assert len(service.firing) <= 2 and service.resolved[-1].offset > KNOWN + 3000
+
+
 def test_one_burst_does_not_hide_the_next(service):
     flood = with_flood("Upload 1234 aborted by the client", "ERROR")
     later = [line(KNOWN + 3000 + at, "Upload 1234 aborted by the client", "ERROR") for at in range(100)]

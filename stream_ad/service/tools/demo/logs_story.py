@@ -19,6 +19,7 @@ def logs_story() -> list[Chapter]:
                 "everyday errors included, on default settings.",
                 f"Each of the {fleet.services * fleet.days} deploys brings new messages and drops old ones. "
                 f"One is bad: that of {bad.service} on the last day.",
+                "On the first day, a rare everyday error is still new, and may alert once.",
             ],
             [msgspec.json.encode(entry.document()) for entry in entries],
         )
