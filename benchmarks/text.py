@@ -19,8 +19,8 @@ from benchmarks.text_networks import SETS, encode_once, read_shuffled, training_
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
+from stream_ad.kinds.base import text_reader
 from stream_ad.kinds.text.embedding import encoder_for
-from stream_ad.limits import TEXT_CHARACTERS
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural.settings import EncoderSettings
 from stream_ad.topology.schema import PipelineSettings
@@ -53,7 +53,8 @@ def measure(data_set: str, options: argparse.Namespace) -> None:
     judged = [row["text"] for row in test]
     texts = [*judged, *(text for some in training.values() for text in some)]
     vectors = encode_once(texts, EncoderSettings(), options.cache)
-    known = {text[:TEXT_CHARACTERS]: vector for text, vector in zip(texts, vectors, strict=True)}
+    read = text_reader(SETTINGS).text_of  # drops padding, as the tokenizer does too
+    known = {read({"text": text}): vector for text, vector in zip(texts, vectors, strict=True)}
 
     aurocs = []
     with patch.object(encoder_for(SETTINGS), "encode", lambda texts: np.array([known[it] for it in texts])):
