@@ -32,7 +32,7 @@ _SYSLOG = (*[Level.FATAL] * 3, Level.ERROR, Level.WARN, Level.INFO, Level.INFO, 
 
 _WITHIN = 160  # characters
 _NAMES = "|".join(_LEVELS)
-_CAPITALS = re.compile(rf"({_NAMES})(?![^\s\]:|>),])")
+_CAPITALS = re.compile(rf"[ \t\[<|(:]({_NAMES})(?![^\s\]:|>),])")
 _MARKED = re.compile(
     rf"[\[<\t|](?:\w{{1,30}}:)?({_NAMES}) {{0,5}}[\]>\t|]"
     rf"|(?:^|[ \"])(?:level|lvl|severity)(?:=|\": ?)\"?({_NAMES})\b",
@@ -93,25 +93,19 @@ def _header_level(line: str, start: int) -> tuple[Level | None, int]:
     """The stated level, and where the header ends. `start` is the end of its time stamp."""
     if start and line[0] in _GLOG and line[1:5].isdigit():
         return _GLOG[line[0]], start
-    found = _CAPITALS.search(line, 0, _WITHIN)
-    if not (found and _is_in_header(line, found.start(), start)):
-        found = _MARKED.search(line, 0, _WITHIN)
-        if found and not _is_in_header(line, found.start() + 1, start):
-            if found[2]:  # level=error may come after the message
-                return _LEVELS[found[2].upper()], start
-            found = None
-    if found:
-        return _LEVELS[found[found.lastindex or 0].upper()], max(start, found.end())
+    found = _CAPITALS.search(" " + line, 0, _WITHIN)
+    if found and not has_words(line, start, found.start()):
+        return _LEVELS[found[1]], max(start, found.end() - 1)
+    if found := _MARKED.search(line, 0, _WITHIN):
+        level = _LEVELS[(found[1] or found[2]).upper()]
+        if line[found.start()] != '"' and not has_words(line, start, found.start() + 1):
+            return level, max(start, found.end())
+        if found[2]:  # level=error may come after the message
+            return level, start
     if start and (program := _PROGRAM.search(line, 0, _WITHIN)):
         start = max(start, program.end())
     priority = _PRIORITY.match(line)
     return _SYSLOG[int(priority[1]) % 8] if priority else None, start
-
-
-def _is_in_header(line: str, at: int, stamp_end: int) -> bool:
-    if at and line[at - 1] not in " \t[<|(:":
-        return False
-    return not has_words(line, stamp_end, at)
 
 
 def _headline(text: str, message: str) -> str:

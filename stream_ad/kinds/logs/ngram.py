@@ -34,7 +34,7 @@ class Ngram(Witness):
         size = means / _BITS * (1 + 3 * maturity(learned)) / 4
         sizes = np.column_stack([size, np.where(severe, size, ABSENT)])
         occasions = np.where(means[:, None] > _NEW_BITS, sizes, ABSENT)
-        return Testimony(sizes, occasions, means, run.slots > 0, np.zeros(len(means), np.bool_))
+        return Testimony(sizes, occasions, means, run.slots > 0, np.zeros(len(means)))
 
     def account(self, line: int, sign: int) -> Account:
         level, message = self._run.lines[line].level, self._run.lines[line].message

@@ -43,7 +43,7 @@ RARITY, COUNT, AMONG = range(3)
 VALUE_RARITY, VALUE_TOKEN, VALUE_LOW, VALUE_HIGH = range(3, 7)  # with no high, low is the commonest code
 BURST, BURST_LINES, BURST_AMONG, BURST_USUAL = range(7, 11)
 SILENCE, SILENT_TEMPLATE, SILENT_FOR, USUAL_GAP, IN_SECONDS = range(11, 16)
-_SEVERE_BURST_ENDED, _MILD_BURST_ENDED, _SILENCE_ENDED, ACCEPTED, BURSTING, _FINDINGS = range(16, 22)
+_SEVERE_BURST_ENDED, _MILD_BURST_ENDED, _SILENCE_ENDED, ACCEPTED, _FINDINGS = range(16, 21)
 ENDED = slice(_SEVERE_BURST_ENDED, ACCEPTED)
 
 _HALVE_AT = 2**20
@@ -132,7 +132,6 @@ def _examine(
             if key[rhythm.NOW] % min(max(len(table) // 64, 8), 24) == 0:
                 _look_around(table, key, learning, found)
             found[ACCEPTED] = lately_accepted(key)
-            found[BURSTING] = key[rhythm.NOW] < key[rhythm.BURSTING_UNTIL]
         if learning:
             row[_COUNT] += 1
             key[_WEIGHT] += 1

@@ -11,7 +11,7 @@ from stream_ad.kernels import Floats, kernel
 
 # A key's row. A name that stands for both clocks is followed by a second cell, for the time.
 NOW, LEARNED, _NEWEST_TEMPLATE, _LATEST_STAMP, _STAMPED = 0, 2, 4, 6, 7
-_ACCEPTED, _ACCEPTED_AT, BURSTING_UNTIL, KEY_WIDTH = range(8, 12)
+_ACCEPTED, _ACCEPTED_AT, KEY_WIDTH = range(8, 11)
 # A template's row.
 _LAST, _LONGEST, _SPAN, _RATE_FROM, _RUN_FROM = range(0, 10, 2)
 _GAPS, _RATE_COUNT, _RUN_COUNT, _RUN, _PEAK, _HABIT, _WATCHED, _SILENCE = range(10, 18)
@@ -21,7 +21,6 @@ _LINES, _TIME = range(2)
 _HOUR = 3600.0
 _RISE, _FLOOD = 8.0, 128.0  # the factors by which a template's rate may have grown
 _NOISE = 6.0  # the evidence for it that chance often gives
-_SURE_SIZE = 2.0
 _ACCEPTED_AFTER = (4096.0, _HOUR)  # a burst that lasts so long is the new rate
 _SEVERE_PATIENCE = 12
 _LATELY = 512  # lines, more than an incident takes to resolve
@@ -85,14 +84,7 @@ def occur(row: Floats, key: Floats, learning: bool) -> tuple[float, float]:
         row[_RATE_COUNT] += 1
     _note_gap(row, key, learning)
     size = _size(row, key, row[_RUN]) if evidence > 0 else 0.0  # a straggler is not part of it
-    if size > _SURE_SIZE:
-        key[BURSTING_UNTIL] = max(key[BURSTING_UNTIL], key[NOW + _LINES] + 8 * _gap_in_burst(row))
     return size, ended
-
-
-@kernel
-def _gap_in_burst(row: Floats) -> float:
-    return float((row[_LAST + _LINES] - row[_RUN_FROM + _LINES]) / row[_RUN_COUNT] + 2)
 
 
 @kernel
@@ -135,7 +127,8 @@ def _deployed_since(row: Floats, key: Floats, moment: int) -> bool:
 def end_stale_burst(row: Floats, key: Floats, learning: bool) -> float:
     if row[_RUN] == 0:
         return 0.0
-    if row[_RUN_COUNT] > 3 and key[NOW + _LINES] - row[_LAST + _LINES] > 16 * _gap_in_burst(row):
+    usual_gap = (row[_LAST + _LINES] - row[_RUN_FROM + _LINES]) / row[_RUN_COUNT] + 2
+    if row[_RUN_COUNT] > 3 and key[NOW + _LINES] - row[_LAST + _LINES] > 16 * usual_gap:
         return _end_burst(row, key, learning)
     clock = _clocks(key) - 1
     lasted = (key[NOW + clock] - row[_RUN_FROM + clock]) / (_SEVERE_PATIENCE if row[SEVERE] else 1)

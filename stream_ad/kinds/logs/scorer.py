@@ -9,9 +9,10 @@ from stream_ad.alerting.reasons import REDACTED, Explanation, Reason
 from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
-from stream_ad.kinds.base import Report, Scorer, Verdicts
+from stream_ad.kinds.base import Report, Scorer, Verdicts, key_fingerprint
 from stream_ad.kinds.logs.evidence import Evidence, combine
 from stream_ad.kinds.logs.headers import Level
+from stream_ad.kinds.logs.holds import Holds
 from stream_ad.kinds.logs.lines import Line, LineReader
 from stream_ad.kinds.logs.ngram import Ngram
 from stream_ad.kinds.logs.settings import NgramSettings, TemplateSettings
@@ -45,7 +46,7 @@ class LogScorer(Scorer):
         chosen: dict[str, Any] = {choice.name: choice.settings for choice in settings.detectors}
         chosen = chosen or {"templates": TemplateSettings()}
         self.detector_names = list(chosen)
-        self._reader, self._learning = reader, learning
+        self._reader, self._learning, self._holds = reader, learning, Holds(key_fingerprint(settings))
         self._has_sessions, self._secrecy = bool(settings.session), Secrecy(settings, reader)
         self._witnesses: list[Witness] = [
             Ngram(one, learning) if isinstance(one, NgramSettings) else Templates(settings, one, learning)
@@ -63,10 +64,11 @@ class LogScorer(Scorer):
             zip(self._witnesses, (Level[one.page_from.upper()] for one in chosen.values()), strict=True)
         )
         self._pages_from = np.array([0 if one.signs[at].pages else severe[one] for one, at in self._signs])
+        self._lasting = np.array([one.signs[at].lasts for one, at in self._signs])
         self._documents: list[Any] = []
 
     def sections(self) -> dict[str, Section]:
-        return {"secrecy": self._secrecy} | {
+        return {"secrecy": self._secrecy, "holds": self._holds} | {
             f"{detector}.{name}": section
             for detector, witness, evidence in zip(
                 self.detector_names, self._witnesses, self._evidence, strict=True
@@ -76,7 +78,7 @@ class LogScorer(Scorer):
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
         lines: list[Line] = events.encoded
-        levels = np.array([line.level for line in lines], np.int64)
+        levels = np.frombuffer(bytes([line.level for line in lines]), np.uint8).astype(np.int64)
         tokens = tokenize([line.message for line in lines], levels, limits.LOG_WORDS)
         run = Lines(lines, tokens, levels, events.keys, slots, events.times)
         heard = [witness.examine(run) for witness in self._witnesses]
@@ -92,7 +94,8 @@ class LogScorer(Scorer):
         self._documents, self._hidden_from = events.documents, self._secrecy.hidden_from(events.documents)
         quiet = levels < self._pages_from[self._causes]
         scores = np.column_stack([one.scores for one in heard])
-        ongoing = np.any([one.bursting for one in heard], axis=0)
+        gaps = np.max([one.gaps for one in heard], axis=0) * self._lasting[self._causes]
+        ongoing = self._holds.ongoing(surprise, gaps, slots)
         return Verdicts(surprise, scores, heard[0].own, quiet, self._sessions(lines), ongoing)
 
     def _sessions(self, lines: list[Line]) -> list[str | None] | None:

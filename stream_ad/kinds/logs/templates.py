@@ -90,7 +90,9 @@ class Templates(Witness):
         occasions[:, _SEVERE_BURST : _SILENCE + 1] = _shown(found[:, profiles.ENDED])
         if self._sessions is not None:
             self._follow(self._sessions, run, sizes)
-        return Testimony(sizes, occasions, novelty, own & (run.slots > 0), found[:, profiles.BURSTING] > 0)
+        gaps = found[:, profiles.BURST_AMONG] / np.maximum(found[:, profiles.BURST_LINES], 1)
+        gaps[found[:, profiles.BURST] == 0] = 0
+        return Testimony(sizes, occasions, novelty, own & (run.slots > 0), gaps)
 
     def _follow(self, sessions: Sessions, run: Lines, sizes: Floats) -> None:
         self._oddities = {}

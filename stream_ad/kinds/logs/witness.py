@@ -37,7 +37,7 @@ class Testimony(NamedTuple):
     occasions: Floats  # the size of each one that a line completes, for signs that last or are novelties
     scores: Floats  # the detector's own
     own: Flags
-    bursting: Flags  # whether the line comes amid a burst of its key
+    gaps: Floats  # in a burst, how many lines of the key come for each of its own
 
 
 class Account(NamedTuple):
