@@ -3,6 +3,9 @@
     python -m benchmarks.text --data DIR
     python -m benchmarks.text --data DIR --set agnews --train-size 1000 --test-size 2000
 
+The second figure is for the detector's own score. The two differ because `score` also rises within a run of
+unusual texts, and most of a test file is unusual.
+
 DIR is as for benchmarks.text_networks. Each text is encoded once, and its vector is kept in --cache.
 """
 
@@ -34,14 +37,15 @@ def feed(pipeline: Pipeline, partition: Partition, texts: list[str]) -> Outputs:
 
 
 def scores_of(train: list[str], test: list[str]) -> np.ndarray:
-    """A text that ends as a dead letter counts as 0."""
+    """A row of each text's `score`, and one of the detector's own. A dead letter counts as 0."""
     pipeline = Pipeline("benchmark", SETTINGS)
     partition = pipeline.start(training=True)
     feed(pipeline, partition, train)
     model = ModelVersion("v0001", SETTINGS.model_dump(mode="json"), partition.trained_files())
     frozen = Pipeline("benchmark", SETTINGS, model)
-    outputs, scores = feed(frozen, frozen.start(), test), np.zeros(len(test))
-    scores[outputs.event_sources] = outputs.event_scores
+    outputs, scores = feed(frozen, frozen.start(), test), np.zeros((2, len(test)))
+    own = [msgspec.json.decode(score)["detectors"]["embedding"] for score in outputs.scores]
+    scores[:, outputs.event_sources] = outputs.event_scores, own
     return scores
 
 
@@ -59,11 +63,12 @@ def measure(data_set: str, options: argparse.Namespace) -> None:
     aurocs = []
     with patch.object(encoder_for(SETTINGS), "encode", lambda texts: np.array([known[it] for it in texts])):
         for topic, train in training.items():
-            scores = scores_of(train, judged)
-            aurocs.append(100 * roc_auc_score([row["topic"] != topic for row in test], scores))
+            labels = [row["topic"] != topic for row in test]
+            aurocs.append([100 * roc_auc_score(labels, scores) for scores in scores_of(train, judged)])
             sizes = f"trained on {len(train):,}; judged on {len(test):,}"
-            print(f"{data_set:<7} {topic:<9} {aurocs[-1]:5.1f}  {sizes}", flush=True)
-    print(f"{data_set:<7} {'mean':<9} {np.mean(aurocs):5.1f}", flush=True)
+            print(f"{data_set:<7} {topic:<9} {aurocs[-1][0]:5.1f} {aurocs[-1][1]:5.1f}  {sizes}", flush=True)
+    published, own = np.mean(aurocs, axis=0)
+    print(f"{data_set:<7} {'mean':<9} {published:5.1f} {own:5.1f}", flush=True)
 
 
 def main() -> None:
