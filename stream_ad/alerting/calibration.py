@@ -23,7 +23,7 @@ from stream_ad.state.section import Section
 from stream_ad.state.stores import Rows
 
 ENSEMBLE, FIELDS, BREADTH, PERSISTENCE = range(4)
-_WEIGHTS: tuple[float, ...] = (0.5, 0.15, 0.3, 0.05)
+_WEIGHTS = np.array([0.5, 0.15, 0.3, 0.05])
 _RUNS, _SUMS, _FIRST_FIELD = range(3)  # channels of a FieldHistory
 
 _SETTLING = 16  # a key's first scores only show what is typical for it
@@ -54,6 +54,7 @@ class EnsembleHistory(Section):
         self.levels = Rows(np.float64, len(resolutions))
         self.spreads = Rows(np.float64, len(resolutions))
         self.scored = Rows(np.int64)
+        self.fullness = Rows(np.float64)  # how many fields the key's fuller events have
 
     @property
     def ready(self) -> bool:
@@ -116,6 +117,7 @@ def judge(
             ensemble.levels.data,
             ensemble.spreads.data,
             ensemble.scored.data,
+            ensemble.fullness.data,
             fields.tails,
             fields.runs.data,
             fields.faulty_for.data,
@@ -136,6 +138,7 @@ def _judge(
     levels: Floats,
     spreads: Floats,
     scored: Ints,
+    fullness: Floats,
     field_tails: Singles,
     runs: Singles,
     faulty_for: Ints,
@@ -153,6 +156,12 @@ def _judge(
         # A fault's first event is learned, as a fault. The rest of it is not, until it has lasted.
         learns = learning and not 0 < faulty_for[slot] < ACCEPTED_AFTER
         settled, mean, highest = scored[slot] >= _SETTLING, 0.0, 0.0
+        # Distances shrink when fields are missing. Were that learned, their return would be an anomaly.
+        present = 0
+        for deviation in deviations[event]:
+            present += not math.isnan(deviation)
+        fullness[slot] = max(present, fullness[slot] * (1 - 1e-4))
+        typical = learns and (not settled or present >= 0.75 * fullness[slot])
         for detector in range(detectors):
             score, level = scores[event, detector], levels[slot, detector]
             spread = max(spreads[slot, detector], resolutions[detector])
@@ -164,13 +173,13 @@ def _judge(
                 mean, highest = mean + surprise / detectors, max(highest, surprise)
                 if learns:
                     learn(score_tails, detector, value, surprise)
-            if learns and scored[slot] < 3:  # the least of three, since any one may be a fault
+            if typical and scored[slot] < 3:  # the least of three, since any one may be a fault
                 levels[slot, detector] = min(level, score) if scored[slot] else score
-            elif learns:
+            elif typical:
                 rate, gap = 1 / min(scored[slot] - 1, _MEMORY), score - level
                 levels[slot, detector] += rate * min(max(gap, -2 * spread), 2 * spread)
                 spreads[slot, detector] += rate * (min(abs(gap), 4 * spread) - spreads[slot, detector])
-        scored[slot] += learns
+        scored[slot] += typical
         if not settled:
             continue
 

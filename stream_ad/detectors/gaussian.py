@@ -54,8 +54,10 @@ def _estimate(rows: Singles, chosen: Ints, ridge: float) -> Singles:
     for first in range(0, fields, _GROUP):
         width = min(_GROUP, fields - first)
         mean, absent, centred = np.zeros(width), np.zeros(width), np.empty(width)
+        resting = np.zeros(width)
         for event in chosen:
             for a in range(width):
+                resting[a] += (abs(rows[event, first + a]) < 1e-4) / len(chosen)
                 mean[a] += rows[event, first + a] / len(chosen)
                 absent[a] += is_missing(rows[event, first + a]) / len(chosen)
         matrix = np.zeros((width, width))
@@ -67,9 +69,10 @@ def _estimate(rows: Singles, chosen: Ints, ridge: float) -> Singles:
                 for b in range(width):
                     line[b] += weight * centred[b]
         for a in range(width):
-            # Missing values sit at the centre, so their share of the variance is put back. The relative
-            # term keeps the matrix invertible when events are few or huge.
-            matrix[a, a] += ridge + absent[a] + matrix[a, a] * (1e-4 + (width / len(chosen)) ** 2)
+            # Missing values sit at the centre, and trimming leaves a resting field with no variance at all.
+            lost = max(absent[a], resting[a] ** 8)
+            # The relative term keeps the matrix invertible when events are few or huge.
+            matrix[a, a] += ridge + lost + matrix[a, a] * (1e-4 + (width / len(chosen)) ** 2)
         _invert(matrix)
         for a in range(width):
             model[first + a, 0] = mean[a]

@@ -1,78 +1,42 @@
 """Which fields of a stream's records are scored, learned from the stream itself."""
 
-import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream_ad import limits
+from stream_ad.features.categories import category_code, category_columns
+from stream_ad.features.rules import FieldRules
+from stream_ad.features.sampling import sampled
 from stream_ad.features.scaling import Roles
 from stream_ad.features.survey import ENOUGH, Survey
 from stream_ad.features.vectors import IDENTITY, NUMBER, RARITY
-from stream_ad.inputs.paths import Path, covers, format_path, leaves
+from stream_ad.inputs.paths import Path, leaves
 from stream_ad.inputs.values import as_text, column, is_gap, number_table
 from stream_ad.kernels import Floats, Ints
 from stream_ad.state.section import Section
 
-_STRIDE = 31  # once the fields are known, one event in this many is searched for new ones
+_SEARCH_ALL_UNTIL, _SEARCH_ONE_IN = 128, 32
+_MOST_SURVEYS = 2 * limits.FIELDS_PER_PIPELINE
 _NAMES_KEPT = 256  # of a category's values, for saying which are usual
 _ROLES = {"number": [NUMBER], "category": [RARITY, IDENTITY, IDENTITY]}
-_NO_CATEGORY = (np.nan, np.nan, np.nan)
-
-
-@dataclass(frozen=True)
-class FieldRules:
-    only: Sequence[Path]
-    never: Sequence[Path]
-    types: Mapping[Path, str]
-    redact: Sequence[Path]
-
-    def allows(self, path: Path) -> bool:
-        wanted = not self.only or any(covers(rule, path) for rule in self.only)
-        return wanted and not any(covers(rule, path) for rule in self.never)
-
-    def names(self, path: Path) -> bool:
-        return any(".".join(rule) == ".".join(path) for rule in self.only)
-
-    def type_of(self, path: Path) -> str | None:
-        return next((kind for rule, kind in self.types.items() if covers(rule, path)), None)
-
-    def hides(self, path: Path) -> bool:
-        return any(covers(rule, path) or covers(path, rule) for rule in self.redact)
 
 
 class Field(msgspec.Struct):
     path: Path
     kind: str
     column: int
-    retired: bool = False  # by a change of topology; its columns stay, always missing
+    certain: bool  # or still surveyed: its first values may have been misleading
+    retired: bool = False  # its columns stay, always missing
     names: dict[int, str] = {}  # of categories, by code
-
-    @property
-    def name(self) -> str:
-        return format_path(self.path)
-
-
-def category_code(text: str) -> int:
-    return zlib.crc32(text.encode()) * 0x9E3779B1 >> 12 & 0xFFFFF
-
-
-def code_at(position: float) -> int:
-    """The code of the category whose first identity column holds `position`."""
-    return round((position + 1) * 2**19 - 0.5)
-
-
-@lru_cache(maxsize=4096)
-def _columns_of_code(code: int) -> tuple[float, float, float]:
-    return 0.0, (code + 0.5) / 2**19 - 1, ((code * 0x85EBCA6B >> 8 & 0xFFFFF) + 0.5) / 2**19 - 1
 
 
 class Fields(Section):
-    shared = ("events", "searching", "full")
+    """A sample of the events is searched for fields, and so is each event with a name not yet decided."""
+
+    shared = ("events", "full")
 
     def __init__(self, rules: FieldRules) -> None:
         self.rules = rules
@@ -80,13 +44,23 @@ class Fields(Section):
         self.left_out: dict[Path, str] = {}
         self.surveys: dict[Path, Survey] = {}
         self.events = 0
-        self.searching = True  # every event is searched while some field is still undecided
         self.full = False
-        self._used: dict[Path, Field] = {}
+        self._index()
+
+    def _index(self) -> None:
+        self._used = {field.path: field for field in self.fields if not field.retired}
+        self._decided: dict[Path, set[str]] = {(): set()}  # the names in each object that holds a known field
+        for path in (*self._used, *self.left_out, *self.rules.never):
+            for depth, name in enumerate(path):
+                self._decided.setdefault(path[:depth], set()).add(name)
 
     @property
     def used(self) -> list[Field]:
         return list(self._used.values())
+
+    @property
+    def undecided(self) -> list[Path]:
+        return sorted(self.surveys.keys() - self._used.keys() - self.left_out.keys())
 
     def roles(self) -> Roles:
         return np.array([role for field in self.fields for role in _ROLES[field.kind]], np.int8)
@@ -100,7 +74,7 @@ class Fields(Section):
             if field.kind == "number":
                 siblings.setdefault(path[:-1], []).append(field)
             else:
-                raw[:, field.column : field.column + 3] = _category_columns(column(documents, path))
+                raw[:, field.column : field.column + 3] = category_columns(column(documents, path))
         for path, fields in siblings.items():
             parents, names = column(documents, path), [field.path[-1] for field in fields]
             raw[:, [field.column for field in fields]] = table = number_table(parents, names)
@@ -112,71 +86,86 @@ class Fields(Section):
         return raw, misfits
 
     def search(self, documents: Sequence[Any], slots: Ints) -> None:
-        stride = 1 if self.searching else _STRIDE
-        for at in range(-self.events % stride, len(documents), stride):
+        numbers = np.arange(self.events, self.events + len(documents))
+        self.events += len(documents)
+        in_sample = sampled(numbers, _SEARCH_ONE_IN)
+        searched = in_sample | (numbers < _SEARCH_ALL_UNTIL)
+        if not (self.full or self.rules.only):
+            searched[self._with_new_names(documents)] = True
+        for at in np.flatnonzero(searched).tolist():
             for path, value in leaves(documents[at]):
                 field = self._used.get(path)
-                if (field and field.kind == "number") or is_gap(value):
+                if (field and field.kind == "number" and field.certain) or is_gap(value):
                     continue
-                if field:
+                if field and field.kind == "category":
                     self._remember_name(field, as_text(value))
-                elif (survey := self._survey_of(path)) and survey.values < 2 * ENOUGH:
-                    survey.note(value, int(slots[at]))
-        self.events += len(documents)
+                # A second look is over the sample alone, which spans far more of the stream.
+                second_look = (field and not field.certain) or path in self.left_out
+                if in_sample[at] if second_look else not field:
+                    self._note(path, value, int(slots[at]))
 
-    def review(self) -> list[str]:
-        """Decides the fields of which enough was seen. One that is left out is looked at again."""
-        notices = []
-        # Sorted, so that the order of a record's fields never shows in a score.
-        for path in sorted(path for path, survey in self.surveys.items() if survey.values >= ENOUGH):
-            verdict = self.rules.type_of(path) or self._verdict(path)
-            del self.surveys[path]
-            if verdict not in _ROLES:
-                if path not in self.left_out and len(self.left_out) < limits.FIELDS_PER_PIPELINE:
-                    self.left_out[path] = verdict
-                    notices.append(f"{format_path(path)} is left out: it looks like {verdict}")
-            elif len(self.fields) < limits.FIELDS_PER_PIPELINE:
-                self.left_out.pop(path, None)
-                self._used[path] = field = Field(path, verdict, len(self.roles()))
-                self.fields.append(field)
-                if self.events > 8 * ENOUGH:
-                    notices.append(f"{field.name} is new, and is scored as a {verdict} from now on")
-            elif not self.full:
-                self.full = True
-                notices.append(
-                    f"only the first {limits.FIELDS_PER_PIPELINE:,} fields are scored: "
-                    "choose with `fields` or `ignore`"
-                )
-        self._drop_stale_surveys()
-        return notices
+    def _with_new_names(self, documents: Sequence[Any]) -> list[int]:
+        found: list[int] = []
+        for path, decided in self._decided.items():
+            parents = [parent if type(parent) is dict else {} for parent in column(documents, path)]
+            if not all(map(decided.issuperset, parents)):
+                for at, parent in enumerate(parents):
+                    if not all(is_gap(parent[name]) for name in parent.keys() - decided):
+                        found.append(at)
+        return found
 
-    def _drop_stale_surveys(self) -> None:
-        growing = [path for path, survey in self.surveys.items() if survey.values > survey.reviewed]
-        self.searching = not self.full and any(path not in self.left_out for path in growing)
-        if len(self.surveys) >= 2 * limits.FIELDS_PER_PIPELINE:  # names that never recur, such as ids
-            self.surveys = {path: one for path, one in self.surveys.items() if one.values > 2}
-            self.searching = False
-        for survey in self.surveys.values():
-            survey.reviewed = survey.values
-
-    def _verdict(self, path: Path) -> str:
-        survey = self.surveys[path]
-        verdict = survey.verdict(path[-1])
-        if verdict not in _ROLES and self.rules.names(path):
-            return "number" if survey.numbers >= survey.values / 2 else "category"
-        return verdict
-
-    def _survey_of(self, path: Path) -> Survey | None:
+    def _note(self, path: Path, value: Any, slot: int) -> None:
         if path not in self.surveys:
-            too_much = len(self.surveys) >= 2 * limits.FIELDS_PER_PIPELINE
-            if too_much or sum(map(len, path)) > limits.KEY_CHARACTERS or not self.rules.allows(path):
-                return None
+            too_much = len(self.surveys) >= _MOST_SURVEYS or sum(map(len, path)) > limits.KEY_CHARACTERS
+            if too_much or not self.rules.allows(path):
+                return
             self.surveys[path] = Survey()
-        return self.surveys[path]
+        if self.surveys[path].values < 2 * ENOUGH:
+            self.surveys[path].note(value, slot)
 
     def _remember_name(self, field: Field, text: str) -> None:
         if len(field.names) < _NAMES_KEPT and (code := category_code(text)) not in field.names:
             field.names[code] = "" if self.rules.hides(field.path) else text[: limits.QUOTED_CHARACTERS]
+
+    def review(self) -> list[str]:
+        """Decides the fields of which enough was seen, and returns what the user should be told."""
+        # Sorted, so that the order of a record's fields never shows in a score.
+        ready = sorted(path for path, survey in self.surveys.items() if survey.values >= ENOUGH)
+        notices = [self._decide(path, self.surveys.pop(path)) for path in ready]
+        if len(self.surveys) >= _MOST_SURVEYS:  # names that never recur, such as ids
+            self.surveys = {path: one for path, one in self.surveys.items() if one.values > 2}
+        if ready:
+            self._index()
+        return [notice for notice in notices if notice]
+
+    def _decide(self, path: Path, survey: Survey) -> str | None:
+        chosen, name = self.rules.type_of(path), self.rules.public_name(path)
+        verdict = chosen or survey.verdict(path[-1])
+        if verdict not in _ROLES and self.rules.names(path):
+            chosen = verdict = "number" if survey.numbers >= survey.values / 2 else "category"
+        if field := self._used.get(path):
+            field.certain = True
+            # Text in a numeric field is an outage, and a category may well have many values.
+            if (
+                (verdict != "number")
+                if field.kind == "category"
+                else (survey.numbers < survey.values or verdict in _ROLES)
+            ):
+                return None
+            field.retired = True
+        if verdict not in _ROLES:
+            if path in self.left_out or len(self.left_out) >= limits.FIELDS_PER_PIPELINE:
+                return None
+            self.left_out[path] = verdict
+            return f"{name} is left out: it looks like {verdict}"
+        if path in self.left_out and verdict == "number" and not survey.wanders:
+            return None
+        if len(self.fields) >= limits.FIELDS_PER_PIPELINE:
+            told, self.full = self.full, True
+            return None if told else f"only {len(self.fields):,} fields are scored: choose with `fields`"
+        certain = bool(chosen or field or self.left_out.pop(path, None))
+        self.fields.append(Field(path, verdict, len(self.roles()), certain))
+        return f"{name} is scored as a {verdict} from now on" if self.events > 8 * ENOUGH else None
 
     def apply_rules(self) -> list[str]:
         """After a change of topology: retires the fields that it no longer wants as they are."""
@@ -184,10 +173,10 @@ class Fields(Section):
         for field in self.used:
             if not self.rules.allows(field.path) or self.rules.type_of(field.path) not in (None, field.kind):
                 field.retired = True
-                del self._used[field.path]
-                notices.append(f"{field.name} is no longer scored as a {field.kind}")
+                notices.append(f"{self.rules.public_name(field.path)} is no longer scored as a {field.kind}")
         self.surveys = {path: one for path, one in self.surveys.items() if self.rules.allows(path)}
         self.left_out = {path: why for path, why in self.left_out.items() if self.rules.allows(path)}
+        self._index()
         return notices
 
     def dump_shared(self) -> dict[str, Any]:
@@ -199,11 +188,4 @@ class Fields(Section):
         shape = tuple[list[Field], list[tuple[Path, str]], list[tuple[Path, Survey]]]
         self.fields, left_out, surveys = msgspec.convert(dumped["tables"], shape)
         self.left_out, self.surveys = dict(left_out), dict(surveys)
-        self._used = {field.path: field for field in self.fields if not field.retired}
-
-
-def _category_columns(values: Sequence[Any]) -> Floats:
-    texts = [value if type(value) is str else "" if value is None else as_text(value) for value in values]
-    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-    columns = [_NO_CATEGORY if is_gap(text) else _columns_of_code(category_code(text)) for text in places]
-    return np.array(columns)[[places[text] for text in texts]]
+        self._index()

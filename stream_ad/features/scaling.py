@@ -11,8 +11,12 @@ from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 LARGEST = 1e12  # of a scaled value: its square, summed over all fields, fits a float32
 LARGEST_RAW = 1e150
 _FEWEST_VALUES = 8
-_FEWEST_DEPARTURES, _TRUSTED_DEPARTURES = 4, 32
+_FEWEST_DEPARTURES, _TRUSTED_DEPARTURES = 3, 32
 _MUTE = 2.0**40  # a field with no known spread is stored this small, so that no distance feels it
+
+# Noted for each column: what rounding may have added to its stored values, whether its spread was measured
+# or only guessed, and the scaled values beyond which the window has hardly any.
+_NOISE, _MEASURED, LOW_EDGE, HIGH_EDGE, NOTES = range(5)
 
 Roles = NDArray[np.int8]
 
@@ -44,11 +48,26 @@ def _stored(value: float) -> np.float32:
 
 @kernel
 def _rarity(codes: Singles, code: np.float32) -> float:
-    same, present = 0, 0
+    """Beside the commonest of a few other events' categories. So it stays near zero in a field of many
+    equally likely values, however full the window is."""
+    same = commonest = _occurrences(codes, code)
+    other = code
+    for probe in range(1, 8, 2):
+        at = len(codes) * probe // 8
+        while at < len(codes) and codes[at] == 0:
+            at += 1
+        if 2 * commonest < len(codes) and at < len(codes) and codes[at] != code and codes[at] != other:
+            other = codes[at]
+            commonest = max(commonest, _occurrences(codes, other))
+    return math.log((commonest + 0.05) / (same + 0.05))
+
+
+@kernel
+def _occurrences(codes: Singles, code: np.float32) -> int:
+    count = 0
     for at in range(len(codes)):
-        same += codes[at] == code
-        present += codes[at] != 0
-    return math.log((present + 0.05) / (same + 0.05))
+        count += codes[at] == code
+    return count
 
 
 @kernel
@@ -62,16 +81,17 @@ def with_gaps_as_nan(window: Singles) -> Floats:
 
 @kernel
 def rescale(
-    ordered: Floats,
+    sound: Floats,
+    every: Floats,
     rounding: float,
     roles: Roles,
     centres: Floats,
     scales: Floats,
-    noise: Singles,
+    notes: Singles,
     live: Flags,
     pooled: Floats,
 ) -> Floats:
-    """Updates a key's scaling from its sorted values, which are in the old scaling with NaN last.
+    """Updates a key's scaling from its values without and with faults: sorted, NaN last, in the old scaling.
 
     Returns each column's shift and divisor. `rounding` is the values' relative error, and `pooled` holds the
     spread over all keys, or zero.
@@ -79,27 +99,41 @@ def rescale(
     moves = np.zeros((2, len(roles)))
     for column in range(len(roles)):
         moves[1, column] = 1
-        count = ordered.shape[1]
-        while count and math.isnan(ordered[column, count - 1]):
-            count -= 1
-        if count < _FEWEST_VALUES:
+        values = _without_gaps(sound[column])
+        if len(values) < _FEWEST_VALUES:
             continue
-        if roles[column] == NUMBER:
-            values = ordered[column, :count]
-            middle = values[count // 2]
-            tolerance = noise[column] + rounding * abs(middle)
-            centre = centres[column] + middle * scales[column]
-            spread, departures = _spread(values, tolerance)
-            scale = spread * scales[column]
-            if scale < 1 / LARGEST_RAW:
-                scale = scales[column] if live[column] else _guessed_spread(centre, pooled[column])
-            elif live[column] and departures < _TRUSTED_DEPARTURES:  # too few to overturn what was known
-                scale = scales[column] * spread ** (departures / _TRUSTED_DEPARTURES)
-            moves[0, column], moves[1, column] = middle, scale / scales[column]
-            noise[column] = (tolerance - noise[column] / 2) / moves[1, column]
-            centres[column], scales[column] = centre, scale
         live[column] = True
+        if roles[column] != NUMBER:
+            continue
+        note, middle = notes[NOTES * column : NOTES * (column + 1)], values[len(values) // 2]
+        tolerance = note[_NOISE] + rounding * abs(middle)
+        centre = centres[column] + middle * scales[column]
+        spread, departures = _spread(values, tolerance)
+        if spread == 0 and not note[_MEASURED]:  # in a field that rests, all departures look like faults
+            spread, departures = _spread(_without_gaps(every[column]), tolerance)
+        scale = spread * scales[column]
+        if scale < 1 / LARGEST_RAW:
+            scale = scales[column] if note[_MEASURED] else _guessed_spread(centre, pooled[column])
+        elif note[_MEASURED] and departures < _TRUSTED_DEPARTURES:  # too few to overturn what was known
+            scale = scales[column] * spread ** (departures / _TRUSTED_DEPARTURES)
+        divisor, edge = scale / scales[column], len(values) // 500
+        moves[0, column], moves[1, column] = middle, divisor
+        centres[column], scales[column] = centre, scale
+        note[_NOISE], note[_MEASURED] = (
+            (tolerance - note[_NOISE] / 2) / divisor,
+            max(note[_MEASURED], spread > 0),
+        )
+        note[LOW_EDGE] = _stored((values[edge] - middle) / divisor)
+        note[HIGH_EDGE] = _stored((values[len(values) - 1 - edge] - middle) / divisor)
     return moves
+
+
+@kernel
+def _without_gaps(ordered: Floats) -> Floats:
+    count = len(ordered)
+    while count and math.isnan(ordered[count - 1]):
+        count -= 1
+    return ordered[:count]
 
 
 @kernel
@@ -123,10 +157,10 @@ def _spread(values: Floats, tolerance: float) -> tuple[float, int]:
         else:
             typical, high = values[high] - middle, high + 1
     # A mean of ranges, because one alone would jump when a second mode holds just its share of the values.
-    outer, inner, ranges = count * 2 // 25, count * 4 // 25 + 1, 0.0
+    outer, inner, ranges = max(count * 2 // 25, 1), count * 4 // 25 + 1, 0.0
     for at in range(outer, inner):
         ranges += (values[count - 1 - at] - values[at]) / (inner - outer)
-    return max(ranges / 2.36, typical * math.sqrt(departures / count)), departures
+    return max(ranges / 2.36, typical * max(math.sqrt(departures / count), 1 / 3)), departures
 
 
 @kernel

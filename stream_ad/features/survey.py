@@ -13,7 +13,9 @@ from stream_ad.inputs.values import as_number, as_text
 ENOUGH = 24
 
 _CODE = re.compile(r"0\d+")  # such as a postal code
-_ID_NAME = re.compile(r"(?i:^id|[_\-. ]id|^uuid)$|[a-z]Id$|[a-z]ID$")
+_CODE_WORDS = "id|uuid|code|status|type|zip|mcc|port"
+_CODE_NAME = re.compile(rf"(?i:(^|[_\-. ])({_CODE_WORDS}))$|[a-z]({_CODE_WORDS.title()}|ID)$")
+_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
 class Survey(msgspec.Struct, array_like=True):
@@ -23,11 +25,12 @@ class Survey(msgspec.Struct, array_like=True):
     numbers: int = 0
     times: int = 0
     rises: int = 0
-    steps: int = 0
     rises_in_key: int = 0
     steps_in_key: int = 0
     falls: int = 0
-    reviewed: int = 0  # `values` at the last review
+    whole: int = 0
+    lowest: float = math.inf
+    highest: float = -math.inf
     last: float | None = None
     last_in_key: dict[int, float] = {}
     digests: set[int] = set()
@@ -40,8 +43,9 @@ class Survey(msgspec.Struct, array_like=True):
             self.times += looks_like_time(value)
         elif type(value) is not bool:
             self.numbers += 1
+            self.whole += number.is_integer()
+            self.lowest, self.highest = min(self.lowest, number), max(self.highest, number)
             if self.last is not None:
-                self.steps += 1
                 self.rises += number > self.last
                 self.falls += number < self.last
             if slot in self.last_in_key:
@@ -49,21 +53,33 @@ class Survey(msgspec.Struct, array_like=True):
                 self.rises_in_key += number > self.last_in_key[slot]
             self.last = self.last_in_key[slot] = number
 
+    @property
+    def wanders(self) -> bool:
+        return self.rises > 0 and self.falls > 0
+
     def verdict(self, name: str) -> str:
-        """ "number", "category", or what the field is when it is to be left out."""
-        unique = len(self.digests) >= 0.9 * self.values
+        """The word number or category, or what the field is when it is to be left out."""
         if self.times >= 0.8 * self.values:
             return "a time stamp"
-        if self.numbers >= 0.7 * self.values:
+        if self.numbers >= 0.6 * self.values:
             if self._is_clock():
                 return "a time stamp"
-            if self.rises >= 0.95 * self.steps > 0 or self.rises_in_key == self.steps_in_key >= ENOUGH / 2:
-                return "a counter that only rises"
-            if not _ID_NAME.search(name):
+            steady = not self.wanders and max(self.rises, self.falls) >= self.numbers / 3
+            if steady or self.rises_in_key == self.steps_in_key >= ENOUGH / 2:
+                return "a counter, which moves only one way"
+            if self.whole < self.numbers or not _CODE_NAME.search(name):
                 return "number"
+        unique = len(self.digests) >= 0.9 * self.values
         return "an id or free text, nearly always different" if unique else "category"
 
     def _is_clock(self) -> bool:
-        """Epoch time that moves forward, if not with every event."""
-        since_2001 = any(1e9 <= (self.last or 0) / unit < 4.2e9 for unit in (1, 1e3, 1e6, 1e9))
-        return since_2001 and self.rises > 4 * self.falls
+        """A day such as 20260131, or epoch time since 2011 that spans weeks or mostly moves one way."""
+        whole = self.whole == self.numbers
+        if whole and all(_DAY.fullmatch(f"{end:.0f}") for end in (self.lowest, self.highest)):
+            return self.highest - self.lowest < 10_000
+        units = (1, 1e3, 1e6, 1e9) if whole else (1,)
+        if not any(1.3e9 * unit <= self.lowest <= self.highest < 4.2e9 * unit for unit in units):
+            return False
+        return self.highest < 1.001 * self.lowest or max(self.rises, self.falls) > 4 * min(
+            self.rises, self.falls
+        )

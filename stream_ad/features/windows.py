@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_ad.features import scaling
 from stream_ad.features.scaling import Roles, scale_row
-from stream_ad.features.vectors import MISSING, Queries
+from stream_ad.features.vectors import IDENTITY, MISSING, Queries
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Blocks, Rows, block_of, double_block_of
@@ -31,7 +31,7 @@ class Windows(Section):
         self.roles: Roles = np.zeros(0, np.int8)
         self.blocks, self.raw = Blocks(), Blocks()
         self.centres, self.scales = Rows(np.float64, 0), Rows(np.float64, 0)
-        self.noise = Rows(np.float32, 0)  # what rounding may have added to the stored values
+        self.notes = Rows(np.float32, 0)
         self.live = Rows(np.bool_, 0)  # whether enough values were seen to score the column
         self.sizes, self.fitted_sizes, self.due_sizes = Rows(np.int64), Rows(np.int64), Rows(np.int64)
         self.passed = Rows(np.int64)  # events that have left the window
@@ -39,8 +39,9 @@ class Windows(Section):
     def widen(self, roles: Roles) -> None:
         old, added = len(self.roles), len(roles) - len(self.roles)
         self.roles = roles
-        for rows in (self.centres, self.scales, self.noise, self.live):
+        for rows in (self.centres, self.scales, self.live):
             rows.widen(len(roles))
+        self.notes.widen(scaling.NOTES * judged_columns(roles))
         for blocks, gap in ((self.blocks, MISSING), (self.raw, np.nan)):
             for slot in blocks.slots():
                 blocks[slot] = np.insert(blocks[slot], [old] * added, gap, axis=0)
@@ -73,9 +74,10 @@ class Windows(Section):
         sound = kept[old[_FAULT, kept] == 0]
         if 2 * len(sound) < len(kept):  # what fills most of the window is no longer a fault
             old[_FAULT], sound = 0, kept
-        moves = self._rescale(
-            slot, scaling.with_gaps_as_nan(old[:_FAULT].take(sound, axis=1)), 1e-6, pooled_scales
-        )
+        values = every = _sorted_values(old, sound)
+        if len(sound) < len(kept):
+            every = _sorted_values(old, kept)
+        moves = self._rescale(slot, values, every, 1e-6, pooled_scales)
         scaling.move_window(old, kept, moves, self.blocks[slot])
         self.passed.data[slot] += self.sizes.data[slot] - len(kept)
         self.sizes.data[slot] = self.fitted_sizes.data[slot] = len(kept)
@@ -93,16 +95,17 @@ class Windows(Section):
         raw = self.raw[slot][:, :size].clip(-scaling.LARGEST_RAW, scaling.LARGEST_RAW)
         self.raw.discard(slot)
         self.scales.data[slot] = 1
-        self._rescale(slot, raw.copy(), 0.0, pooled_scales)
+        values = np.sort(raw, axis=1)
+        self._rescale(slot, values, values, 0.0, pooled_scales)
         self.scales.data[slot] *= self.live.data[slot]
         self.blocks[slot] = np.zeros((len(raw) + 1, size), np.float32)
         self._scale(np.ascontiguousarray(raw.T), np.full(size, slot), np.arange(size), learning=True)
 
-    def _rescale(self, slot: int, values: Floats, rounding: float, pooled_scales: Floats) -> Floats:
-        values.sort(axis=1)
-        own = (rows.data[slot] for rows in (self.centres, self.scales, self.noise, self.live))
-        centres, scales, noise, live = own
-        return scaling.rescale(values, rounding, self.roles, centres, scales, noise, live, pooled_scales)
+    def _rescale(self, slot: int, sound: Floats, every: Floats, rounding: float, pooled: Floats) -> Floats:
+        centres, scales, notes, live = (
+            rows.data[slot] for rows in (self.centres, self.scales, self.notes, self.live)
+        )
+        return scaling.rescale(sound, every, rounding, self.roles, centres, scales, notes, live, pooled)
 
     def _scale(self, raw: Floats, slots: Ints, ends: Ints, learning: bool) -> Singles:
         scalings = self.centres.data, self.scales.data, self.live.data
@@ -121,6 +124,17 @@ class Windows(Section):
         if slot in blocks:
             larger[:, : blocks[slot].shape[1]] = blocks[slot]
         blocks[slot] = larger
+
+
+def judged_columns(roles: Roles) -> int:
+    """Up to the last that means something by itself. None of an embedding's does."""
+    return int(np.flatnonzero(roles != IDENTITY).max(initial=-1)) + 1
+
+
+def _sorted_values(block: Singles, positions: Ints) -> Floats:
+    values = scaling.with_gaps_as_nan(block[:_FAULT].take(positions, axis=1))
+    values.sort(axis=1)
+    return values
 
 
 def _capacity(events: int) -> int:

@@ -13,13 +13,14 @@ import numpy as np
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Floats
 
-_GAPS = frozenset({"", "-", "--", "?", "n/a", "#n/a", "na", "nan", "nil", "none", "null", "\\n"})
+_GAPS = frozenset({"", "-", "--", "?", "n/a", "#n/a", "na", "nan", "null", "\\n"})
 
 
 def is_gap(value: Any) -> bool:
     """Whether this is one of the ways in which people write "no value"."""
     if type(value) is str:
-        return len(value) < 16 and value.strip().lower() in _GAPS
+        # "none" is a category like any other, but "None" is Python's null.
+        return len(value) < 16 and (value.strip().lower() in _GAPS or value == "None")
     return value is None or value != value
 
 

@@ -10,14 +10,15 @@ from stream_ad.alerting import tails
 from stream_ad.alerting.calibration import EnsembleHistory, FieldHistory, Judgement, judge
 from stream_ad.detectors.base import Detector
 from stream_ad.detectors.sampling import generator, shuffle_front
-from stream_ad.features.scaling import Roles
+from stream_ad.features.scaling import HIGH_EDGE, LOW_EDGE, NOTES, Roles
 from stream_ad.features.vectors import IDENTITY, RARITY, Queries, is_missing
-from stream_ad.features.windows import Windows
+from stream_ad.features.windows import Windows, judged_columns
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Blocks, Rows, Store
 
 _SHORTEST_INTERVAL = 64
+_OUT_OF_RANGE = 2.1  # just beyond the deviations that calibration passes over
 _PROBES = np.arange(32) * 0.618034 % 1  # spread over a window, in step with no pattern in it
 
 
@@ -62,7 +63,7 @@ class Baseline:
 
     def widen(self, roles: Roles) -> None:
         self.windows.widen(roles)
-        self.fields.widen(_judged_columns(roles))
+        self.fields.widen(judged_columns(roles))
 
     def score(self, raw: Floats, slots: Ints, wanted: Flags, *, learning: bool, persistence: bool) -> Scored:
         """Learns all the events, and scores the wanted ones whose slot has a model."""
@@ -70,7 +71,8 @@ class Baseline:
         events = (wanted & (added.ends > 0)).nonzero()[0]
         queries = Queries(added.rows[events], slots[events], added.ends[events], added.windows)
         scores = self._scores_of(queries)
-        deviations = _deviations(queries.rows, self.windows.roles[: self.fields.width])
+        roles = self.windows.roles[: self.fields.width]
+        deviations = _deviations(queries.rows, queries.slots, roles, self.windows.notes.data)
         judgement = judge(
             scores,
             deviations,
@@ -121,11 +123,6 @@ class Baseline:
         self.models.familiar.data[slot] = scores[-2] + (scores[-2] - scores[len(scores) // 2]) / 4
 
 
-def _judged_columns(roles: Roles) -> int:
-    """Up to the last that means something by itself. None of an embedding's does."""
-    return int(np.flatnonzero(roles != IDENTITY).max(initial=-1)) + 1
-
-
 def _sample_of_all(old: int, size: int, passed: int, window: int) -> Ints:
     """Positions that stand for the whole history. The first `old` ones stand for all before the rest."""
     random = generator(passed + size)
@@ -137,7 +134,7 @@ def _sample_of_all(old: int, size: int, passed: int, window: int) -> Ints:
 
 
 @kernel
-def _deviations(rows: Singles, roles: Roles) -> Singles:
+def _deviations(rows: Singles, slots: Ints, roles: Roles, notes: Singles) -> Singles:
     deviations = np.empty((len(rows), len(roles)), np.float32)
     for event in range(len(rows)):
         for column in range(len(roles)):
@@ -146,5 +143,10 @@ def _deviations(rows: Singles, roles: Roles) -> Singles:
                 value = np.nan
             elif role == RARITY:
                 value = math.sinh(value / 2)  # a rarity is a logarithm already, and calibration takes one
+            # The short side of a skewed field is never many spreads long, so leaving the range must count.
+            elif value < notes[slots[event], NOTES * column + LOW_EDGE] * 1.001 - 1e-4:
+                value = min(value, -_OUT_OF_RANGE)
+            elif value > notes[slots[event], NOTES * column + HIGH_EDGE] * 1.001 + 1e-4:
+                value = max(value, _OUT_OF_RANGE)
             deviations[event, column] = value
     return deviations

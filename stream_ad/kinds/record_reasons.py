@@ -7,9 +7,10 @@ import numpy as np
 
 from stream_ad.alerting.calibration import ENSEMBLE, PERSISTENCE
 from stream_ad.alerting.reasons import REDACTED, Explanation, Reason, in_words, rounded, shortened
-from stream_ad.features.fields import Field, Fields, code_at
+from stream_ad.features.categories import code_at
+from stream_ad.features.fields import Field, Fields
 from stream_ad.features.scaling import LARGEST_RAW
-from stream_ad.inputs.paths import parse_path
+from stream_ad.inputs.paths import format_path, parse_path
 from stream_ad.inputs.values import as_number, as_text, column
 from stream_ad.kernels import Floats, Singles
 from stream_ad.kinds.vectors import Finding
@@ -20,7 +21,8 @@ _LARGE_DEVIATION = 8.0
 _MOST_REASONS, _SMALLEST_SHARE = 3, 0.15
 
 
-def explain_record(document: Any, finding: Finding, fields: Fields) -> Explanation:
+def explain_record(document: Any, finding: Finding, fields: Fields) -> tuple[Explanation, list[Reason]]:
+    """Also returns its reasons before redaction."""
     scored, at = finding.scored, finding.at
     row, slot = scored.queries.rows[at], int(scored.queries.slots[at])
     evidence, by_field = scored.judgement.evidence[at], scored.judgement.by_field[at]
@@ -35,35 +37,29 @@ def explain_record(document: Any, finding: Finding, fields: Fields) -> Explanati
     total = sum(weight for weight, _ in blame)
     blame = sorted(blame, key=lambda pair: -pair[0])[:_MOST_REASONS]
     if not total:
-        return Explanation(
-            "the record is unusual as a whole, perhaps for the fields that it lacks", [], False
-        )
+        return Explanation("the record is unusual as a whole", [], False), []
 
+    quoted: int | float | str
+    facts: list[Reason] = []
     reasons: list[Reason] = []
     large = evidence == PERSISTENCE
     for weight, field in blame:
         if reasons and weight / total < _SMALLEST_SHARE:
             break
         peers = reference if alone else reference[:, _nearest(np.delete(gaps, _span(field), axis=0))]
-        values = peers[field.column + (field.kind == "category")]
-        [value] = column([document], field.path)
-        if fields.rules.hides(field.path):
-            reasons.append(Reason(field.name, REDACTED, [], round(weight / total, 2)))
-        elif field.kind == "category":
-            reasons.append(
-                Reason(field.name, shortened(as_text(value)), _usual(field, values), round(weight / total, 2))
-            )
+        [value], share = column([document], field.path), round(weight / total, 2)
+        if field.kind == "category":
+            quoted, expected = shortened(as_text(value)), _usual(field, peers[field.column + 1])
         else:
-            reasons.append(
-                Reason(
-                    field.name, _quoted(value), _range(field, values, finding, slot), round(weight / total, 2)
-                )
-            )
-        large |= field.kind == "number" and abs(row[field.column]) > _LARGE_DEVIATION
+            quoted, expected = _quoted(value), _range(field, peers[field.column], finding, slot)
+            large |= abs(row[field.column]) > _LARGE_DEVIATION
+        facts.append(Reason(format_path(field.path), quoted, expected, share))
+        hidden = Reason(fields.rules.public_name(field.path), REDACTED, [], share)
+        reasons.append(hidden if fields.rules.hides(field.path) else facts[-1])
     summary = ". ".join(_sentence(reason, alone) for reason in reasons[:2])
     if evidence == PERSISTENCE:
         summary += ". It follows a run of unusual events"
-    return Explanation(summary, reasons, bool(large))
+    return Explanation(summary, reasons, bool(large)), facts
 
 
 def persists(document: Any, reasons: list[Reason]) -> bool:

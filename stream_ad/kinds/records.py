@@ -2,22 +2,28 @@
 
 from typing import Any
 
+import msgspec
+import numpy as np
+
 from stream_ad.alerting.reasons import Explanation, Reason
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
-from stream_ad.features.fields import FieldRules, Fields
+from stream_ad.features.fields import Fields
+from stream_ad.features.rules import FieldRules
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.json_records import read_records
-from stream_ad.inputs.paths import format_path, parse_path
+from stream_ad.inputs.paths import parse_path
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Kind, Report, Scorer, Verdicts, key_fingerprint
 from stream_ad.kinds.record_reasons import explain_record, persists
 from stream_ad.kinds.vectors import VectorScorer, warming_up
 from stream_ad.state.section import Section
+from stream_ad.state.stores import Objects
 from stream_ad.topology.schema import PipelineSettings
 
 _NO_FIELDS_NOTICE_AT = 256
+_RARE_LISTED = 10
 
 
 class Records(Kind):
@@ -45,6 +51,14 @@ def _rules(settings: PipelineSettings) -> FieldRules:
     )
 
 
+class Causes(Section):
+    """What opened each key's latest incident. The alert cannot say, if the field is redacted."""
+
+    def __init__(self, fingerprint: str) -> None:
+        self.fingerprint = fingerprint
+        self.facts = Objects(bytes_each=0)  # uncounted, since scores must not depend on the alert policy
+
+
 class RecordScorer(Scorer):
     def __init__(self, settings: PipelineSettings, learning: bool, training: bool) -> None:
         detectors = _detectors(settings)
@@ -59,13 +73,15 @@ class RecordScorer(Scorer):
             learning=learning,
             training=training,
         )
+        self._causes = Causes(key_fingerprint(settings))
         self._documents: list[Any] = []
+        self._slots: Ints = np.zeros(0, np.int64)
 
     def sections(self) -> dict[str, Section]:
-        return {"records.fields": self._fields, **self._vectors.sections()}
+        return {"records.fields": self._fields, "records.causes": self._causes, **self._vectors.sections()}
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
-        self._documents = events.documents
+        self._documents, self._slots = events.documents, slots
         if self._learning:
             self._fields.search(events.documents, slots)
         if not self._vectors.width:
@@ -75,14 +91,17 @@ class RecordScorer(Scorer):
         return self._vectors.score(raw, slots)
 
     def explain(self, event: int) -> Explanation:
-        return explain_record(self._documents[event], self._vectors.finding(event), self._fields)
+        why, facts = explain_record(self._documents[event], self._vectors.finding(event), self._fields)
+        self._causes.facts.data[int(self._slots[event])] = msgspec.to_builtins(facts[:1])
+        return why
 
     def persists(self, event: int, reasons: list[Reason]) -> bool:
-        return persists(self._documents[event], reasons)
+        facts = self._causes.facts.data.get(int(self._slots[event]), [])
+        return persists(self._documents[event], msgspec.convert(facts, list[Reason]))
 
     def review(self, keys: int, report: Report) -> None:
         if self._learning:
-            known = len(self._fields.fields)
+            known, used = len(self._fields.fields), self._fields.used
             report.notices += self._fields.review()
             if len(self._fields.fields) > known:
                 self._vectors.widen(self._fields.roles(), report)
@@ -90,14 +109,15 @@ class RecordScorer(Scorer):
                 report.notices.append(
                     "nothing is scored, since no usable field was found: see `fields` and `types`"
                 )
+            if any(field.retired for field in used):
+                self._vectors.lose_columns()
         self._vectors.review(keys, report)
 
     def restored(self, reset: set[str], report: Report) -> None:
         self._vectors.restored(reset, report)
         if retired := self._fields.apply_rules():
             report.notices += retired
-            for baseline in self._vectors.baselines() if self._learning else []:
-                baseline.ensemble.shorten()
+            self._vectors.lose_columns()
 
     def finish_training(self, keys: int) -> None:
         if not self._fields.used and self._fields.left_out:
@@ -105,10 +125,11 @@ class RecordScorer(Scorer):
         self._vectors.finish_training(keys)
 
     def describe(self) -> list[str]:
-        lines = []
+        lines, name = [], self._fields.rules.public_name
         for kind, heading in (("number", "numbers"), ("category", "categories")):
-            if names := [field.name for field in self._fields.used if field.kind == kind]:
+            if names := [name(field.path) for field in self._fields.used if field.kind == kind]:
                 lines.append(f"{heading}: {', '.join(names)}")
-        return lines + [
-            f"left out: {format_path(path)} ({why})" for path, why in self._fields.left_out.items()
-        ]
+        if rare := self._fields.undecided:
+            more = f" and {len(rare) - _RARE_LISTED:,} more" if len(rare) > _RARE_LISTED else ""
+            lines.append(f"too few values so far: {', '.join(map(name, rare[:_RARE_LISTED]))}{more}")
+        return lines + [f"left out: {name(path)} ({why})" for path, why in self._fields.left_out.items()]

@@ -7,14 +7,16 @@ import numpy as np
 
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
+from stream_ad.features.sampling import sampled
 from stream_ad.features.scaling import Roles
-from stream_ad.kernels import Floats, Ints
+from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Report, Verdicts
 from stream_ad.kinds.baseline import Baseline, Scored
 from stream_ad.state.section import Section
 
 _POOL_FIRST_FIT, _KEY_FIRST_FIT = 32, 64
 _POOL_SMALLEST_WINDOW, _KEY_SMALLEST_WINDOW = 512, 96
+_POOL_ONE_IN = 8
 # Windows grow beyond the smallest only while all of them fit in this share of the memory budget.
 _SHARE_FOR_LONG_WINDOWS = 1 / 8
 
@@ -62,32 +64,53 @@ class VectorScorer:
                 baseline.widen(roles)
                 report.touched_all_keys = True
 
+    def lose_columns(self) -> None:
+        """Some columns will be missing from now on, so the scores' history is a poor guide."""
+        for baseline in self.baselines() if self._learning else []:
+            baseline.ensemble.shorten()
+
     def score(self, raw: Floats, slots: Ints) -> Verdicts:
         verdicts = warming_up(len(raw), len(self._detectors))
+        present = ~np.isnan(raw)
+        events = np.flatnonzero(present.any(axis=1))
+        if len(events) < len(raw) and self.pooled.ensemble.ready:  # nothing in them to judge, or to learn
+            empty = ~present.any(axis=1)
+            verdicts.surprise[empty] = verdicts.detectors[empty] = 0
         self._latest = []
+        for_pool = asked = np.ones(len(events), np.bool_)
         if self.own is not None:
-            keyed = slots.nonzero()[0]
-            everyone = np.ones(len(keyed), np.bool_)
+            keyed = events[slots[events] > 0]
             scored = self.own.score(
-                raw[keyed], slots[keyed], everyone, learning=self._learning, persistence=True
+                raw[keyed], slots[keyed], for_pool[: len(keyed)], learning=self._learning, persistence=True
             )
-            self._record(verdicts, self.own, scored, keyed[scored.events])
-            verdicts.own[:] = ~np.isnan(verdicts.surprise)
-        pool = np.zeros(len(raw), np.int64)
+            judged = keyed[scored.events]
+            self._record(verdicts, self.own, scored, judged, ~np.isnan(scored.judgement.surprise))
+            # The pool also judges a field of which the key has seen too little, and a sample of all events,
+            # so that its calibration is still good when a new key comes.
+            unknown = (present[events] > self.own.windows.live.data[slots[events]]).any(axis=1)
+            for_pool = ~verdicts.own[events] | unknown
+            seen = self.pooled.windows.passed.data[0] + self.pooled.windows.sizes.data[0]
+            asked = for_pool | (sampled(seen + np.arange(len(events)), _POOL_ONE_IN) & self._learning)
+        pool = np.zeros(len(events), np.int64)
         scored = self.pooled.score(
-            raw, pool, ~verdicts.own, learning=self._learning, persistence=self.own is None
+            raw[events], pool, asked, learning=self._learning, persistence=self.own is None
         )
-        self._record(verdicts, self.pooled, scored, scored.events)
+        judged = events[scored.events]
+        higher = ~verdicts.own[judged] | (scored.judgement.surprise > verdicts.surprise[judged])
+        self._record(verdicts, self.pooled, scored, judged, for_pool[scored.events] & higher)
         return verdicts
 
-    def _record(self, verdicts: Verdicts, baseline: Baseline, scored: Scored, events: Ints) -> None:
-        verdicts.surprise[events], verdicts.detectors[events] = scored.judgement.surprise, scored.scores
-        self._latest.insert(0, (baseline, scored, events))
+    def _record(
+        self, verdicts: Verdicts, baseline: Baseline, scored: Scored, events: Ints, taken: Flags
+    ) -> None:
+        verdicts.surprise[events[taken]] = scored.judgement.surprise[taken]
+        verdicts.detectors[events[taken]] = scored.scores[taken]
+        verdicts.own[events[taken]] = baseline is self.own
+        self._latest.insert(0, (baseline, scored, np.where(taken, events, -1)))
 
     def finding(self, event: int) -> Finding:
         for baseline, scored, events in self._latest:
-            at = int(np.searchsorted(events, event))
-            if at < len(events) and events[at] == event:
+            for at in np.flatnonzero(events == event).tolist():
                 return Finding(baseline, scored, at)
         raise LookupError(f"event {event} was not scored")
 

@@ -80,7 +80,7 @@ def test_a_field_that_appears_late_is_used_without_a_storm(late):
     rows[15_900]["late"] = "zzz" if isinstance(rows[-1]["late"], str) else 1e15
     result = run(rows, alerts=STRICT)
     assert [(alert.offset, alert.reasons[0].field) for alert in result.firing] == [(15_900, "late")]
-    assert any(notice.startswith("late is new") for notice in result.gathered("notices"))
+    assert any(notice.startswith("late is scored") for notice in result.gathered("notices"))
 
 
 def test_counters_ids_and_time_stamps_are_left_out_and_the_user_is_told():
@@ -175,7 +175,7 @@ def test_ever_new_field_names_take_bounded_memory():
         rows = [row | {f"user-{part}-{at}": 1} for at, row in enumerate(records(noise(5000, seed=part)))]
         sizes.append(len(running.feed(rows).restart().saved["shared"]))
     assert max(sizes) < 1_000_000
-    assert running.partition.describe() == ["numbers: x0, x1, x2, x3"]
+    assert running.partition.describe()[0] == "numbers: x0, x1, x2, x3"
 
 
 def test_a_stream_with_no_usable_field_says_so():
