@@ -3,7 +3,7 @@
     python -m benchmarks.text --data DIR
     python -m benchmarks.text --data DIR --set agnews --train-size 1000 --test-size 2000
 
-The second figure is for the detector's own score. The two differ because `score` also rises within a run of
+The second figure is for the detector's own score. The two differ because `score` also rises in a long run of
 unusual texts, and most of a test file is unusual.
 
 DIR is as for benchmarks.text_networks. Each text is encoded once, and its vector is kept in --cache.

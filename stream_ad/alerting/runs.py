@@ -7,6 +7,8 @@ from stream_ad.kernels import Singles, kernel
 
 NOTABLE = 3.0  # a surprise of about 1 in 20
 _CEILING = 7.0  # no one event adds more, so a run takes many
+# Less than this would hardly ever alert, and would only shuffle the order of a stretch of odd events.
+_DECISIVE = math.log(200_000)
 
 _PEAK, _ENSEMBLE_RUN, FIELD_RUNS = range(3)  # a key's row
 
@@ -33,4 +35,5 @@ def judge_runs(
     elif learns:
         learn_ordinary(tails, channel)
     runs[_PEAK] = max(runs[_PEAK], longest)
-    return surprise_of(tails, channel, math.sqrt(longest) / 2) if longest > _CEILING else 0.0
+    lasting = surprise_of(tails, channel, math.sqrt(longest) / 2) if longest > _CEILING else 0.0
+    return lasting if lasting > _DECISIVE else 0.0
