@@ -22,6 +22,7 @@ _STORIES = {
     "records": "stories:records_story",
     "logs": "logs_story:logs_story",
     "text": "text_story:text_story",
+    "images": "images_story:images_story",
 }
 
 

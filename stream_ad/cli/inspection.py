@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from stream_ad.cli.message_sizes import MessageSizes
 from stream_ad.cli.terminal import counted
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
@@ -13,7 +14,7 @@ from stream_ad.offline.fields import FieldWatch, named_fields
 from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.records import to_batch
 from stream_ad.service.kafka.topics import state_topic
-from stream_ad.service.routing import Placement
+from stream_ad.service.routing import Placement, routed_topic
 from stream_ad.service.tools.clients import topic_setting
 from stream_ad.service.tools.history import TopicHistory, read_topic
 from stream_ad.service.tools.spread import PartitionSample, Spread
@@ -21,6 +22,7 @@ from stream_ad.topology.schema import Topology, output_topics
 
 SAMPLE_MESSAGES = 6_000
 SAMPLE_OF_A_PARTITION = 500  # at least: enough for the engine to settle on its fields
+SAMPLE_PICTURES = 8
 SAMPLE_FOR_A_NETWORK = 240  # it is slow, and a larger sample could set off its training
 
 
@@ -30,6 +32,8 @@ class Inspection:
         self.problems: list[str] = []
         self._settings = topology.pipelines[name]
         self._state_topic = state_topic(topology.app, name)
+        self._routed_topic = routed_topic(topology.app, name)
+        self._largest = 0  # of the sampled messages
         self._watch = FieldWatch(named_fields(self._settings))
         self._counts: Counter[str] = Counter()
         self._unreadable: Counter[str] = Counter()  # by cause
@@ -62,14 +66,22 @@ class Inspection:
             if policy not in (None, "compact"):
                 self.problems.append(f"{self._state_topic} needs cleanup.policy=compact, not {policy}")
         yield from self._sample(history)
+        if self._settings.kind == "images":
+            sizes = MessageSizes(connection, topics, self._settings.topic)
+            dead_letters = output_topics(self.name, self._settings).dead_letters
+            yield from sizes.describe(self._largest, self._settings.images.folder is not None, dead_letters)
+            self.problems += sizes.problems(self._routed_topic)
 
     def _sample(self, history: TopicHistory) -> Iterator[str]:
         count = max(SAMPLE_MESSAGES // history.partitions, SAMPLE_OF_A_PARTITION)
+        if self._settings.kind == "images":
+            count = max(SAMPLE_PICTURES // history.partitions, 1)
         if self._settings.uses_a_network:
             count = max(SAMPLE_FOR_A_NETWORK // history.partitions, 1)
         samples = []
         for partition, span in enumerate(history.spans):
             messages = history.latest(partition, count)
+            self._largest = max([self._largest, *(len(message.value or b"") for message in messages)])
             keys = self._try(to_batch(messages), history.partitions) if messages else []
             mixed = Placement(partition, history.partitions).looks_mixed(messages)
             samples.append(PartitionSample(len(span), [message.key for message in messages], keys, mixed))

@@ -28,12 +28,12 @@ def _option(name: str, value: str, meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class JobFlags:
-    source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, - for a pipe, or a topic.")]
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, a folder, - or a topic.")]
     topology: Annotated[Path | None, _option("--topology", "FILE", "Take the settings from here.")] = None
     pipeline: Annotated[str | None, _option("--pipeline", "NAME", "Which of its pipelines.")] = None
-    kind: Annotated[str | None, _option("--kind", "KIND", "records, logs or text.  [default: inferred]")] = (
-        None
-    )
+    kind: Annotated[
+        str | None, _option("--kind", "KIND", "records, logs, text or images.  [default: inferred]")
+    ] = None
     detector: Annotated[list[str] | None, _option("--detector", "NAME", "A method; repeatable.")] = None
     key: Annotated[list[str] | None, _option("--key", "FIELD", "A model for each value; repeatable.")] = None
     time: Annotated[str | None, _option("--time", "FIELD", "The event time.  [default: inferred]")] = None
@@ -72,10 +72,11 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def start_job(flags: JobFlags) -> Job:
-    from stream_ad.inputs.files import FileOptions, open_messages
+    from stream_ad.inputs.files import FileOptions, numbered, open_messages
+    from stream_ad.inputs.images.folder import holds_pictures, picture_messages, root_of
     from stream_ad.offline.job import Job
     from stream_ad.offline.overrides import Overrides
-    from stream_ad.offline.plan import choose_pipeline, fit_to_source, kind_of_records, make_plan
+    from stream_ad.offline.plan import choose_pipeline, fit_to_source, for_folder, kind_of_records, make_plan
     from stream_ad.offline.source import file_source
     from stream_ad.topology.loading import load_topology
 
@@ -98,12 +99,17 @@ def start_job(flags: JobFlags) -> Job:
 
     path = Path(flags.source)
     is_file = flags.source == "-" or path.is_file()
+    is_file |= path.is_dir() and declared is not None and declared.kind == "images"
     if flags.broker or flags.kafka_config or (declared and declared.topic == flags.source and not is_file):
         plan, source = plan_with(overrides), _topic_source(flags, topology)
     elif flags.since or flags.until:
         raise UserError("--since and --until bound a topic's history: add --broker if INPUT is a topic")
     elif not is_file and not path.exists():
         raise UserError(f"there is no file {path}; to read a topic, add --broker")
+    elif holds_pictures(path):
+        kind = flags.kind or (None if declared or flags.model else "images")
+        plan = for_folder(plan_with(replace(overrides, kind=kind)), root_of(path))
+        source = file_source(path, numbered(picture_messages(path, note, plan.settings.key)))
     else:
         options = FileOptions(flags.encoding, flags.decimal, flags.dates, note)
         if declared or flags.model or flags.kind or any(map(_says_how_to_read, overrides.assignments)):

@@ -12,7 +12,7 @@ from stream_ad.errors import UserError
 
 
 def command(
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A file, or - for a pipe.")],
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A file, a folder of pictures, or -.")],
     topic: Annotated[str, typer.Option(metavar="NAME", help="Created if it is missing.")],
     key: Annotated[str | None, typer.Option(metavar="FIELD", help="The field to use as Kafka key.")] = None,
     partitions: Annotated[
@@ -22,7 +22,7 @@ def command(
         float | None, typer.Option(metavar="N", help="Messages a second.  [default: no limit]")
     ] = None,
     kind: Annotated[
-        Literal["records", "logs", "text"] | None,
+        Literal["records", "logs", "text", "images"] | None,
         typer.Option("--kind", help="What the file's events are.  [default: inferred]"),
     ] = None,
     encoding: Encoding = "utf-8",
@@ -31,8 +31,9 @@ def command(
     broker: Broker = None,
     kafka_config: KafkaConfig = None,
 ) -> None:
-    """Send a file to Kafka, one message for each row or line."""
-    from stream_ad.inputs.files import FileOptions, open_messages
+    """Send a file to Kafka, one message for each row, line or picture."""
+    from stream_ad.inputs.files import FileOptions, numbered, open_messages
+    from stream_ad.inputs.images.folder import holds_pictures, picture_messages
     from stream_ad.inputs.paths import parse_path
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.produce import produce
@@ -46,7 +47,10 @@ def command(
     except ValueError as error:
         raise UserError(f"--key: {error}") from None
     connection = resolve_connection(None, broker, kafka_config)
-    _, batches = open_messages(source, FileOptions(encoding, decimal, dates, say), kind)
+    if kind in (None, "images") and holds_pictures(source):
+        batches = numbered(picture_messages(source, say, [key] if key else [], with_content=True))
+    else:
+        _, batches = open_messages(source, FileOptions(encoding, decimal, dates, say), kind)
 
     sent = 0
     try:

@@ -27,6 +27,7 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     baseline: Literal["key", "pooled"] | None = None  # in a keyed pipeline, whose history was used
     model: str | None = None  # the trained model's version
     session: str | None = None  # of logs, the one that this score speaks of
+    file: str | None = None  # of a picture, when its message names one
 
 
 class Alert(msgspec.Struct, omit_defaults=True):

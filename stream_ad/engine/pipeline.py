@@ -8,7 +8,6 @@ fixed event counts. That is why the output does not depend on how the sequence i
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -47,8 +46,7 @@ class Pipeline:
 
     def prepare(self, batch: MessageBatch) -> Prepared:
         prepared = self.read(batch)
-        encoded = self.kind.encode(prepared.events.documents)
-        return replace(prepared, events=replace(prepared.events, encoded=encoded))
+        return prepared.with_encoded(self.kind.encode(prepared.events.documents))
 
     def keys_of(self, batch: MessageBatch) -> list[str | None]:
         """The key of each message's first event, or None."""

@@ -64,6 +64,7 @@ class Writer:
             baselines,
             repeat(self._model),
             repeat(None) if verdicts.sessions is None else _pick(verdicts.sessions, kept),
+            repeat(None) if verdicts.files is None else _pick(verdicts.files, kept),
         )
         outputs.scores += map(_encode, messages)
         outputs.score_sources += sources

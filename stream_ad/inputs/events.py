@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,21 @@ class Prepared:
     events: Events
     dead_letters: list[DeadLetter]
     skipped: Counter[str]
+
+    def with_encoded(self, encoded: Any) -> "Prepared":
+        """A message becomes a dead letter when one of its events turned out to be Unreadable."""
+        events = self.events
+        if not isinstance(encoded, list) or Unreadable not in map(type, encoded):
+            return replace(self, events=replace(events, encoded=encoded))
+        faults = {
+            at: it for at, it in zip(events.sources, encoded, strict=True) if isinstance(it, Unreadable)
+        }
+        letters = self.dead_letters + [DeadLetter(at, it.cause, it.detail) for at, it in faults.items()]
+        kept = np.array([source not in faults for source in events.sources], np.bool_)
+        columns: list[Any] = [events.documents, events.keys, events.sources, events.indexes, encoded]
+        documents, keys, sources, indexes, encoded = (list(compress(column, kept)) for column in columns)
+        events = Events(documents, keys, events.times[kept], sources, indexes, encoded)
+        return replace(self, events=events, dead_letters=sorted(letters, key=lambda letter: letter.message))
 
 
 @dataclass(frozen=True)

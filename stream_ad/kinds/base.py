@@ -31,6 +31,7 @@ class Verdicts:
     quiet: Flags | None = None  # scored, but never an anomaly: to incidents, these are ordinary events
     sessions: list[str | None] | None = None  # the session that each score speaks of
     ongoing: Flags | None = None  # what opened the key's incident goes on, though this event is ordinary
+    files: list[str | None] | None = None  # the name of each picture's file
 
 
 @dataclass(slots=True)
@@ -89,6 +90,7 @@ class Kind(ABC):
 
     name: ClassVar[str]
     has_own_time: ClassVar[bool] = False  # whether `time_of` is worth calling
+    steps: ClassVar[range] = range(32, 2**31)  # how many messages to score at once
     trains_a_network = False  # whether most of `train` comes after the input is read
 
     def __init__(self, settings: PipelineSettings) -> None:
@@ -103,7 +105,10 @@ class Kind(ABC):
         return sent
 
     def encode(self, documents: list[Any]) -> Any:
-        """Stateless work on a whole batch, which reaches the scorer as `Events.encoded`."""
+        """Stateless work on a whole batch, which reaches the scorer as `Events.encoded`.
+
+        In a list, an Unreadable makes a dead letter of that document's message.
+        """
         return None
 
     def use(self, model: ModelVersion) -> None:  # noqa: B027 (most kinds keep all in their sections)

@@ -6,7 +6,7 @@ from stream_ad.kinds.base import Kind
 from stream_ad.topology.schema import PipelineSettings
 
 _KINDS = {"records": "records:Records", "logs": "logs.kind:Logs", "text": "text.counted:CountedText"}
-_WITH_A_NETWORK = {"logs": "text.kind:LogText", "text": "text.kind:Text"}
+_WITH_A_NETWORK = {"logs": "text.kind:LogText", "text": "text.kind:Text", "images": "images.kind:Images"}
 
 
 def kind_for(settings: PipelineSettings) -> Kind:

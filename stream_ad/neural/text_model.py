@@ -1,15 +1,9 @@
-"""The shape that the trainable text methods share, and the files that hold one."""
+"""The shape that the trainable text methods share."""
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Generic, Self, TypeVar
 
-import safetensors.torch
-import torch
-
-from stream_ad.errors import CorruptState, NewerFormat
 from stream_ad.neural.devices import Array
 from stream_ad.neural.settings import InferenceSettings
 from stream_ad.neural.training import Progress
@@ -17,8 +11,6 @@ from stream_ad.neural.words import OddWord
 from stream_ad.settings import Settings
 
 S = TypeVar("S", bound=Settings)
-
-_FORMAT = 1
 
 
 class TextModel(ABC, Generic[S]):
@@ -58,35 +50,3 @@ class TextModel(ABC, Generic[S]):
     @abstractmethod
     def from_files(cls, files: Mapping[str, bytes], inference: InferenceSettings | None = None) -> Self:
         """The model that `to_files` saved; other files are ignored. Raises CorruptState or NewerFormat."""
-
-
-def write_files(
-    method: str, settings: Settings, facts: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]
-) -> dict[str, bytes]:
-    description = {"format": _FORMAT, "settings": settings.model_dump(exclude={"inference"}), **facts}
-    # Copies, since safetensors refuses tensors that share memory.
-    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    return {
-        f"{method}.json": json.dumps(description).encode(),
-        f"{method}.safetensors": safetensors.torch.save(copies),
-    }
-
-
-@contextmanager
-def reading_files(
-    method: str, files: Mapping[str, bytes], kind: type[S], inference: InferenceSettings | None
-) -> Iterator[tuple[S, dict[str, Any], dict[str, torch.Tensor]]]:
-    """Yield what `write_files` was given. Parts that turn out not to fit each other raise CorruptState."""
-    try:
-        facts = json.loads(files[f"{method}.json"])
-        if facts["format"] > _FORMAT:
-            raise NewerFormat(f"the {method} model was written by a later release of stream-ad")
-        settings = kind.model_validate({**facts["settings"], "inference": inference or InferenceSettings()})
-        tensors = safetensors.torch.load(files[f"{method}.safetensors"])
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
-            raise ValueError("a weight is not finite")
-        yield settings, facts, tensors
-    except torch.OutOfMemoryError:
-        raise
-    except (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        raise CorruptState(f"the {method} model is missing or damaged: train it again") from error

@@ -54,7 +54,7 @@ class Job:
         for number, whole in by_key(self.source, pipeline.keys_of) if routed else by_partition(self.source):
             if number not in self.partitions:
                 self.partitions[number] = pipeline.start(partitions=self.source.partitions)
-            for batch in self._steps([whole]):
+            for batch in self._steps([whole], pipeline):
                 prepared = pipeline.prepare(batch)
                 documents = prepared.events.documents
                 self.watch.see(documents)
@@ -74,7 +74,7 @@ class Job:
         began = time.monotonic()
         reading = math.inf if time_limit is None else time_limit
         reading *= _READING_SHARE if pipeline.kind.trains_a_network else 1
-        for batch in self._steps(merged(self.source)):
+        for batch in self._steps(merged(self.source), pipeline):
             if self.tally.counts["events"] >= _FEWEST_READ and time.monotonic() - began > reading:
                 self.notify("the time limit leaves the rest of the input unread")
                 break
@@ -86,12 +86,15 @@ class Job:
             )
         self._finish()
         left = time_limit and max(time_limit - (time.monotonic() - began), 0.0)
-        return save_model(folder, settings.model_dump(mode="json"), partition.trained_files(left, progress))
+        # Which files a message may name is for each deployment to say.
+        trained_with = settings.model_dump(mode="json", exclude={"images": {"folder"}})
+        return save_model(folder, trained_with, partition.trained_files(left, progress))
 
-    def _steps(self, batches: Iterable[MessageBatch]) -> Iterator[MessageBatch]:
+    def _steps(self, batches: Iterable[MessageBatch], pipeline: Pipeline) -> Iterator[MessageBatch]:
         """A network would take minutes over a whole batch, with no progress to show."""
         for batch in batches:
             size = _NETWORK_STEP if self.plan.settings.uses_a_network else max(len(batch), 1)
+            size = min(size, pipeline.kind.steps[-1])
             yield from (batch[first : first + size] for first in range(0, len(batch), size))
 
     def _without_anomalies(self, batch: MessageBatch, pipeline: Pipeline) -> MessageBatch:

@@ -81,6 +81,17 @@ def _without_label(settings: PipelineSettings, label: str) -> PipelineSettings:
     return settings.model_copy(update={"fields": fields, "ignore": ignore})
 
 
+def for_folder(plan: Plan, folder: Path) -> Plan:
+    """A folder's messages name its files. They have no other fields, whatever those of the topic have."""
+    settings = plan.settings
+    if settings.kind != "images":
+        raise UserError(f"a folder is read as `kind: images`, and this pipeline's kind is {settings.kind}")
+    images = settings.images.model_copy(update={"folder": folder})
+    absent = {field for field, use in named_fields(settings).items() if use != "key"} - {plan.label}
+    settings = settings.model_copy(update={"images": images, "fields": (), "time": None})
+    return replace(plan, settings=settings, optional_fields=frozenset(absent))
+
+
 def kind_of_records(
     source: Source, flags: Overrides, label: str | None, notify: Callable[[str], None]
 ) -> str:

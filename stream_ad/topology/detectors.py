@@ -11,14 +11,17 @@ from stream_ad.topology.section import Misplaced, suggestion
 
 # Slow to import, and only needed when a detector is named.
 _VECTOR_DETECTORS = "stream_ad.detectors.registry"
-_TEXT_DETECTORS = "stream_ad.kinds.text.settings"
+
+
+def _catalogue(kind: str) -> Any:
+    return import_module(f"stream_ad.kinds.{'images' if kind == 'images' else 'text'}.settings")
 
 
 def families(kind: str) -> list[list[str]]:
     """A kind's detectors, in the groups that can work together."""
     if kind == "records":
         return [import_module(_VECTOR_DETECTORS).names()]
-    return list(import_module(_TEXT_DETECTORS).families(kind))
+    return list(_catalogue(kind).families(kind))
 
 
 def _settings_of(kind: str, name: str) -> type[Settings]:
@@ -26,7 +29,7 @@ def _settings_of(kind: str, name: str) -> type[Settings]:
         raise ValueError(f"unknown detector {name!r}; {suggestion(name, names)}")
     if kind == "records":
         return cast(type[Settings], import_module(_VECTOR_DETECTORS).lookup(name).Settings)
-    return cast(type[Settings], import_module(_TEXT_DETECTORS).settings_of(name))
+    return cast(type[Settings], _catalogue(kind).settings_of(name))
 
 
 class DetectorChoice(Settings):

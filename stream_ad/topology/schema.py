@@ -1,8 +1,6 @@
 """What a topology may say. docs/topology.md describes every key."""
 
-import os
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -17,9 +15,10 @@ from pydantic import (
 
 from stream_ad.topology.alerts import AlertSettings
 from stream_ad.topology.detectors import DetectorChoice, families
+from stream_ad.topology.images import ImageSettings
 from stream_ad.topology.kafka import KafkaSettings
 from stream_ad.topology.problems import first_problem
-from stream_ad.topology.section import FieldPath, FieldPaths, Misplaced, Section, listed
+from stream_ad.topology.section import FieldPath, FieldPaths, Misplaced, NearbyPath, Section, listed
 
 
 def _kafka_name(text: str) -> str:
@@ -37,11 +36,6 @@ def _regex(text: str) -> str:
     return text
 
 
-def _beside_topology(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path())
-    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-
-
 KafkaName = Annotated[str, AfterValidator(_kafka_name)]
 
 
@@ -54,20 +48,21 @@ class OutputSettings(Section):
 
 class PipelineSettings(Section):
     topic: KafkaName
-    kind: Literal["records", "logs", "text"] = "records"
+    kind: Literal["records", "logs", "text", "images"] = "records"
     format: Literal["auto", "json", "text"] = "auto"
     key: FieldPaths = ()
     routing: Literal["auto", "always", "never"] = "auto"
     time: FieldPath | None = None
     fields: FieldPaths = ()  # when given, only these are scored; of logs and text, they hold the text
     session: Annotated[str, AfterValidator(_regex)] | None = None  # finds the id that groups log lines
+    images: ImageSettings = ImageSettings()
     ignore: FieldPaths = ()
     types: dict[FieldPath, Literal["number", "category"]] = Field(default_factory=dict)
     redact: FieldPaths = ()
     detectors: tuple[DetectorChoice, ...] = ()
     alerts: AlertSettings = AlertSettings()
     outputs: OutputSettings = OutputSettings()
-    model: Annotated[Path, AfterValidator(_beside_topology)] | None = None
+    model: NearbyPath | None = None
     learn: bool | None = None  # by default, true unless there is a trained model
     memory: ByteSize = Field(ByteSize(192 * 2**20), ge=2**20)  # for each partition
 
@@ -106,6 +101,10 @@ class PipelineSettings(Section):
             raise Misplaced(("session",), "only `kind: logs` has sessions")
         if self.format == "text" and self.kind == "records":
             raise Misplaced(("format",), "records are JSON: for raw lines, set `kind` to logs or text")
+        if self.format == "text" and self.kind == "images":
+            raise Misplaced(("format",), "pictures are raw bytes or JSON: leave `format` out")
+        if self.images != ImageSettings() and self.kind != "images":
+            raise Misplaced(("images",), "this section is for `kind: images`")
         if self.types and self.kind != "records":
             raise Misplaced(("types",), "only `kind: records` has types")
         return self
@@ -114,9 +113,10 @@ class PipelineSettings(Section):
     def _detectors_work_together(self) -> Self:
         names = [detector.name for detector in self.detectors]
         for position, name in enumerate(names):
-            if not any({names[0], name} <= set(family) for family in families(self.kind)):
+            if not any(set(names[: position + 1]) <= set(family) for family in families(self.kind)):
+                others = " and ".join(names[:position])
                 cause = (
-                    f"{name} cannot share a pipeline with {names[0]}: add another pipeline on the same topic"
+                    f"{name} cannot share a pipeline with {others}: add another pipeline on the same topic"
                 )
                 raise Misplaced(("detectors", position), cause)
         if self.session and self.uses_a_network:
@@ -125,8 +125,8 @@ class PipelineSettings(Section):
 
     @property
     def uses_a_network(self) -> bool:
-        if self.kind == "records" or not self.detectors:
-            return self.kind == "text"
+        if self.kind in ("records", "images") or not self.detectors:
+            return self.kind in ("text", "images")
         return self.detectors[0].name not in families(self.kind)[0]
 
 

@@ -1,10 +1,12 @@
 """What the sections of a topology share."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
 
 from stream_ad.inputs.paths import parse_path
 from stream_ad.settings import Settings
@@ -44,9 +46,15 @@ def _field_path(text: str) -> str:
     return text
 
 
+def _beside_topology(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
 def listed(value: Any) -> list[Any] | tuple[Any, ...]:
     return value if isinstance(value, list | tuple) else [value]
 
 
+NearbyPath = Annotated[Path, AfterValidator(_beside_topology)]
 FieldPath = Annotated[str, AfterValidator(_field_path)]
 FieldPaths = Annotated[tuple[FieldPath, ...], BeforeValidator(listed)]

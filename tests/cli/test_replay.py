@@ -109,7 +109,7 @@ def test_control_codes_in_the_data_never_reach_the_terminal(tmp_path):
     ("arguments", "cause"),
     [
         ("absent.csv", "there is no file absent.csv"),
-        (".", "Is a directory"),
+        (".", "is a folder with no PNG"),
         ("/dev/null", "holds no events"),
         ("p.csv --key shp", "key: no event has the field 'shp'; did you mean 'shop'?"),
         ("p.csv --label Fraud", "--label: no event has the field 'Fraud'; did you mean 'fraud'?"),

@@ -8,7 +8,7 @@ from stream_ad.inputs.files.records import read_events
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.texts import Format
 
-__all__ = ["BadRow", "FileOptions", "open_messages", "read_messages"]
+__all__ = ["BadRow", "FileOptions", "numbered", "open_messages", "read_messages"]
 
 BATCH_MESSAGES = 4096
 BATCH_BYTES = 4 * 2**20
@@ -29,10 +29,10 @@ def open_messages(
     found = next(messages)
     if kind is None and found != "records":
         options.notify(f"reading the lines as {found}; --kind names another kind")
-    return found, _numbered(messages)
+    return found, numbered(messages)
 
 
-def _numbered(messages: Iterable[bytes]) -> Iterator[MessageBatch]:
+def numbered(messages: Iterable[bytes]) -> Iterator[MessageBatch]:
     offset = 0
     for values in _batches(messages):
         yield MessageBatch.numbered(values, offset)

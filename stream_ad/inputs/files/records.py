@@ -52,7 +52,7 @@ def read_events(path: Path, options: FileOptions, kind: str | None, format: Form
         if "\0" in opening[0].rstrip("\r\n").removesuffix("\0"):
             raise not_text(1, options.encoding)
         whole = cut_lines(chain(opening, lines))
-        if kind != "records" and _is_raw(path, layout, format):
+        if kind in ("logs", "text") and _is_raw(path, layout, format):
             yield from map(to_bytes, log_events(whole, opening)) if kind == "logs" else _each_line(whole)
         elif layout == "lines":
             yield from _each_line(whole)

@@ -31,7 +31,8 @@ def picture_messages(
         message = {"file": file} | dict.fromkeys(
             ("folder", *alias), file.split("/")[0] if "/" in file else ""
         )
-        if with_content:
+        # No message may name a file outside the folder, but the user's own links may lead there.
+        if with_content or ((root / name).is_symlink() and (root / name).is_file()):
             message["image"] = _in_base64(root / name)
         yield msgspec.json.encode(message)
 

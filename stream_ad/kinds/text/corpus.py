@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.kernels import Ints
+from stream_ad.kinds.warm_up import Tenancy
 from stream_ad.state.section import Section
-from stream_ad.state.stores import Rows
 
 _KEPT_CHARACTERS = 8192  # of a text
 _MOST_TEXTS, _MOST_CHARACTERS = 200_000, 2**27
@@ -44,7 +44,7 @@ class Corpus(Section):
     def _keeps(self, number: int) -> bool:
         return number // _BLOCK % self.stride == 0
 
-    def take(self, tenancy: "Tenancy") -> Split:
+    def take(self, tenancy: Tenancy) -> Split:
         """Empties the corpus. A network finds what it was trained on too ordinary to calibrate by."""
         entries, self.entries, self.characters = self.entries, [], 0
         every = max(_HELD_OUT_EVERY, -(-len(entries) // _MOST_HELD_OUT))
@@ -55,19 +55,3 @@ class Corpus(Section):
             [text for _, _, text in held_out],
             np.array([slot if tenancy.covers(slot, number) else 0 for number, slot, _ in held_out], np.int64),
         )
-
-
-class Tenancy(Section):
-    """Since which event each slot has stood for its present key. An evicted key's slot goes to another."""
-
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.since = Rows(np.int64)  # counted from 1, so zero is a free slot
-
-    def note(self, slots: Ints, first_number: int) -> None:
-        distinct, firsts = np.unique(slots, return_index=True)
-        new = self.since.data[distinct] == 0
-        self.since.data[distinct[new]] = first_number + firsts[new] + 1
-
-    def covers(self, slot: int, number: int) -> bool:
-        return bool(0 < self.since.data[slot] <= number + 1)

@@ -13,7 +13,7 @@ from stream_ad.features.vectors import IDENTITY
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Report, Scorer, Verdicts, key_fingerprint
-from stream_ad.kinds.text.distance import MeanDistance
+from stream_ad.kinds.mean_distance import MeanDistance
 from stream_ad.kinds.text.settings import EmbeddingSettings
 from stream_ad.kinds.text.source import Blame, TextSource
 from stream_ad.kinds.vectors import VectorScorer

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stream_ad.alerting.reasons import Explanation
+from stream_ad.alerting.scores import odds
 from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.base import Report, Scorer, Verdicts, key_fingerprint
-from stream_ad.kinds.text.calibration import Calibration, odds
-from stream_ad.kinds.text.corpus import Corpus, Tenancy
+from stream_ad.kinds.text.calibration import Calibration
+from stream_ad.kinds.text.corpus import Corpus
 from stream_ad.kinds.text.source import Blame, TextSource
 from stream_ad.kinds.vectors import warming_up
+from stream_ad.kinds.warm_up import Tenancy, Weights
 from stream_ad.neural import require_neural
 from stream_ad.neural.settings import CvddSettings, DateSettings
 from stream_ad.state.section import Section
@@ -69,16 +71,6 @@ def _stretched(scores: Floats, settings: DateSettings | CvddSettings) -> Floats:
         return odds(scores, ceiling=0.5)  # a right angle to every context
     classes = 2 if settings.head == "rtd" else settings.masks
     return odds(scores, {"pl": 1, "mp": 1 - 1 / classes, "ne": math.log(classes)}[settings.score])
-
-
-class Weights(Section):
-    """A network that a partition trained for itself. One from a model version stays out of snapshots."""
-
-    shared = ("files",)
-
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.files: dict[str, bytes] = {}
 
 
 class TrainedScorer(Scorer):

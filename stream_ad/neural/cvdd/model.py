@@ -15,8 +15,9 @@ from stream_ad.neural.cvdd.embeddings import EncoderWords, WordTable
 from stream_ad.neural.cvdd.network import CvddNetwork, cosine_distance, loss, sharpness
 from stream_ad.neural.devices import Array, choose_device, inferring, pad, to_array
 from stream_ad.neural.encoder import Embedded
+from stream_ad.neural.files import reading_files, write_files
 from stream_ad.neural.settings import CvddSettings, InferenceSettings
-from stream_ad.neural.text_model import TextModel, reading_files, write_files
+from stream_ad.neural.text_model import TextModel
 from stream_ad.neural.training import PrivateRandom, Progress, Schedule, descend, shuffled_batches
 from stream_ad.neural.words import OddWord, Word, beginning, most_blamed, split_words
 

@@ -13,9 +13,10 @@ from stream_ad.neural.date import tokens
 from stream_ad.neural.date.network import DateNetwork
 from stream_ad.neural.date.objectives import rmd_normality, rtd_normality
 from stream_ad.neural.devices import Array, choose_device, inferring, pad, to_array
+from stream_ad.neural.files import reading_files, write_files
 from stream_ad.neural.pretrained import load_tokenizer
 from stream_ad.neural.settings import DateSettings, InferenceSettings
-from stream_ad.neural.text_model import TextModel, reading_files, write_files
+from stream_ad.neural.text_model import TextModel
 from stream_ad.neural.training import PrivateRandom, Progress, Schedule, descend, shuffled_batches
 from stream_ad.neural.words import OddWord, Word, most_blamed, split_words
 

@@ -13,8 +13,8 @@ from stream_ad.neural.devices import Array, choose_device, inferring, to_array
 from stream_ad.neural.e3.networks import Classifier
 from stream_ad.neural.e3.settings import E3Settings
 from stream_ad.neural.e3.transformations import COUNT, Transformations
+from stream_ad.neural.files import reading_files, write_files
 from stream_ad.neural.settings import InferenceSettings
-from stream_ad.neural.text_model import reading_files, write_files
 from stream_ad.neural.training import PrivateRandom, Progress, Schedule, descend
 
 SCORES = ("pl", "mp", "ne")

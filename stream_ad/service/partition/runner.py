@@ -7,13 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from stream_ad.kinds.registry import kind_for
 from stream_ad.service.versions import Versions
 from stream_ad.topology.schema import PipelineSettings
 
 Result = TypeVar("Result")
 
 _STEP_SECONDS = 0.5
-_SHORTEST_STEP = 32
 _NETWORK_THREADS = 8  # partitions that wait for a network at the same time share its batches
 
 
@@ -24,7 +24,8 @@ class Runner:
         self.versions = Versions(name, settings)
         self.lanes = 0  # how many partitions this worker has
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
-        self.step = 256  # how many messages to score at once
+        self._steps = kind_for(settings).steps
+        self.step = 8 * self._steps[0]  # how many messages to score at once
         self._busy: dict[int, float] = {}  # when each working thread last showed progress
         self._threads = ThreadPoolExecutor(_NETWORK_THREADS if settings.uses_a_network else 1, name)
 
@@ -39,9 +40,9 @@ class Runner:
     def pace(self, messages: int, seconds: float) -> None:
         """Keeps steps short, so that a slow detector does not hold up commits, other partitions or a stop."""
         if seconds > _STEP_SECONDS:
-            self.step = max(_SHORTEST_STEP, int(messages * _STEP_SECONDS / seconds))
+            self.step = max(self._steps[0], int(messages * _STEP_SECONDS / seconds))
         elif messages >= self.step:
-            self.step *= 2
+            self.step = min(2 * self.step, self._steps[-1])
 
     async def timed(self, work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
         """The result, and the seconds that it took once its turn had come."""

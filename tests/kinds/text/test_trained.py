@@ -6,7 +6,8 @@ import yaml
 
 from stream_ad.errors import UserError
 from stream_ad.kinds.text import corpus
-from stream_ad.kinds.text.corpus import Corpus, Tenancy
+from stream_ad.kinds.text.corpus import Corpus
+from stream_ad.kinds.warm_up import Tenancy
 from stream_ad.models.folder import load_model
 from tests.support.commands import json_lines, stream_ad, write_lines
 from tests.support.streams import batch_of, pipeline, run

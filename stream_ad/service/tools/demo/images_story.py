@@ -17,9 +17,9 @@ def images_story() -> list[Chapter]:
         Chapter(
             "plates",
             # The pictures have no time, so a budget for each day would go by the speed of the demo.
-            {"kind": "images", "alerts": {"false_alarms": "1e-3"}},
+            {"kind": "images", "alerts": {"false_alarms": "1/200"}},
             [
-                f"{PLATES} made-up pictures of drilled plates, with a budget of one false alarm in 1,000.",
+                f"{PLATES} made-up pictures of drilled plates, with a budget of one false alarm in 200.",
                 "The first run downloads DINOv2-small (88 MB). A CPU core reads about five a second.",
                 *(f"Plate {at} has a {flaw} in the box {plates[at].flaw}." for at, flaw in flaws.items()),
             ],

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from stream_ad.alerting.scores import odds
 from stream_ad.detectors.base import Detector
 from stream_ad.detectors.neighbours import kth_smallest, scratch_for, squared_distances
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.kinds.text.calibration import odds
 from stream_ad.state.stores import block_of
 
 
