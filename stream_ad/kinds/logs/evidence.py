@@ -43,9 +43,9 @@ class Evidence(Section):
     def __init__(self, signs: Sequence[Sign], fingerprint: str) -> None:
         self.fingerprint = fingerprint
         self._lasting = np.array([sign.lasts for sign in signs])
-        self._novelty = next(at for at, sign in enumerate(signs) if sign.novelty)
+        self._novelties = [at for at, sign in enumerate(signs) if sign.novelty]
         self.tails = tails.new_tails(2 * len(signs))
-        self.discoveries = np.zeros(_LATEST + _REMEMBERED, np.int64)
+        self.discoveries = np.zeros((len(self._novelties), _LATEST + _REMEMBERED), np.int64)
 
     @property
     def ready(self) -> bool:
@@ -54,9 +54,10 @@ class Evidence(Section):
     def judge(self, sizes: Floats, occasions: Floats, slots: Ints, learning: bool) -> Floats:
         fault_surprise = math.log(FAULT_ODDS * (known(self.tails, 0) + 1))
         surprises = _judge(sizes, occasions, self._lasting, self.tails, fault_surprise, learning)
-        novelty = surprises[:, self._novelty].copy()
-        _heed_discoveries(novelty, occasions[:, self._novelty].copy(), slots, self.discoveries, learning)
-        surprises[:, self._novelty] = novelty
+        for sign, discoveries in zip(self._novelties, self.discoveries, strict=True):
+            novelty = surprises[:, sign].copy()
+            _heed_discoveries(novelty, occasions[:, sign].copy(), slots, discoveries, learning)
+            surprises[:, sign] = novelty
         return surprises
 
     def refresh(self) -> None:

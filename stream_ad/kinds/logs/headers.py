@@ -29,6 +29,7 @@ _LEVELS = {
 }
 _GLOG = {"I": Level.INFO, "W": Level.WARN, "E": Level.ERROR, "F": Level.FATAL}
 _SYSLOG = (*[Level.FATAL] * 3, Level.ERROR, Level.WARN, Level.INFO, Level.INFO, Level.DEBUG)
+_PRIORITIES = {str(number): level for number, level in enumerate(_SYSLOG)}  # journald writes them as text
 
 _WITHIN = 160  # characters
 _NAMES = "|".join(_LEVELS)
@@ -61,7 +62,7 @@ _PYTHON_TRACE = "Traceback (most recent call last)"
 def named_level(value: Any) -> Level | None:
     """The level that a JSON field gives: a name, or a number of syslog (0 to 7) or of pino (10 to 60)."""
     if type(value) is str:
-        return _LEVELS.get(value.upper())
+        return _PRIORITIES.get(value, _LEVELS.get(value.upper()))
     if type(value) is int and 0 <= value <= 60:
         return _SYSLOG[value] if value < 8 else Level(max(value // 10 - 2, 0))
     return None

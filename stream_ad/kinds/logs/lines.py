@@ -8,18 +8,35 @@ import msgspec
 
 from stream_ad import limits
 from stream_ad.alerting.reasons import REDACTED
+from stream_ad.inputs.json_records import read_records
+from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import covers, leaves, lookup, parse_path
+from stream_ad.inputs.texts import TextReader
 from stream_ad.inputs.times import to_millis
 from stream_ad.inputs.values import as_text
 from stream_ad.kinds.base import is_redacted, text_reader
+from stream_ad.kinds.logs.gist import gist
 from stream_ad.kinds.logs.headers import Level, first_line, named_level, split_entry
 from stream_ad.kinds.logs.stamps import time_in
 from stream_ad.topology.schema import PipelineSettings
 
 _TIME_FIELDS = ("@timestamp", "timestamp", "time", "ts", "@t", "asctime", "Timestamp", "Time")
-_LEVEL_FIELDS = ("level", "severity", "levelname", "log.level", "lvl", "severity_text", "@l", "Level")
+_LEVEL_FIELDS = (
+    "level",
+    "severity",
+    "levelname",
+    "log.level",
+    "lvl",
+    "severity_text",
+    "@l",
+    "Level",
+    "PRIORITY",
+)
 _LONGEST_DURATION = 10**11  # milliseconds: a field `time` may say how long something took
 _SHORTEST_SECRET = 3
+_WRAPPED = re.compile(
+    r'(?:\S{20,40} std(?:out|err) F )?(?=\{\s*")'
+)  # perhaps after a container runtime's header
 
 
 class Line(msgspec.Struct, gc=False):
@@ -31,6 +48,7 @@ class Line(msgspec.Struct, gc=False):
 class LineReader:
     def __init__(self, settings: PipelineSettings) -> None:
         self._settings, self.texts = settings, text_reader(settings)
+        self._wrapped_texts = TextReader("json", [], settings.redact + settings.ignore, [])
         self._session = re.compile(settings.session) if settings.session else None
         self._secrets = [parse_path(field) for field in settings.redact]
         unused = self._secrets + [parse_path(field) for field in settings.ignore]
@@ -48,10 +66,16 @@ class LineReader:
         return time_in(first_line(self.texts.text_of(document)), sent)
 
     def read(self, document: dict[str, Any]) -> Line:
-        text = self.texts.text_of(document)
+        text = entry = self.texts.text_of(document)
+        stated = self._stated_level(document) if len(document) > 1 else None
+        inner = _wrapped_record(text) if text.endswith("}") else {}
+        if inner and (wrapped := self._wrapped_texts.text_of(inner)):
+            entry, own = wrapped, self._stated_level(inner)
+            stated = stated if own is None else own
         if self._secrets and not self.hides(document):
-            text = self._without_secrets(text, document)
-        level, message = split_entry(text, self._stated_level(document) if len(document) > 1 else None)
+            text, entry = (self._without_secrets(one, document, inner) for one in (text, entry))
+        level, message = split_entry(entry, stated)
+        message = gist(message, entry)
         if self._session and (found := self._session.search(text, 0, limits.LOG_LINE_CHARACTERS)):
             return Line(level, message, found[found.lastindex or 0][: limits.QUOTED_CHARACTERS] or None)
         return Line(level, message, None)
@@ -66,10 +90,11 @@ class LineReader:
         is_nested = "log" in document and "log.level" in self._level_fields
         return named_level(lookup(document, ("log", "level"))) if is_nested else None
 
-    def _without_secrets(self, text: str, document: dict[str, Any]) -> str:
+    def _without_secrets(self, text: str, *documents: dict[str, Any]) -> str:
         """Programs repeat a field in the message. It goes before it can become part of a template."""
         secrets = {
             as_text(value)
+            for document in documents
             for path, value in leaves(document)
             if value is not None and any(covers(rule, path) for rule in self._secrets)
         }
@@ -77,3 +102,11 @@ class LineReader:
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, REDACTED)[: limits.TEXT_CHARACTERS]
         return text
+
+
+def _wrapped_record(text: str) -> dict[str, Any]:
+    """A program's own JSON, which a container runtime or a shipper has passed on as text."""
+    with suppress(Unreadable):
+        if header := _WRAPPED.match(text):
+            return read_records(text[header.end() :].encode())[0]
+    return {}

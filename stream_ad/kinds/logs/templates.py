@@ -19,9 +19,11 @@ from stream_ad.state.section import Section
 from stream_ad.topology.schema import PipelineSettings
 
 # Lines from `page_from` up are severe, and have a history of their own, which deploys do not blunt.
+# Errors have one more, which ever new warnings do not blunt.
 _SIGNS = {
     "rank": Sign(0.5, pages=False),
     "severe novelty": Sign(0.2, pages=True, novelty=True),
+    "new error": Sign(0.05, pages=True, novelty=True),
     "any novelty": Sign(0.03, pages=False),
     "severe burst": Sign(0.2, pages=True, lasts=True),
     "mild burst": Sign(0.03, pages=True, lasts=True),
@@ -29,7 +31,8 @@ _SIGNS = {
     "extra step": Sign(0.5, pages=True),
     "missing step": Sign(0.5, pages=True),
 }
-_RANK, _SEVERE_NOVELTY, _ANY_NOVELTY, _SEVERE_BURST, _MILD_BURST, _SILENCE, _EXTRA, _MISSING = range(8)
+_RANK, _SEVERE_NOVELTY, _NEW_ERROR, _ANY_NOVELTY, _SEVERE_BURST, _MILD_BURST, _SILENCE = range(7)
+_EXTRA, _MISSING = range(7, 9)
 
 _LOWEST_RANK = -3.9  # with one for each level, all ranks stay below where a tail is extrapolated
 _NATS = 4  # of rarity to a unit of size, which makes a tail with no history as slow as rarity's own
@@ -87,6 +90,9 @@ class Templates(Witness):
         sizes[lines, _MILD_BURST - severe] = _shown(found[:, profiles.BURST])
         sizes[:, _SILENCE] = _shown(found[:, profiles.SILENCE])
         occasions[severe & (unseen | (news > 0)), _SEVERE_NOVELTY] = 0
+        errors = run.levels >= Level.ERROR
+        for table in (sizes, occasions):
+            table[errors, _NEW_ERROR] = table[errors, _SEVERE_NOVELTY]
         occasions[:, _SEVERE_BURST : _SILENCE + 1] = _shown(found[:, profiles.ENDED])
         if self._sessions is not None:
             self._follow(self._sessions, run, sizes)

@@ -26,7 +26,7 @@ def rare_template(found: Floats, template: Template, line: Line, known: Known) -
     if count:
         headline = f"rare {line.level.name} message ({count:,} of the last {among:,} lines)"
     familiar = {word for one in known.values() if one.id < template.id for word in one.first_words}
-    words = dict.fromkeys(word for word in template.first_words if word and word not in familiar)
+    words = dict.fromkeys(word for word in template.first_words if word and word[1:] and word not in familiar)
     odd = [shortened(word) for word in words if word in line.message][:_MOST_WORDS] or [template.text]
     return Account(headline, shortened(line.message), [(word, []) for word in odd], line.level >= Level.ERROR)
 
