@@ -7,7 +7,7 @@ from typing import Any, Literal
 from stream_ad import limits
 from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.messages import Unreadable
-from stream_ad.inputs.paths import Path, covers, format_path, lookup, parse_path
+from stream_ad.inputs.paths import Path, covers, format_path, leaves, lookup, parse_path
 from stream_ad.inputs.values import as_text
 
 Format = Literal["auto", "json", "text"]
@@ -55,7 +55,8 @@ class TextReader:
         documents = read_records(message)
         for document in documents:
             if not self.text_of(document):
-                if self._present(document):
+                nulls = (path for path, value in leaves(document) if value is None)
+                if self._present(document) or any(path in self._paths for path in nulls):
                     raise _empty()
                 wanted = ", ".join(map(format_path, self._paths) if self._paths else USUAL_FIELDS)
                 raise Unreadable("no_text", f"no text is in any of {wanted}: name its field in `fields`")

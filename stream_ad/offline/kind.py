@@ -1,15 +1,16 @@
 """Whether a file's records are really logs or text."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from stream_ad.inputs.files.lines import has_phrase
-from stream_ad.inputs.paths import covers, leaves, parse_path
+from stream_ad.inputs.paths import covers, format_path, leaves, parse_path
 from stream_ad.inputs.texts import TextReader
 
 _LOG_FIELDS = {"message", "msg", "log", "line", "@message", "textpayload"}
-_LEVEL_FIELDS = {"level", "severity", "levelname", "lvl", "loglevel", "log.level", "stream"}
+_LEVEL_FIELDS = {"level", "severity", "levelname", "lvl", "loglevel", "log.level", "stream", "priority"}
 _NO_MEASURE = re.compile(r"(?i)(^|[\W_])(id|index|label|time|timestamp|ts|at|date)$")
 
 
@@ -19,6 +20,8 @@ def infer_kind(documents: list[Any], taken: Iterable[str], notify: Callable[[str
     reader = TextReader("json", (), taken, ())
     worded = [document for document in documents if has_phrase(reader.text_of(document))]
     if 2 * len(worded) <= len(documents):
+        if field := _prose_field(documents[:20]):
+            notify(f"scoring the events as records; --kind text --field {field} would score its words")
         return "records"
     [field] = reader.fields_of(worded[0])
     values = [
@@ -36,3 +39,12 @@ def infer_kind(documents: list[Any], taken: Iterable[str], notify: Callable[[str
         return "records"
     notify(f"reading the field {field!r} as {kind}; --kind names another kind")
     return kind
+
+
+def _prose_field(documents: list[Any]) -> str | None:
+    """The field in which most documents have a sentence."""
+    values = (leaf for document in documents for leaf in leaves(document))
+    worded = Counter(path for path, value in values if type(value) is str and value.count(" ") >= 4)
+    return next(
+        (format_path(path) for path, count in worded.most_common(1) if 2 * count > len(documents)), None
+    )

@@ -49,6 +49,7 @@ def test_a_long_text_is_cut(message):
         (b"plain words", {"format": "json"}, "invalid_json"),
         ({"review": "under another name"}, {}, "no_text"),
         ([{"text": "fine"}, {"text": " "}], {}, "empty_text"),
+        ({"review": None}, {"fields": ["review"]}, "empty_text"),
     ],
 )
 def test_a_message_without_text_is_refused_with_its_cause(message, settings, cause):

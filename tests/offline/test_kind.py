@@ -18,3 +18,16 @@ def test_records_that_hold_only_words_are_read_as_logs_or_text(document, kind, s
     notes = []
     assert infer_kind([document] * 3, ["fraud"], notes.append) == kind
     assert said in "".join(notes) and bool(notes) == bool(said)
+
+
+def test_journald_entries_are_logs():
+    entries = [{"MESSAGE": "Started the daily clean-up", "PRIORITY": "6"}] * 5
+    assert infer_kind(entries, [], print) == "logs"
+
+
+def test_records_with_a_column_of_prose_get_a_hint():
+    notes = []
+    assert (
+        infer_kind([{"stars": 1, "review": "it broke on the first day"}] * 5, [], notes.append) == "records"
+    )
+    assert notes == ["scoring the events as records; --kind text --field review would score its words"]
