@@ -7,7 +7,7 @@ demo: .venv/core
 	$(BIN)/stream-ad demo
 
 test: .venv/all
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/all
 	$(BIN)/ruff check .
