@@ -201,7 +201,7 @@ def _judge(
             if surprise > best and share_of(surprise, _WEIGHTS[kind]) > max(best, _TAIL_BEGINS):
                 best, evidence[event] = share_of(surprise, _WEIGHTS[kind]), kind
         if evidence[event] == PERSISTENCE:
-            for field in range(by_field.shape[1]):
+            for field in range(len(by_field[event])):
                 by_field[event, field] += runs[slot, FIELD_RUNS + field]
         if ready:
             surprises[event] = best
