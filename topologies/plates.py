@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 from stream_ad.service.tools.demo.images_story import FLAWED, PLATES
-from stream_ad.service.tools.demo.made_plates import FLAWS, plate
+from stream_ad.service.tools.demo.made_plates import plate
 
-folder, flaws = Path(sys.argv[1] if sys.argv[1:] else "plates"), dict(zip(FLAWED, FLAWS, strict=True))
+folder = Path(sys.argv[1] if sys.argv[1:] else "plates")
 folder.mkdir(parents=True, exist_ok=True)
 for number in range(PLATES):
-    (folder / f"{number:04}-{flaws.get(number, 'sound')}.jpg").write_bytes(
-        plate(number, flaws.get(number)).file()
+    (folder / f"{number:04}-{FLAWED.get(number, 'sound')}.jpg").write_bytes(
+        plate(number, FLAWED.get(number)).file()
     )

@@ -58,7 +58,7 @@ def test_the_example_topology_finds_its_stain(tmp_path, encoder, monkeypatch):
     subprocess.run([sys.executable, EXAMPLE.with_suffix(".py"), tmp_path / "plates"], check=True)
     topology = "--topology", EXAMPLE.with_suffix(".yaml"), "--set", "images.size=64"
     result = stream_ad("replay", tmp_path / "plates", *topology, "--alerts", "-")
-    assert "0200-stain.jpg is unusual at the" in result.out
+    assert "0245-stain.jpg is unusual at the" in result.out
 
 
 def test_a_worker_trains_e3_on_a_produced_folder_and_resumes_as_a_replay_would(tmp_path, broker, unique):
