@@ -91,9 +91,11 @@ def hdfs(data):
     )
     run = replay(test, training, session=BLOCK)
     scores = run.messages
+    opening = {scores[alert.offset]["session"] for alert in run.firing}
     for name, flagged in (
         ("scores with `anomaly: true`", {score["session"] for score in scores if score["anomaly"]}),
-        ("incidents opened", {scores[alert.offset]["session"] for alert in run.firing}),
+        ("the sessions that alerts name", opening.union(*(alert.sessions for alert in run.resolved))),
+        ("the sessions that opened an incident", opening),
     ):
         right, wanted = len(flagged & anomalous), len(judged & anomalous)
         print(

@@ -1,5 +1,6 @@
 """Turns a key's anomalous events into one incident that opens and, once the key is calm, resolves."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from stream_ad.state.stores import Objects, Rows
 
 CALM_EVENTS = 32
 _LONGEST_CALM = 256
+_MOST_SESSIONS = 200
 _RELAPSE = 4  # reopening within this many times the calm stretch doubles the next one
 _STILL_ODD = 1e-3  # an open incident stays open on less than it took to open it
 
@@ -33,6 +35,14 @@ class Incidents(Section):
     def track(self, slots: Ints, p_values: Floats, threshold: float) -> Iterator[Change]:
         for event, opened, events, lowest in _track(self.counters.data, slots, p_values, threshold).tolist():
             yield Change(int(event), bool(opened), int(events), lowest)
+
+    def name_sessions(self, odd: deque[tuple[int, int, str | None]], before: int) -> None:
+        """Lists in the open incidents the sessions of anomalous events, given as (event, slot, session)."""
+        while odd and odd[0][0] < before:
+            _, slot, session = odd.popleft()
+            named = self.alerts.data[slot].setdefault("sessions", [])
+            if session is not None and session not in named and len(named) < _MOST_SESSIONS:
+                named.append(session)
 
     def end(self, slot: int, event: int) -> Change:
         """Ends an incident for a cause other than calm."""

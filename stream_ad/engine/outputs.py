@@ -46,6 +46,7 @@ class Alert(msgspec.Struct, omit_defaults=True):
     labels: dict[str, str] = {}
     ended_at: str | None = None
     cause: str | None = None  # why it resolved
+    sessions: list[str] = []  # of logs, once resolved: the odd ones
 
 
 @dataclass(slots=True)

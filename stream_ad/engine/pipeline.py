@@ -7,6 +7,7 @@ fixed event counts. That is why the output does not depend on how the sequence i
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -120,18 +121,20 @@ class Partition:
         self._writer.scores(
             batch, events, verdicts, state.scorer.detector_names, scores, p_values, anomalies, outputs
         )
+        sessions = verdicts.sessions or []
+        odd = deque((at, int(slots[at]), sessions[at]) for at in anomalies.nonzero()[0].tolist() if sessions)
         for change in state.incidents.track(slots, paging, threshold):
             slot = int(slots[change.event])
+            state.incidents.name_sessions(odd, before=change.event)
             if change.opened:
-                firing = self._writer.firing(
-                    batch, events, change, state.scorer.explain(change.event), threshold
-                )
+                why = state.scorer.explain(change.event)
+                firing = self._writer.firing(batch, events, change, why, threshold)
                 state.incidents.alerts.data[slot] = msgspec.to_builtins(firing)
                 outputs.alerts.append(firing)
             else:
-                outputs.alerts.append(
-                    self._calmed(self._resolve(slot, batch, events, change, "recovered"), change)
-                )
+                resolved = self._resolve(slot, batch, events, change, "recovered")
+                outputs.alerts.append(self._calmed(resolved, change))
+        state.incidents.name_sessions(odd, before=len(events))
 
         warming = int(np.isnan(scores).sum())
         outputs.counts.update(

@@ -27,6 +27,14 @@ def test_a_session_with_a_missing_or_an_extra_step_alerts_and_is_named(steps, to
     assert [score["session"] for score in logs.messages if score["anomaly"]] == ["1500"]
 
 
+def test_odd_sessions_that_share_an_incident_are_all_named_when_it_resolves():
+    lines = checkouts(1600, odd={1500: [*CHECKOUT, "Refund issued"], 1502: [*CHECKOUT, "Parcel lost"]})
+    whole = run(lines, **SESSIONS)
+    assert [alert.sessions for alert in whole.resolved] == [["1500", "1502"]]
+    cut = whole.firing[0].offset + 1
+    assert run(lines[:cut], **SESSIONS).restart().feed(lines[cut:]).published == whole.published
+
+
 def test_an_optional_step_and_another_order_are_no_incidents():
     odd = {number: [*CHECKOUT, "Coupon used"] for number in range(0, 1600, 9)}
     odd[1500] = [CHECKOUT[at] for at in (0, 2, 1, 3)]
