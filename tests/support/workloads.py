@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from tests.support.logs import CHECKOUT
+from tests.support.pictures import SMALL_E3, shape
 from tests.support.texts import SMALL_DATE, kitchen, space
 
 
@@ -60,6 +61,15 @@ def recipes(seed):
         yield str(chance.randrange(12)).encode(), text.encode()
 
 
+def shapes(seed):
+    """Small pictures, with a few of another shape and a few cut short."""
+    chance = random.Random(seed)
+    while True:
+        luck = chance.random()
+        picture = shape(chance.randrange(1_000), odd=luck < 0.004)
+        yield str(chance.randrange(12)).encode(), picture[:40] if luck > 0.998 else picture
+
+
 _TALKATIVE = {"alerts": {"false_alarms": "0.002"}}
 
 WORKLOADS = {
@@ -85,5 +95,8 @@ WORKLOADS = {
     "text": Workload({"words": _TALKATIVE | {"kind": "text", "detectors": ["ngram"]}}, recipes),
     "text-network": Workload(
         {"date": _TALKATIVE | {"kind": "text", "detectors": [{"date": SMALL_DATE}]}}, recipes, slow=True
+    ),
+    "images": Workload(
+        {"e3": _TALKATIVE | {"kind": "images", "detectors": [{"e3": SMALL_E3}]}}, shapes, slow=True
     ),
 }
