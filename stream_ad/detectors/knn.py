@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from stream_ad.detectors.base import Detector, WindowSettings
-from stream_ad.detectors.neighbours import kth_smallest, scratch_for, squared_distances
+from stream_ad.detectors.neighbours import nearest_in_window, scratch_for
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import block_of
@@ -30,8 +30,7 @@ def _kth_distances(rows: Singles, slots: Ints, ends: Ints, windows: Ints, window
     scores = np.empty(len(rows))
     distances, scratch = np.empty(window, np.float32), scratch_for(k)
     for event in range(len(rows)):
-        end = ends[event]
-        start = max(0, end - window)
-        squared_distances(block_of(windows, slots[event]), start, end, rows[event], distances)
-        scores[event] = math.sqrt(kth_smallest(distances, end - start, k, scratch))
+        block = block_of(windows, slots[event])
+        nearest = nearest_in_window(block, ends[event], rows[event], k, distances, scratch)
+        scores[event] = math.sqrt(nearest[-1])
     return scores

@@ -9,6 +9,17 @@ _LANES = 64
 
 
 @kernel
+def nearest_in_window(
+    block: Singles, end: int, row: Singles, k: int, distances: Singles, scratch: Singles
+) -> Singles:
+    """The squared distances to the k nearest events before `end`, rising. `distances` is a window long."""
+    start = max(0, end - len(distances))
+    squared_distances(block, start, end, row, distances)
+    kth_smallest(distances, end - start, k, scratch)  # leaves the k smallest at the front
+    return scratch[: min(k, end - start)]
+
+
+@kernel
 def squared_distances(block: Singles, start: int, end: int, row: Singles, out: Singles) -> None:
     """From `row` to the block's columns start to end, over the fields that the row has."""
     count, fields, field = end - start, min(len(block), len(row)), 0

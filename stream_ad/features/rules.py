@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from stream_ad.inputs.paths import Path, covers, format_path
+from stream_ad.inputs.paths import Path, covers, format_path, overlaps
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class FieldRules:
         return next((kind for rule, kind in self.types.items() if covers(rule, path)), None)
 
     def hides(self, path: Path) -> bool:
-        return any(covers(rule, path) or covers(path, rule) for rule in self.redact)
+        return any(overlaps(rule, path) for rule in self.redact)
 
     def public_name(self, path: Path) -> str:
         """Cut at a redacted path, since the names below it may be data too."""

@@ -30,6 +30,11 @@ def covers(setting: Path, field: Path) -> bool:
     return f"{'.'.join(field)}.".startswith(f"{'.'.join(setting)}.")
 
 
+def overlaps(one: Path, other: Path) -> bool:
+    """Whether either holds the other, so that quoting one could show the other."""
+    return covers(one, other) or covers(other, one)
+
+
 def lookup(document: Any, path: Path) -> Any:
     """The value at `path`, or None. `a.b` also finds a column named "a.b", as a flattened export has."""
     for depth, name in enumerate(path):

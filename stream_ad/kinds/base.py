@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from stream_ad.alerting.reasons import Explanation, Reason
 from stream_ad.inputs.events import Events
-from stream_ad.inputs.paths import covers, parse_path
+from stream_ad.inputs.paths import overlaps, parse_path
 from stream_ad.inputs.texts import USUAL_FIELDS, TextReader
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.models.version import ModelVersion
@@ -127,7 +127,7 @@ def text_reader(settings: PipelineSettings) -> TextReader:
 
 def is_redacted(settings: PipelineSettings, field: str) -> bool:
     path = parse_path(field)
-    return any(covers(rule, path) or covers(path, rule) for rule in map(parse_path, settings.redact))
+    return any(overlaps(rule, path) for rule in map(parse_path, settings.redact))
 
 
 def hides_key(settings: PipelineSettings) -> bool:

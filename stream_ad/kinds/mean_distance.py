@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_ad.alerting.scores import odds
 from stream_ad.detectors.base import Detector
-from stream_ad.detectors.neighbours import kth_smallest, scratch_for, squared_distances
+from stream_ad.detectors.neighbours import nearest_in_window, scratch_for
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import block_of
@@ -28,13 +28,10 @@ class MeanDistance(Detector):
 @kernel
 def _mean_distances(rows: Singles, slots: Ints, ends: Ints, windows: Ints, window: int, k: int) -> Floats:
     scores = np.zeros(len(rows))
-    distances, nearest = np.empty(window, np.float32), scratch_for(k)
+    distances, scratch = np.empty(window, np.float32), scratch_for(k)
     for event in range(len(rows)):
-        end = ends[event]
-        start = max(0, end - window)
-        squared_distances(block_of(windows, slots[event]), start, end, rows[event], distances)
-        kth_smallest(distances, end - start, k, nearest)  # leaves the k smallest at the front
-        count = min(k, end - start)
-        for rank in range(count):
-            scores[event] += math.sqrt(nearest[rank]) / count
+        block = block_of(windows, slots[event])
+        nearest = nearest_in_window(block, ends[event], rows[event], k, distances, scratch)
+        for squared in nearest:
+            scores[event] += math.sqrt(squared) / len(nearest)
     return scores

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
@@ -62,10 +62,23 @@ _DATE_PAPER = {
 }
 
 
-class DateSettings(Settings):
+class PresetSettings(Settings):
     """The defaults are the `cpu` preset. A value that is given overrides its preset's."""
 
+    paper_preset: ClassVar[Mapping[str, Any]]
     preset: Literal["cpu", "paper"] = "cpu"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and given.get("preset") == "paper":
+            return {**cls.paper_preset, **given}
+        return given
+
+
+class DateSettings(PresetSettings):
+    paper_preset = _DATE_PAPER
+
     # `rmd` costs a pass for each mask and is weak at the `cpu` size. There its `mp` and `ne`, which measure
     # only confidence, can even rank foreign text as the most normal.
     head: Literal["rtd", "rmd"] = "rtd"
@@ -97,13 +110,6 @@ class DateSettings(Settings):
     schedule: Literal["linear", "constant"] = "linear"
 
     inference: InferenceSettings = InferenceSettings()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_from_preset(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and given.get("preset") == "paper":
-            return {**_DATE_PAPER, **given}
-        return given
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -1,12 +1,10 @@
 """What a topology can set for E³. Imports no torch."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from stream_ad.neural.settings import InferenceSettings
-from stream_ad.settings import Settings
+from stream_ad.neural.settings import InferenceSettings, PresetSettings
 
 _PAPER = {
     "side": 32,
@@ -20,10 +18,8 @@ _PAPER = {
 }
 
 
-class E3Settings(Settings):
-    """The defaults are the `cpu` preset. A value that is given overrides its preset's."""
-
-    preset: Literal["cpu", "paper"] = "cpu"
+class E3Settings(PresetSettings):
+    paper_preset = _PAPER
 
     side: int = Field(32, ge=16, le=128, multiple_of=8)  # pixels
     network: Literal["wide_resnet", "resnet", "densenet"] = "wide_resnet"
@@ -39,10 +35,3 @@ class E3Settings(Settings):
     schedule: Literal["linear", "constant"] = "linear"
 
     inference: InferenceSettings = InferenceSettings()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_from_preset(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and given.get("preset") == "paper":
-            return {**_PAPER, **given}
-        return given
