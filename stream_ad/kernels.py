@@ -1,15 +1,15 @@
-"""How hot loops are compiled, and the array types that they take."""
+"""How hot loops are compiled and cached, and the array types that they take."""
 
+import hashlib
 import inspect
-import sys
-import zlib
-from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar, cast, overload
 
 import numba
 import numpy as np
-from numba.core.extending import _Intrinsic, is_jitted
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -18,33 +18,86 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 # Wraps a constant passed between kernels: numba would compile the callee once more for each literal.
-plain = cast(Callable[[int], int], np.int64)
+as_int64 = cast(Callable[[int], int], np.int64)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
-    return _compiled(function, allocates=True)
+@overload
+def kernel(function: Function, /) -> Function: ...
+@overload
+def kernel(*, allocates: bool) -> Callable[[Function], Function]: ...
+def kernel(function: Any = None, /, *, allocates: bool = True) -> Any:
+    """Compiles a function at its first call, and caches the result on disk.
 
-
-def leaf(function: Function) -> Function:
-    """A kernel that makes and returns no array. It is spared reference counts, which can be slow."""
-    return _compiled(function, allocates=False)
-
-
-def _compiled(function: Function, allocates: bool) -> Function:
-    # numba's cache notices a change to a kernel's own file, but not to the kernels that it calls.
-    function.__qualname__ += f"_{_source_digest(function.__module__):08x}"
+    With `allocates=False` it may make and return no array, and is spared reference counts, which can be slow.
+    """
+    if function is None:
+        return partial(kernel, allocates=allocates)
     # Fused multiply-add is the only liberty: reordered sums would make results depend on batch shape.
     options: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": allocates}
-    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    compiled = numba.njit(nogil=True, **options)(function)
+    compiled._cache = _Cache(compiled)
+    return compiled
 
 
-@cache
-def _source_digest(name: str) -> int:
-    """Of a module, and of every module whose kernels it imports."""
-    module = sys.modules[name]
-    compiled = [one for one in vars(module).values() if is_jitted(one) or isinstance(one, _Intrinsic)]
-    called = {one.__module__ for one in compiled} - {name}
-    digests = [_source_digest(other) for other in sorted(called)]
-    return zlib.crc32(f"{digests}{inspect.getsource(module)}".encode())
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba notices a change to a kernel's own file, but not to the constants and kernels that it imports."""
+
+    def __init__(self, compiled: Any) -> None:
+        super().__init__(compiled.py_func)
+        self._compiled = compiled
+
+    def _index_key(self, signature: Any, codegen: Any) -> str:
+        # Text, since an index that held the types could not be read once one of their classes is renamed.
+        inputs = _compiler_inputs((self._compiled, tuple(signature)), (), set())
+        return hashlib.sha256(repr((codegen.magic_tuple(), *inputs)).encode()).hexdigest()
+
+
+def _compiler_inputs(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iterator[str]:
+    """All that compiled code takes from a value. `names` are those that the code which refers to it uses."""
+    if isinstance(value, np.ndarray):
+        yield f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+    elif isinstance(value, tuple):
+        yield repr(getattr(value, "_fields", len(value)))
+        for part in value:
+            yield from _compiler_inputs(part, names, seen)
+    elif isinstance(value, numba.types.Type):
+        record = getattr(value, "instance_class", None)
+        yield f"{value} {getattr(record, '__module__', '')}"
+        yield from _compiler_inputs((record, tuple(getattr(value, "types", ()))), (), seen)
+    elif isinstance(value, CodeType):
+        yield f"{value.co_code.hex()} {value.co_names}"
+        yield from _compiler_inputs(value.co_consts, names, seen)
+    elif isinstance(value, frozenset):
+        yield repr(sorted(map(repr, value)))
+    elif isinstance(value, ModuleType | type):
+        yield repr((value.__name__, getattr(value, "_fields", ()), getattr(value, "_field_defaults", ())))
+        if (value, names) not in seen and not _is_library(value):
+            seen.add((value, names))
+            yield from _compiler_inputs(tuple(map(vars(value).get, names)), names, seen)
+    elif callable(value):
+        yield repr(getattr(value, "targetoptions", {}))
+        function = inspect.unwrap(value)
+        yield function.__name__
+        if isinstance(function, FunctionType) and function not in seen and not _is_library(function):
+            seen.add(function)
+            names = tuple(_names_in(function.__code__))
+            closure = tuple(cell.cell_contents for cell in function.__closure__ or ())
+            used = tuple(map(function.__globals__.get, names))
+            yield from _compiler_inputs((function.__code__, function.__defaults__, closure, used), names, seen)
+    elif isinstance(value, str | bytes | int | float | np.generic | np.dtype | None):
+        yield repr(value)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _is_library(value: Any) -> bool:
+    """numba has its own versions of what these hold."""
+    module = value.__name__ if isinstance(value, ModuleType) else value.__module__
+    return module.partition(".")[0] in ("builtins", "llvmlite", "math", "numba", "numpy")

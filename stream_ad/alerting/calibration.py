@@ -18,7 +18,7 @@ import numpy as np
 from stream_ad.alerting import tails
 from stream_ad.alerting.runs import FIELD_RUNS, NOTABLE, is_exceptional, judge_runs
 from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
-from stream_ad.kernels import Flags, Floats, Ints, Singles, leaf, plain
+from stream_ad.kernels import Flags, Floats, Ints, Singles, as_int64, kernel
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Rows
 
@@ -137,7 +137,7 @@ def judge(
     return judgement
 
 
-@leaf
+@kernel(allocates=False)
 def _judge(
     scores: Floats,
     familiar: Flags,
@@ -166,7 +166,7 @@ def _judge(
         # A fault's first event is learned, as a fault. The rest of it is not, until it has lasted.
         learns = learning and not 0 < faulty_for[slot] < ACCEPTED_AFTER
         # Nor may one long run fill the tails: they would stay dull long after the models had adapted.
-        teaches = learns and not is_exceptional(runs[slot], field_tails, plain(_RUNS))
+        teaches = learns and not is_exceptional(runs[slot], field_tails, as_int64(_RUNS))
         settled, mean, highest = scored[slot] >= _SETTLING, 0.0, 0.0
         # Distances shrink when fields are missing. Were that learned, their return would be an anomaly.
         present = 0
@@ -197,7 +197,7 @@ def _judge(
             continue
 
         together = surprise_of(score_tails, detectors, mean / 4)
-        if teaches and heard and known(score_tails, plain(0)) > 0:
+        if teaches and heard and known(score_tails, as_int64(0)) > 0:
             learn(score_tails, detectors, mean / 4, together)
         # A mean would dilute a fault that only one of the detectors can see.
         alone = highest - math.log(2 * detectors)
@@ -207,7 +207,7 @@ def _judge(
         broad = _judge_breadth(by_field[event], field_tails, teaches)
         lasting = 0.0
         if persistence:
-            lasting = judge_runs(runs[slot], together, by_field[event], field_tails, plain(_RUNS), learns)
+            lasting = judge_runs(runs[slot], together, by_field[event], field_tails, as_int64(_RUNS), learns)
 
         best = share_of(together, _WEIGHTS[ENSEMBLE])
         for kind, surprise in ((FIELDS, strongest), (BREADTH, broad), (PERSISTENCE, lasting)):
@@ -222,7 +222,7 @@ def _judge(
         faults[event] = 0 < faulty_for[slot] <= ACCEPTED_AFTER
 
 
-@leaf
+@kernel(allocates=False)
 def share_of(surprise: float, weight: float) -> float:
     """Šidák's correction for a test that gets only `weight` of the p-value."""
     if surprise > 20:
@@ -230,7 +230,7 @@ def share_of(surprise: float, weight: float) -> float:
     return -math.log(1 - (1 - math.exp(-surprise)) ** (1 / weight))
 
 
-@leaf
+@kernel(allocates=False)
 def _judge_fields(deviations: Singles, field_tails: Singles, learns: bool, by_field: Singles) -> float:
     strongest, tests = 0.0, 0
     for field in range(len(deviations)):
@@ -252,13 +252,13 @@ def _judge_fields(deviations: Singles, field_tails: Singles, learns: bool, by_fi
     return share_of(strongest, 1 / tests) if strongest > 0 else 0.0
 
 
-@leaf
+@kernel(allocates=False)
 def _judge_breadth(by_field: Singles, field_tails: Singles, learns: bool) -> float:
     total = 0.0
     for surprise in by_field:
         total += max(surprise - NOTABLE, 0.0)
     value = math.sqrt(total) / 2
-    surprise = surprise_of(field_tails, plain(_SUMS), value) if total > 0 else 0.0
+    surprise = surprise_of(field_tails, as_int64(_SUMS), value) if total > 0 else 0.0
     if learns:
-        learn(field_tails, plain(_SUMS), value, surprise)
+        learn(field_tails, as_int64(_SUMS), value, surprise)
     return surprise

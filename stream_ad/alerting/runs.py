@@ -3,7 +3,7 @@
 import math
 
 from stream_ad.alerting.tails import known, learn, learn_ordinary, surprise_of
-from stream_ad.kernels import Singles, leaf
+from stream_ad.kernels import Singles, kernel
 
 NOTABLE = 3.0  # a surprise of about 1 in 20
 _CEILING = 7.0  # no one event adds more, so a run takes many
@@ -14,7 +14,7 @@ _LONG, _HABIT = 64.0, 16  # so many runs this long are a habit of the stream
 _PEAK, _ENSEMBLE_RUN, FIELD_RUNS = range(3)  # a key's row
 
 
-@leaf
+@kernel(allocates=False)
 def is_exceptional(runs: Singles, tails: Singles, channel: int) -> bool:
     """Whether the key is in a long run, and those are rare."""
     if runs[_PEAK] <= _LONG:
@@ -22,7 +22,7 @@ def is_exceptional(runs: Singles, tails: Singles, channel: int) -> bool:
     return known(tails, channel) * math.exp(-surprise_of(tails, channel, math.sqrt(_LONG) / 2)) < _HABIT
 
 
-@leaf
+@kernel(allocates=False)
 def judge_runs(
     runs: Singles, together: float, by_field: Singles, tails: Singles, channel: int, learns: bool
 ) -> float:

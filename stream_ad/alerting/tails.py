@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from stream_ad.kernels import Singles, leaf
+from stream_ad.kernels import Singles, kernel
 
 _BINS, _PER_UNIT, _LOWEST = 1024, 32, -4.0
 _TOP = 128
@@ -48,13 +48,13 @@ def shorten_history(tails: Singles, to: int) -> None:
     refresh(tails, False)
 
 
-@leaf
+@kernel(allocates=False)
 def known(tails: Singles, channel: int) -> float:
     """How many values the channel's p-values rest on."""
     return float(tails[channel, _KNOWN])
 
 
-@leaf
+@kernel(allocates=False)
 def surprise_of(tails: Singles, channel: int, value: float) -> float:
     place = min(max((value - _LOWEST) * _PER_UNIT, 0.0), _BINS - 0.001)
     cell = int(place)
@@ -69,7 +69,7 @@ def surprise_of(tails: Singles, channel: int, value: float) -> float:
     return min(extrapolated, -math.log(share)) if share > 0 else extrapolated
 
 
-@leaf
+@kernel(allocates=False)
 def learn(tails: Singles, channel: int, value: float, surprise: float) -> None:
     cell = int(min(max((value - _LOWEST) * _PER_UNIT, 0.0), _BINS - 1.0))
     if surprise < 3 or math.exp(-surprise) * FAULT_ODDS * (tails[channel, _SEEN] + 1) > 1:
@@ -80,13 +80,13 @@ def learn(tails: Singles, channel: int, value: float, surprise: float) -> None:
     tails[channel, _SEEN] += 1
 
 
-@leaf
+@kernel(allocates=False)
 def learn_ordinary(tails: Singles, channel: int) -> None:
     """Counts a value too low to be asked about."""
     tails[channel, _SEEN] += 1
 
 
-@leaf
+@kernel(allocates=False)
 def refresh(tails: Singles, independent: bool) -> None:
     """Channels that are `independent` see different faults, and share one allowance of them."""
     all_faults = 0.0

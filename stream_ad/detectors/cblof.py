@@ -10,7 +10,7 @@ from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.neighbours import kth_distances, squared_distances
 from stream_ad.detectors.sampling import generator, uniform
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles, kernel, plain
+from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
 
 _ROUNDS = 16
 
@@ -53,7 +53,7 @@ def _k_means(window: Singles, clusters: int, seed: int) -> tuple[Singles, Ints]:
                 drawn = _draw(nearest, uniform(random))
                 for field in range(fields):
                     centres[cluster, field] = window[field, drawn] + np.float32(0)
-            squared_distances(window, plain(0), events, centres[cluster], distances)
+            squared_distances(window, as_int64(0), events, centres[cluster], distances)
             for event in range(events):
                 members[event] = cluster if distances[event] < nearest[event] else members[event]
                 nearest[event] = min(distances[event], nearest[event])

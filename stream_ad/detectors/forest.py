@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_ad.kernels import Floats, Ints, Singles, kernel, leaf
+from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import block_of
 
 _ABREAST = 16
@@ -45,7 +45,7 @@ def mean_leaf_values(rows: Singles, slots: Ints, models: Ints) -> Floats:
     return means
 
 
-@leaf
+@kernel(allocates=False)
 def partition(values: Singles, events: Ints, threshold: np.float32) -> int:
     """Moves the events that are below the threshold to the front, and returns how many they are."""
     below = 0

@@ -12,7 +12,7 @@ from pydantic import Field
 from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.sampling import sample_of
 from stream_ad.features.vectors import Queries, is_missing
-from stream_ad.kernels import Floats, Ints, Singles, kernel, leaf
+from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import block_of
 
 _GROUP = 64  # correlations are kept within groups of this many fields, so that cost grows linearly
@@ -96,7 +96,7 @@ def _invert(matrix: Floats) -> None:
                     matrix[a, b] -= factor * matrix[pivot, b]
 
 
-@leaf
+@kernel(allocates=False)
 def _distance(row: Singles, model: Singles, centred: Singles, product: Singles) -> float:
     total = 0.0
     for first in range(0, len(model), _GROUP):

@@ -26,7 +26,7 @@ from stream_ad.detectors.neighbours import (
     squared_distances,
 )
 from stream_ad.features.vectors import Queries, is_missing
-from stream_ad.kernels import Floats, Ints, Singles, kernel, leaf
+from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import block_of
 
 # Added to every mean reachability, in units of a field's spread. Among repeated rows that mean is
@@ -110,7 +110,7 @@ def _factors(
     return scores
 
 
-@leaf
+@kernel(allocates=False)
 def _slide(
     notes: Singles,
     lists: Singles,
@@ -131,7 +131,7 @@ def _slide(
         expire(notes, lists, block, new + 1 - span, new + 1, k, search)
 
 
-@leaf
+@kernel(allocates=False)
 def _factor(notes: Singles, lists: Singles, own: Singles, start: int, k: int) -> float:
     span, room = len(lists), len(own) // 2
     lap, reach, density = start - start % span, 0.0, 0.0

@@ -30,7 +30,7 @@ from stream_ad.detectors.neighbours import (
     places_below,
     room_for_distances,
 )
-from stream_ad.kernels import Singles, kernel, leaf, plain
+from stream_ad.kernels import Singles, as_int64, kernel
 
 # The array that holds the lists starts with five rows of notes. All but the first have a cell for each list:
 # every event nearer than its HORIZON is in it, and none of them is older than its OLDEST.
@@ -54,7 +54,7 @@ def new_search(window: int, fields: int, room: int) -> Search:
     return Search(rows, room_for_distances(window), candidates, places, np.empty((2, room + 1), np.float32))
 
 
-@leaf
+@kernel(allocates=False)
 def list_nearest(distances: Singles, start: int, end: int, entry: Singles, search: Search) -> int:
     """Fills a list from the distances to the events start to end, and returns its length."""
     room, candidates, places, ranked = len(entry) // 2, search.candidates, search.places, search.ranked
@@ -85,7 +85,7 @@ def list_nearest(distances: Singles, start: int, end: int, entry: Singles, searc
     return min(found, room)
 
 
-@leaf
+@kernel(allocates=False)
 def search_anew(
     notes: Singles,
     lists: Singles,
@@ -110,7 +110,7 @@ def search_anew(
             take_note(notes, lists, ring, list_nearest(distances, start, end, lists[ring], search), k)
 
 
-@leaf
+@kernel(allocates=False)
 def take_note(notes: Singles, lists: Singles, ring: int, count: int, k: int) -> None:
     """Of a list that was just searched for."""
     notes[HORIZON, ring], notes[KTH, ring] = (
@@ -120,7 +120,7 @@ def take_note(notes: Singles, lists: Singles, ring: int, count: int, k: int) -> 
     notes[OLDEST, ring], notes[COUNT, ring] = _oldest(lists, ring), count
 
 
-@leaf
+@kernel(allocates=False)
 def _oldest(lists: Singles, ring: int) -> np.float32:
     room, oldest = lists.shape[1] // 2, repeated(np.inf)
     for first in range(room - LANES, -LANES, -LANES):
@@ -128,7 +128,7 @@ def _oldest(lists: Singles, ring: int) -> np.float32:
     return np.float32(least(oldest))
 
 
-@leaf
+@kernel(allocates=False)
 def admit(
     notes: Singles, lists: Singles, distances: Singles, start: int, new: int, k: int, search: Search
 ) -> None:
@@ -161,7 +161,7 @@ def admit(
         notes[HORIZON, other] = min(notes[HORIZON, other], lists[other, room - 1])
 
 
-@leaf
+@kernel(allocates=False)
 def expire(
     notes: Singles, lists: Singles, block: Singles, start: int, end: int, k: int, search: Search
 ) -> None:
@@ -169,7 +169,7 @@ def expire(
     room, short = lists.shape[1] // 2, 0
     reached = places_below(notes[OLDEST], len(lists), np.float32(start), search.places)
     for ring in search.places[:reached]:
-        fetch(lists, plain(ring))
+        fetch(lists, as_int64(ring))
     for ring in search.places[:reached]:
         rank = room
         for first in range(room - LANES, -LANES, -LANES):
@@ -188,7 +188,7 @@ def expire(
             short += notes[COUNT, ring] < k
         notes[KTH, ring] = lists[ring, k - 1]
     for ring in search.places[:reached]:
-        notes[OLDEST, ring] = _oldest(lists, plain(ring))
+        notes[OLDEST, ring] = _oldest(lists, as_int64(ring))
     ring = 0
     while short:
         if notes[COUNT, ring] < k:
@@ -198,7 +198,7 @@ def expire(
         ring += 1
 
 
-@leaf
+@kernel(allocates=False)
 def fetch(lists: Singles, ring: int) -> None:
     """The lists outgrow the processor's near caches, so those that are needed are all asked for at once."""
     for cell in range(0, lists.shape[1] + LANES - 1, LANES):

@@ -22,7 +22,7 @@ from stream_ad.detectors.lanes import (
     store,
 )
 from stream_ad.features.vectors import is_missing
-from stream_ad.kernels import Floats, Ints, Singles, kernel, leaf
+from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import block_of
 
 Places = NDArray[np.uint32]
@@ -42,7 +42,7 @@ def scratch_for(k: int) -> Singles:
     return np.empty(3 * k + LANES, np.float32)
 
 
-@leaf
+@kernel(allocates=False)
 def rows_abreast(rows: Singles, slots: Ints, ends: Ints, first: int) -> int:
     """How many rows from `first` on can be taken together: ABREAST, or one."""
     if first + ABREAST > len(rows):
@@ -55,7 +55,7 @@ def rows_abreast(rows: Singles, slots: Ints, ends: Ints, first: int) -> int:
     return 1 if apart or ends[first + ABREAST - 1] < max(ends[first + 1], ends[first + 2]) else ABREAST
 
 
-@leaf
+@kernel(allocates=False)
 def distances_abreast(block: Singles, start: int, end: int, rows: Singles, out: Singles) -> None:
     """`squared_distances` for a run of rows that `rows_abreast` allows, each into its row of `out`."""
     count, fields, stride = end - start, min(len(block), rows.shape[1]), out.shape[1]
@@ -81,7 +81,7 @@ def distances_abreast(block: Singles, start: int, end: int, rows: Singles, out: 
         squared_distances(block, start + rest, end, rows[row], out[row, rest:])
 
 
-@leaf
+@kernel(allocates=False)
 def squared_distances(block: Singles, start: int, end: int, row: Singles, out: Singles) -> None:
     """From `row` to the block's columns start to end, over the fields that the row has."""
     count, fields = end - start, min(len(block), len(row))
@@ -123,7 +123,7 @@ def nearest_in_window(
     return scratch[: min(k, end - start)]
 
 
-@leaf
+@kernel(allocates=False)
 def kth_smallest(values: Singles, count: int, k: int, scratch: Singles, places: Places) -> float:
     """Of the first `count` values, or their largest when there are fewer than k.
 
@@ -143,7 +143,7 @@ def kth_smallest(values: Singles, count: int, k: int, scratch: Singles, places: 
     return float(scratch[k - 1])
 
 
-@leaf
+@kernel(allocates=False)
 def bound_on_kth(values: Singles, count: int, k: int, minima: Singles) -> np.float32:
     """A value that at least k of the values do not exceed, and few more.
 
@@ -175,7 +175,7 @@ def bound_on_kth(values: Singles, count: int, k: int, minima: Singles) -> np.flo
     return low
 
 
-@leaf
+@kernel(allocates=False)
 def places_below(values: Singles, count: int, limit: np.float32, places: Places) -> int:
     """Lists where the first `count` values are below the limit, and returns how many are."""
     found, whole = 0, count - count % LANES
@@ -213,7 +213,7 @@ def kth_distances_to(block: Singles, end: int, rows: Singles, k: int) -> Floats:
     return kth_distances(rows, slots, slots + end, table, end, k)
 
 
-@leaf
+@kernel(allocates=False)
 def _search(
     rows: Singles,
     slots: Ints,

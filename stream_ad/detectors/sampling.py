@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_ad.kernels import Ints, kernel, leaf
+from stream_ad.kernels import Ints, kernel
 
 
 @kernel
@@ -12,7 +12,7 @@ def generator(seed: int) -> Ints:
     return state
 
 
-@leaf
+@kernel(allocates=False)
 def uniform(state: Ints) -> float:
     """The next number in [0, 1), by SplitMix64."""
     mixed = np.uint64(state[0]) + np.uint64(0x9E3779B97F4A7C15)
@@ -22,7 +22,7 @@ def uniform(state: Ints) -> float:
     return float((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
 
 
-@leaf
+@kernel(allocates=False)
 def shuffle_front(items: Ints, count: int, state: Ints) -> None:
     """Makes the first `count` items a uniform sample of them all."""
     for at in range(count):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.detectors.neighbours import squared_distances
-from stream_ad.kernels import Floats, Ints, Singles, kernel, leaf, plain
+from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
 from stream_ad.state.stores import block_of
 
 _WEIGHTS, _OFFSET, _GAMMA = -3, -2, -1  # a model's last rows, below the support vectors
@@ -53,7 +53,7 @@ def margins(rows: Singles, slots: Ints, models: Ints, shift: float, degree: int,
     return scores
 
 
-@leaf
+@kernel(allocates=False)
 def _own_similarity(row: Singles, shape: Kernel) -> float:
     square = 0.0
     for value in row:
@@ -61,12 +61,12 @@ def _own_similarity(row: Singles, shape: Kernel) -> float:
     return (shape.gamma * square + shape.shift) ** shape.degree
 
 
-@leaf
+@kernel(allocates=False)
 def _similarities(vectors: Singles, row: Singles, shape: Kernel, distances: Singles, out: Floats) -> None:
     """Of the row with each column. `distances` is working memory."""
     count = vectors.shape[1]
     if shape.degree == 0:
-        squared_distances(vectors, plain(0), count, row, distances)
+        squared_distances(vectors, as_int64(0), count, row, distances)
         for at in range(count):
             out[at] = _decay(np.float32(shape.gamma) * distances[at])
         return
@@ -80,7 +80,7 @@ def _similarities(vectors: Singles, row: Singles, shape: Kernel, distances: Sing
         out[at] **= shape.degree
 
 
-@leaf
+@kernel(allocates=False)
 def _decay(exponent: np.float32) -> np.float32:
     """exp(-exponent) to float32's precision, in a form that vectorises."""
     halvings = min(exponent, np.float32(80)) * np.float32(1 / math.log(2))

@@ -17,7 +17,7 @@ from stream_ad.features.scaling import Roles
 from stream_ad.features.vectors import NUMBER, Queries, is_missing
 from stream_ad.features.windows import Windows
 from stream_ad.inputs.messages import NO_TIME
-from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel, leaf
+from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Rows, block_of
 
@@ -117,7 +117,7 @@ def _recall(
     return explained, levels
 
 
-@leaf
+@kernel(allocates=False)
 def _far_fields(deviations: Singles) -> int:
     count = 0
     for deviation in deviations:
@@ -125,7 +125,7 @@ def _far_fields(deviations: Singles) -> int:
     return count
 
 
-@leaf
+@kernel(allocates=False)
 def _is_usual(days: Days, regime: int, hour: int, today: int) -> bool:
     """Whether it began on two earlier days, which one long outage does not, and was seen on two at this hour.
 
@@ -137,12 +137,12 @@ def _is_usual(days: Days, regime: int, hour: int, today: int) -> bool:
     return seen and _several(days[regime * _NOTES + _BEGAN] >> today)
 
 
-@leaf
+@kernel(allocates=False)
 def _several(bits: int) -> bool:
     return bits & (bits - 1) != 0
 
 
-@leaf
+@kernel(allocates=False)
 def _gap(
     centres: Floats, spreads: Floats, regime: int, centre: Floats, spread: Floats, scale: Floats, roles: Roles
 ) -> float:
@@ -159,7 +159,7 @@ def _gap(
     return gap
 
 
-@leaf
+@kernel(allocates=False)
 def _summarise(block: Singles, end: int, centre: Floats, scale: Floats, summary: Floats) -> None:
     """The middle and the spread of the stretch before `end`, by its fourth lowest and highest values."""
     for column in range(len(centre)):
@@ -186,7 +186,7 @@ def _summarise(block: Singles, end: int, centre: Floats, scale: Floats, summary:
         summary[1, column] = width / 2.4 * scale[column] if 2 * count > _STRETCH else np.nan
 
 
-@leaf
+@kernel(allocates=False)
 def _merge(
     weights: Singles,
     days: Days,
@@ -220,7 +220,7 @@ def _merge(
     return chosen
 
 
-@leaf
+@kernel(allocates=False)
 def _mark(clock: NDArray[np.int32], weights: Singles, days: Days, regime: int, hour: int) -> None:
     """Notes the regime at the hours since the last stretch. A leap, as of a bad clock, counts as a day."""
     day = hour // 24

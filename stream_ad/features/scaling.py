@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.features.vectors import MISSING, NUMBER, RARITY, is_missing
-from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel, leaf
+from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 
 LARGEST = 1e12  # of a scaled value: its square, summed over all fields, fits a float32
 LARGEST_RAW = 1e150
@@ -21,7 +21,7 @@ _NOISE, _MEASURED, LOW_EDGE, HIGH_EDGE, NOTES = range(5)
 Roles = NDArray[np.int8]
 
 
-@leaf
+@kernel(allocates=False)
 def scale_row(
     raw: Floats, roles: Roles, centres: Floats, scales: Floats, window: Singles, end: int, row: Singles
 ) -> None:
@@ -46,7 +46,7 @@ def _stored(value: float) -> np.float32:
     return np.float32(min(max(value, -LARGEST), LARGEST)) + np.float32(0)  # never a negative zero
 
 
-@leaf
+@kernel(allocates=False)
 def _rarity(codes: Singles, code: np.float32) -> float:
     """Beside the commonest of a few other events' categories. So it stays near zero in a field of many
     equally likely values, however full the window is."""
@@ -62,7 +62,7 @@ def _rarity(codes: Singles, code: np.float32) -> float:
     return math.log((commonest + 0.05) / (same + 0.05))
 
 
-@leaf
+@kernel(allocates=False)
 def _occurrences(codes: Singles, code: np.float32) -> int:
     count = 0
     for at in range(len(codes)):

@@ -2,7 +2,7 @@
 
 import math
 
-from stream_ad.kernels import leaf
+from stream_ad.kernels import kernel
 from stream_ad.kinds.metrics import views
 from stream_ad.kinds.metrics.layout import (
     BIAS,
@@ -26,7 +26,7 @@ _GRACE = 16
 _FORMER_KEPT = 7 * 86_400_000
 
 
-@leaf
+@kernel(allocates=False)
 def hold(
     series: Series, faulty: bool, still_odd: bool, view: int, value: float, residual: float, gap: float
 ) -> bool:
@@ -63,14 +63,14 @@ def hold(
     return True
 
 
-@leaf
+@kernel(allocates=False)
 def has_lasted(series: Series, accept_after: float) -> bool:
     """For the stated time, or for longer than all that came before it."""
     long_enough = series.held_for >= accept_after or 2 * series.held > series.count
     return bool(long_enough and series.held >= _FEWEST_HELD and not series.calm)
 
 
-@leaf
+@kernel(allocates=False)
 def accept(series: Series, seasons: Seasons, shape: float, floor: float, time: float) -> None:
     normal, shift = series.normal, series.held_mean
     if not series.accepted or time - series.accepted_at > _FORMER_KEPT:
@@ -102,7 +102,7 @@ def accept(series: Series, seasons: Seasons, shape: float, floor: float, time: f
         series.views[views.STUCK] = -math.inf  # until it moves
 
 
-@leaf
+@kernel(allocates=False)
 def returns(series: Series, seasons: Seasons, residual: float, shape: float, time: float) -> bool:
     """Takes the former normal back, if the reading fits that better. The end of a fault is not another."""
     if not series.accepted or time - series.accepted_at > _FORMER_KEPT:
@@ -121,7 +121,7 @@ def returns(series: Series, seasons: Seasons, residual: float, shape: float, tim
     return True
 
 
-@leaf
+@kernel(allocates=False)
 def _start_afresh(series: Series) -> None:
     series.held, series.grace, series.recent = 0, _GRACE, 0
     for view in range(views.COUNT):

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_ad.alerting import tails
 from stream_ad.alerting.tails import known, learn, learn_ordinary, surprise_of
-from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel, plain
+from stream_ad.kernels import Flags, Floats, Ints, Singles, as_int64, kernel
 from stream_ad.kinds.metrics.evidence import ALERTING
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Rows
@@ -64,7 +64,7 @@ def _judge(
     present: Singles,
     learning: bool,
 ) -> Floats:
-    surprises, channel = np.full(len(evidence), np.nan), plain(0)
+    surprises, channel = np.full(len(evidence), np.nan), as_int64(0)
     for event in range(len(evidence)):
         strength, key = evidence[event], present[slots[event]]
         if math.isnan(strength):

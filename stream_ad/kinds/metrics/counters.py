@@ -2,7 +2,7 @@
 
 import math
 
-from stream_ad.kernels import Ints, leaf
+from stream_ad.kernels import Ints, kernel
 from stream_ad.kinds.metrics.layout import FIRST_READINGS, Series
 
 UNDECIDED, COUNTER, GAUGE = range(3)  # a series' role
@@ -13,7 +13,7 @@ _AGREEING, _OUTWEIGHED = 2, 4  # keys, and so many more for each that has a gaug
 _FORGIVING = 1024  # rises make up for a fall
 
 
-@leaf
+@kernel(allocates=False)
 def role_after(series: Series, total: float, time: int, verdicts: Ints) -> int:
     """`verdicts` counts, by column and role, the keys that have shown what a field is. Others follow them."""
     role, column = _role_shown(series, total, time), series.column
@@ -22,7 +22,7 @@ def role_after(series: Series, total: float, time: int, verdicts: Ints) -> int:
     return COUNTER if agreed and role == UNDECIDED and not series.resets else role
 
 
-@leaf
+@kernel(allocates=False)
 def _role_shown(series: Series, total: float, time: int) -> int:
     """A counter rises or stays, and falls only by a reset. A late reading says nothing."""
     if not series.totals or time < series.total_time:
@@ -49,20 +49,20 @@ def _role_shown(series: Series, total: float, time: int) -> int:
     return COUNTER if series.rises >= _RISES_OF_A_COUNTER * (series.resets + 1) else int(series.role)
 
 
-@leaf
+@kernel(allocates=False)
 def _is_reset(series: Series, total: float) -> bool:
     """To about nothing. A heap falls to what is still in use, and that is not a reset."""
     return bool(0 <= total < max(series.highest_total / 10, min(3 * series.usual_rise, series.total / 2)))
 
 
-@leaf
+@kernel(allocates=False)
 def _gauge_after(series: Series, total: float) -> int:
     """So that a bad reading or two do not make a gauge of a counter for good."""
     series.rises = 0 if total < series.total else series.rises + (total > series.total)
     return COUNTER if series.rises >= _FORGIVING else GAUGE
 
 
-@leaf
+@kernel(allocates=False)
 def rate_of(series: Series, total: float, time: int) -> float:
     """A second. NaN across a reset, and where too little time has passed to tell."""
     known, passed = series.totals > 0, time - series.total_time

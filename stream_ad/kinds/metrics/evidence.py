@@ -2,7 +2,7 @@
 
 import math
 
-from stream_ad.kernels import leaf, plain
+from stream_ad.kernels import as_int64, kernel
 from stream_ad.kinds.metrics import views
 from stream_ad.kinds.metrics.layout import (
     GAIN,
@@ -23,7 +23,7 @@ _LIGHT_TAIL, _LONG_HISTORY = 3.5, 2000
 _SHIFT_OVER_WANDER = 6.0
 
 
-@leaf
+@kernel(allocates=False)
 def weigh(series: Series, foreseen: bool, floor: float) -> tuple[float, int, bool]:
     """The strongest evidence, its view, and whether any view is beyond its habit."""
     normal = series.normal
@@ -48,15 +48,15 @@ def weigh(series: Series, foreseen: bool, floor: float) -> tuple[float, int, boo
     return ALERTING + _SLOPE * math.log(strongest + 1e-3), which, odd
 
 
-@leaf
+@kernel(allocates=False)
 def _tail(series: Series, view: int, floor: float) -> float:
     """Its habitual jump over the least, or its residual if less: a season's steps are jumps too."""
-    jumps = series.habits[views.JUMP] / _least(series, plain(views.JUMP), floor)
+    jumps = series.habits[views.JUMP] / _least(series, as_int64(views.JUMP), floor)
     residuals = max(series.habits[views.ABOVE], series.habits[views.BELOW]) / views.LEAST[views.ABOVE]
     return float(min(jumps, residuals) if view >= views.ABOVE else jumps)
 
 
-@leaf
+@kernel(allocates=False)
 def _doubts(readings: int, change: float, spread: float) -> tuple[float, float]:
     """What widens the margins of a short history, and those of its level. A history is worth fewer readings
     than it has when each is much like the last."""
@@ -66,7 +66,7 @@ def _doubts(readings: int, change: float, spread: float) -> tuple[float, float]:
     return short, short + _FEW_INDEPENDENT / independent
 
 
-@leaf
+@kernel(allocates=False)
 def _least(series: Series, view: int, floor: float) -> float:
     normal, least = series.normal, views.LEAST[view]
     if view <= views.JUMP:  # these keep the series' own units, so that a record stays one

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from stream_ad.kernels import kernel, leaf, plain
+from stream_ad.kernels import as_int64, kernel
 from stream_ad.kinds.metrics.layout import BIAS, DAY, OTHER, SCALE, WEEK, Seasons, Series
 from stream_ad.kinds.metrics.periods import search, start_search
 from stream_ad.kinds.metrics.profiles import (
@@ -29,17 +29,17 @@ class Expectation(NamedTuple):
     layers: tuple[float, float, float]  # what each expects, or NaN
 
 
-@leaf
+@kernel(allocates=False)
 def begin_seasons(seasons: Seasons, time: float, cadence: float) -> None:
     seasons.calendar, seasons.cycling, seasons.mean, seasons.period[OTHER] = -1, 0, 0, 0
-    begin(seasons, plain(DAY), ONE_DAY, time, cadence)
-    begin(seasons, plain(WEEK), 7 * ONE_DAY, time, cadence)
+    begin(seasons, as_int64(DAY), ONE_DAY, time, cadence)
+    begin(seasons, as_int64(WEEK), 7 * ONE_DAY, time, cadence)
     start_search(seasons, time, cadence)
 
 
-@leaf
+@kernel(allocates=False)
 def expect(series: Series, seasons: Seasons, time: float) -> Expectation:
-    day, week, other = plain(DAY), plain(WEEK), plain(OTHER)
+    day, week, other = as_int64(DAY), as_int64(WEEK), as_int64(OTHER)
     has_other = seasons.period[other] > 0
     places = (
         place_of(seasons, day, time),
@@ -51,7 +51,7 @@ def expect(series: Series, seasons: Seasons, time: float) -> Expectation:
         expected_at(seasons, week, places[week]),
         expected_at(seasons, other, places[other]) if has_other else math.nan,
     )
-    layer = day if seasons.calendar == week and math.isnan(layers[week]) else plain(seasons.calendar)
+    layer = day if seasons.calendar == week and math.isnan(layers[week]) else as_int64(seasons.calendar)
     calendar, shape, seasonal = series.normal[BIAS], 1.0, layer >= 0 and not math.isnan(layers[layer])
     if seasonal:
         calendar = layers[layer] + seasons.offset[layer]
@@ -62,7 +62,7 @@ def expect(series: Series, seasons: Seasons, time: float) -> Expectation:
     return Expectation(value, shape, calendar, seasonal, places, layers)
 
 
-@leaf
+@kernel(allocates=False)
 def miss_of(seasons: Seasons, expected: Expectation, value: float, slack: float) -> float:
     """How far the value is from the nearest that a season has had about now, plus that season's usual miss.
 
@@ -118,7 +118,7 @@ def learn_seasons(
                 reach = 3 * max(seasons.typical_miss[layer], floor)
                 seasons.offset[layer] += min(rate, 1 / 64) * min(max(miss, -reach), reach)
 
-    other, rest = plain(OTHER), value - expected.calendar
+    other, rest = as_int64(OTHER), value - expected.calendar
     if seasons.period[other] > 0:
         learn(
             seasons,

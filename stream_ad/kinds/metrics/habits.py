@@ -3,7 +3,7 @@
 So three faults do not hide the next, and what has happened four times is no news.
 """
 
-from stream_ad.kernels import leaf
+from stream_ad.kernels import kernel
 from stream_ad.kinds.metrics import views
 from stream_ad.kinds.metrics.layout import PEAKS, Series
 
@@ -16,7 +16,7 @@ _MOST_RAISED = 1.3  # by one fault, in a view that a long fault would fill
 _KEPT_READINGS, _KEPT_TIME = 8192, 35 * 86_400_000
 
 
-@leaf
+@kernel(allocates=False)
 def follow_peaks(series: Series, gap: float) -> None:
     """A stretch of high values is one occasion, and only its peak is kept. So is all of a fault."""
     before = series.age
@@ -42,7 +42,7 @@ def follow_peaks(series: Series, gap: float) -> None:
         _forget_old(series)
 
 
-@leaf
+@kernel(allocates=False)
 def _end_occasion(series: Series, view: int) -> None:
     peak, at = series.rising[view], PEAKS - 1
     while at > 0 and series.peaks[view, at - 1] < peak:
@@ -53,7 +53,7 @@ def _end_occasion(series: Series, view: int) -> None:
     series.rising[view] = series.quiet_for[view] = series.lasted[view] = 0
 
 
-@leaf
+@kernel(allocates=False)
 def _take_stock(series: Series, view: int) -> None:
     series.habits[view] = series.peaks[view, _RANK]
     for at in range(_RANK, -1, -1):
@@ -61,7 +61,7 @@ def _take_stock(series: Series, view: int) -> None:
             series.records[view] = series.peaks[view, at]
 
 
-@leaf
+@kernel(allocates=False)
 def _forget_old(series: Series) -> None:
     for view in range(views.COUNT):
         for old in range(PEAKS):
@@ -74,7 +74,7 @@ def _forget_old(series: Series) -> None:
                 break
 
 
-@leaf
+@kernel(allocates=False)
 def forget_residuals(series: Series) -> None:
     """For when other seasons are taken out from now on."""
     series.modelled = 1

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from stream_ad.kernels import Floats, kernel, leaf
+from stream_ad.kernels import Floats, kernel
 from stream_ad.kinds.metrics.layout import RECENT, Seasons
 
 _LONGEST_CELL = 4096  # readings
@@ -16,7 +16,7 @@ _LONGEST_SPAN = 128 * 86_400_000
 _LEAST_CORRELATION = 0.3
 
 
-@leaf
+@kernel(allocates=False)
 def start_search(seasons: Seasons, time: float, cadence: float) -> None:
     seasons.search_start, seasons.search_width = time - cadence / 2, cadence
     seasons.search_at = seasons.search_count = 0
@@ -93,7 +93,7 @@ def _autocorrelations(seasons: Seasons) -> Floats:
     return sums
 
 
-@leaf
+@kernel(allocates=False)
 def _peak_near(correlations: Floats, lag: int) -> int:
     peak = lag
     for other in (lag - 1, lag + 1):
@@ -102,7 +102,7 @@ def _peak_near(correlations: Floats, lag: int) -> int:
     return peak
 
 
-@leaf
+@kernel(allocates=False)
 def _between_cells(correlations: Floats, lag: int) -> float:
     before, here, after = correlations[lag - 1], correlations[lag], correlations[lag + 1]
     bend = before - 2 * here + after

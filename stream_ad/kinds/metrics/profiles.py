@@ -2,7 +2,7 @@
 
 import math
 
-from stream_ad.kernels import leaf
+from stream_ad.kernels import kernel
 from stream_ad.kinds.metrics.layout import DAY, FIRST_BIN, MOST_BINS, OTHER, WEEK, Seasons
 
 ONE_DAY = 86_400_000.0
@@ -11,7 +11,7 @@ _FEWEST_JUDGED = 12
 _ADOPTED, _DROPPED = 0.75, 0.95  # a profile's squared error, over its rival's
 
 
-@leaf
+@kernel(allocates=False)
 def begin(seasons: Seasons, layer: int, period: float, time: float, cadence: float) -> None:
     bins = int(min(max(period / cadence + 0.5, 1), MOST_BINS[layer]))
     seasons.period[layer], seasons.bins[layer] = period, bins
@@ -25,21 +25,21 @@ def begin(seasons: Seasons, layer: int, period: float, time: float, cadence: flo
         seasons.seen[FIRST_BIN[layer] + at] = 0
 
 
-@leaf
+@kernel(allocates=False)
 def place_of(seasons: Seasons, layer: int, time: float) -> float:
     """In bins from the start of the period."""
     cycles = (time - seasons.anchor[layer]) / seasons.period[layer]
     return float(min(cycles - math.floor(cycles), 0.999999) * seasons.bins[layer])
 
 
-@leaf
+@kernel(allocates=False)
 def mean_at(seasons: Seasons, layer: int, bin_: int) -> float:
     bins = seasons.bins[layer]
     at = FIRST_BIN[layer] + (bin_ + bins if bin_ < 0 else bin_ - bins if bin_ >= bins else bin_)
     return float(seasons.means[at]) if seasons.seen[at] else math.nan
 
 
-@leaf
+@kernel(allocates=False)
 def expected_at(seasons: Seasons, layer: int, place: float) -> float:
     """NaN at a phase never seen. It follows a ramp through the bin, and keeps a step sharp."""
     bin_ = int(place)
@@ -50,7 +50,7 @@ def expected_at(seasons: Seasons, layer: int, place: float) -> float:
     return here
 
 
-@leaf
+@kernel(allocates=False)
 def shape_at(seasons: Seasons, layer: int, place: float, guess: float) -> float:
     """The spread at this phase, as a multiple of the typical one. The guess gives way to visits."""
     at, typical = FIRST_BIN[layer] + int(place), seasons.typical_miss[layer]
@@ -61,7 +61,7 @@ def shape_at(seasons: Seasons, layer: int, place: float, guess: float) -> float:
     return float(weight * seasons.misses[at] / typical + (1 - weight) * guess)
 
 
-@leaf
+@kernel(allocates=False)
 def learn(
     seasons: Seasons, layer: int, place: float, value: float, expected: float, floor: float, held: bool
 ) -> None:
@@ -77,7 +77,7 @@ def learn(
         seasons.visit_miss[layer] += abs(value - expected)
 
 
-@leaf
+@kernel(allocates=False)
 def _end_visit(seasons: Seasons, layer: int, floor: float) -> None:
     at, count = FIRST_BIN[layer] + seasons.bin[layer], seasons.visit_count[layer]
     mean, miss, seen = seasons.visit_sum[layer] / count, seasons.visit_miss[layer] / count, seasons.seen[at]
@@ -97,7 +97,7 @@ def _end_visit(seasons: Seasons, layer: int, floor: float) -> None:
     seasons.typical_miss[layer] += (miss - typical) / seasons.visits[layer]
 
 
-@leaf
+@kernel(allocates=False)
 def compare(seasons: Seasons, layer: int, miss: float, rival_miss: float, limit: float, gap: float) -> None:
     seasons.judged[layer] += 1
     seasons.judged_for[layer] += gap
@@ -106,7 +106,7 @@ def compare(seasons: Seasons, layer: int, miss: float, rival_miss: float, limit:
     seasons.rival_loss[layer] += rate * (min(abs(rival_miss), limit) ** 2 - seasons.rival_loss[layer])
 
 
-@leaf
+@kernel(allocates=False)
 def _is_better(seasons: Seasons, layer: int, in_use: bool) -> bool:
     cycles = seasons.judged_for[layer] / seasons.period[layer]
     if seasons.judged[layer] < _FEWEST_JUDGED or cycles < (2 if layer == OTHER else 0.5):
@@ -114,7 +114,7 @@ def _is_better(seasons: Seasons, layer: int, in_use: bool) -> bool:
     return bool(seasons.loss[layer] < (_DROPPED if in_use else _ADOPTED) * seasons.rival_loss[layer])
 
 
-@leaf
+@kernel(allocates=False)
 def choose(seasons: Seasons) -> bool:
     """Takes up the profiles that have predicted better than their rivals. Returns whether that is news."""
     before = seasons.calendar, seasons.cycling

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from stream_ad.kernels import leaf
+from stream_ad.kernels import kernel
 from stream_ad.kinds.metrics.layout import GROUP
 from stream_ad.kinds.metrics.views import APART
 
@@ -12,7 +12,7 @@ _CLOSE = 0.7  # a correlation
 _CLIP = 4.0
 
 
-@leaf
+@kernel(allocates=False)
 def relate(fields: Any, row: int, event: int, learning: bool) -> None:
     """Comes when each of the event's fields has its `standard`, and before their views are weighed."""
     series, first = fields[row], row - row % GROUP

@@ -2,7 +2,7 @@
 
 import math
 
-from stream_ad.kernels import Floats, leaf
+from stream_ad.kernels import Floats, kernel
 from stream_ad.kinds.metrics import views
 from stream_ad.kinds.metrics.counters import COUNTER
 from stream_ad.kinds.metrics.layout import (
@@ -30,7 +30,7 @@ _QUIETEST, _LOUDEST = 0.2, 3.0
 _BROAD = 1.7  # variance over squared mean deviation: 1.2 for a sine, and 1.6 for a bell
 
 
-@leaf
+@kernel(allocates=False)
 def floor_of(series: Series) -> float:
     """The least spread that counts. A series that has never moved has only its size to go by."""
     least = max(series.normal[STEP], series.grain) / 10
@@ -41,13 +41,13 @@ def floor_of(series: Series) -> float:
     return float(max(0.002 * abs(series.normal[ORIGIN]), 1e-12 if series.fractional else 0.1))
 
 
-@leaf
+@kernel(allocates=False)
 def refine_grain(series: Series, change: float) -> None:
     if change and not 0 < series.grain < change:
         series.grain = change
 
 
-@leaf
+@kernel(allocates=False)
 def loudness_at(series: Series, level: float) -> float:
     """The size of its changes at this level, over their usual size. Most traffic is noisier when busy."""
     normal = series.normal
@@ -59,7 +59,7 @@ def loudness_at(series: Series, level: float) -> float:
     return float(min(max(1 + slope * (level - normal[CENTRE]), _QUIETEST), _LOUDEST))
 
 
-@leaf
+@kernel(allocates=False)
 def settle(series: Series) -> None:
     """Sets the scales from the first readings, of which two may be faults."""
     normal, first = series.normal, series.first
@@ -79,7 +79,7 @@ def settle(series: Series) -> None:
     series.settled = series.modelled = FIRST_READINGS // 2
 
 
-@leaf
+@kernel(allocates=False)
 def _third_highest(values: Floats) -> float:
     first = second = third = 0.0
     for value in values:
@@ -91,7 +91,7 @@ def _third_highest(values: Floats) -> float:
     return third
 
 
-@leaf
+@kernel(allocates=False)
 def _median(values: Floats, positive: bool) -> float:
     count = 0
     for value in values:
@@ -106,20 +106,20 @@ def _median(values: Floats, positive: bool) -> float:
     return 0.0
 
 
-@leaf
+@kernel(allocates=False)
 def standardise(series: Series, reading: float, event: int) -> None:
     distance = reading - series.normal[ORIGIN] - series.normal[CENTRE]
     series.standard, series.standard_event = distance / max(series.normal[SCALE], floor_of(series)), event
 
 
-@leaf
+@kernel(allocates=False)
 def _clipped(value: float, spread: float, rate: float) -> float:
     """So that no one reading moves a scale far. A young scale may be far too small, and gives way more."""
     limit = (_CLIP + 1000 * rate * math.sqrt(math.sqrt(rate))) * spread
     return min(max(value, -limit), limit)
 
 
-@leaf
+@kernel(allocates=False)
 def follow(series: Series, value: float, after_gap: bool, floor: float) -> None:
     """Moves the local level, which is where the series is and not what is normal for it."""
     normal, rate = series.normal, 1 / min(series.settled, _LOCAL_SPREAD_MEMORY)
@@ -131,7 +131,7 @@ def follow(series: Series, value: float, after_gap: bool, floor: float) -> None:
     normal[LOCAL_SPREAD] += rate * (abs(distance) - normal[LOCAL_SPREAD])
 
 
-@leaf
+@kernel(allocates=False)
 def learn_scales(series: Series, value: float, cycle: float, residual: float, floor: float) -> None:
     """`cycle` is what the other period adds to the value, and `residual` is in the series' own units."""
     normal, jump = series.normal, abs(value - series.last)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stream_ad.kernels import Floats, kernel, leaf
+from stream_ad.kernels import Floats, kernel
 from stream_ad.kinds.metrics import details as detail
 from stream_ad.kinds.metrics import views
 from stream_ad.kinds.metrics.adaptation import accept, has_lasted, hold, returns
@@ -83,7 +83,7 @@ def step(
         accept(series, seasons, expected.shape, floor, time)
 
 
-@leaf
+@kernel(allocates=False)
 def _in_the_light_of_seasons(
     series: Series, seasons: Seasons, expected: Expectation, value: float, spread: float
 ) -> tuple[float, bool]:
@@ -99,7 +99,7 @@ def _in_the_light_of_seasons(
     ) / _FORESEEN
 
 
-@leaf
+@kernel(allocates=False)
 def _describe(
     series: Series, expected: Expectation, view: int, odd: bool, spread: float, details: Floats
 ) -> None:

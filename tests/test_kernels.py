@@ -1,0 +1,57 @@
+"""A cached kernel is compiled again when anything that went into it changes, and only then."""
+
+import subprocess
+import sys
+
+import pytest
+
+FILES = {
+    "tuning": "LIMIT = 2.3\nOTHER = 1.0\nTABLE = __import__('numpy').array([10.0])\n",
+    "derived": "from tuning import LIMIT\nDOUBLE = 2 * LIMIT\n",
+    "pairs": (
+        "from typing import NamedTuple\n"
+        "class Pair(NamedTuple):\n    first: float\n    second: float\n"
+        "PAIR = Pair(first=1000.0, second=0.0)\n"
+    ),
+    "inner": (
+        "import tuning\nfrom stream_ad.kernels import kernel\n"
+        "@kernel(allocates=False)\ndef inner():\n    return 100 * tuning.OTHER\n"
+    ),
+    "outer": (
+        "from derived import DOUBLE\nfrom inner import inner\nfrom pairs import PAIR\n"
+        "from tuning import TABLE\nfrom stream_ad.kernels import kernel\n"
+        "@kernel\ndef outer(pair):\n    return DOUBLE + TABLE[0] + inner() + pair.first\n"
+        "print(outer(PAIR), len(outer.stats.cache_hits))\n"
+    ),
+}
+
+
+def result_and_hits(folder):
+    command = [sys.executable, "-B", "-c", "import outer"]
+    result, hits = subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout.split()
+    return float(result), int(hits)
+
+
+def edit(folder, module, old, new):
+    path = folder / f"{module}.py"
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_a_kernel_follows_what_it_imports(tmp_path):
+    for module, source in FILES.items():
+        (tmp_path / f"{module}.py").write_text(source)
+    assert result_and_hits(tmp_path) == (pytest.approx(1114.6), 0)
+
+    edit(tmp_path, "tuning", "OTHER", "UNUSED = 5\nOTHER")
+    assert result_and_hits(tmp_path) == (pytest.approx(1114.6), 1)
+
+    for module, old, new, result in [
+        ("tuning", "2.3", "99", 1308),  # a constant, by way of a module that has no kernel
+        ("tuning", "10.0", "20.0", 1318),  # an array
+        ("tuning", "1.0", "2.0", 1418),  # an attribute that a called kernel reads
+        ("inner", "100 *", "200 *", 1618),  # that kernel's code
+        ("pairs", "first: float\n    second", "second: float\n    first", 1618),  # an argument's layout
+        ("pairs", "Pair", "Couple", 1618),
+    ]:
+        edit(tmp_path, module, old, new)
+        assert result_and_hits(tmp_path) == (pytest.approx(result), 0), new
