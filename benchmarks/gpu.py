@@ -38,8 +38,8 @@ from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural.devices import choose_device
-from stream_ad.offline.job import in_steps
-from stream_ad.offline.step import decode_scores
+from stream_ad.offline.job import rebatched
+from stream_ad.offline.results import decode_scores
 from stream_ad.topology.schema import PipelineSettings
 
 PARTITIONS = 4
@@ -86,7 +86,7 @@ def workload(detector: str, options: argparse.Namespace) -> Workload:
 def feed(partition: Partition, messages: list[bytes], step: int) -> list[float]:
     """The detector's own scores."""
     pipeline, whole = partition.pipeline, MessageBatch.numbered(messages)
-    batches = in_steps((whole[first : first + step] for first in range(0, len(whole), step)), pipeline)
+    batches = rebatched((whole[first : first + step] for first in range(0, len(whole), step)), pipeline)
     scores = (score for it in batches for score in decode_scores(partition.apply(pipeline.prepare(it))))
     return [next(iter(score.detectors.values())) for score in scores]
 

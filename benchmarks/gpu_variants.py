@@ -9,8 +9,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from stream_ad.neural.date import model as date
-from stream_ad.neural.e3 import model as e3
+from stream_ad.neural import date, e3
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def applied(variant: Variant, model: Any, device: torch.device) -> Iterator[None
     """`model` is a freshly loaded DateModel or E3Model."""
 
     @contextmanager
-    def inferring(device: torch.device) -> Iterator[None]:
+    def inference_mode(device: torch.device) -> Iterator[None]:
         halved = variant.precision != torch.float32 and device.type == "cuda"
         with (
             torch.inference_mode(),
@@ -64,7 +63,7 @@ def applied(variant: Variant, model: Any, device: torch.device) -> Iterator[None
         network.forward = _graphed(network.forward, getattr(model.settings, "window", None), device)
     with ExitStack() as patches:
         for module in (date, e3):
-            patches.enter_context(patch.object(module, "inferring", inferring))
+            patches.enter_context(patch.object(module, "inference_mode", inference_mode))
         yield
 
 

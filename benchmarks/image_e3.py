@@ -9,8 +9,8 @@ from sklearn.metrics import auc, precision_recall_curve, roc_auc_score
 from benchmarks.image_sets import cifar_pixels, fashion_pixels
 from stream_ad.detectors.iforest import IsolationForest, IsolationForestSettings
 from stream_ad.features.vectors import Queries
-from stream_ad.neural.e3.model import SCORES, E3Model
-from stream_ad.neural.e3.settings import E3Settings
+from stream_ad.neural.e3 import SCORES, E3Model
+from stream_ad.neural.settings import E3Settings
 from stream_ad.state.stores import Blocks
 
 OUTLIERS = 0.1

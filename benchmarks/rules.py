@@ -25,7 +25,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from stream_ad.features.rules import FieldRules
 from stream_ad.supervised import registry
-from stream_ad.supervised.conditions import Columns
+from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import NORMAL_CLASS, Examples, usable_fields
 
 FAMILIES = ["dos", "probe", "r2l", "u2r"]
@@ -69,9 +69,9 @@ def splits_of(data: Path, split: str) -> list[tuple[np.ndarray, ...]]:
 def ours(name, settings, train, labels, test):
     chosen, began = registry.SETTINGS[name](**settings), time.process_time()
     fields = usable_fields(list(train), FieldRules([], [], {}, []))
-    examples = Examples(Columns(list(train)), fields, FAMILIES, labels, np.ones(len(labels)))
+    examples = Examples(EventColumns(list(train)), fields, FAMILIES, labels, np.ones(len(labels)))
     model, _ = registry.lookup(name).fit(examples, chosen)
-    seconds, table = time.process_time() - began, model.probabilities(Columns(list(test)))
+    seconds, table = time.process_time() - began, model.probabilities(EventColumns(list(test)))
     yield np.where(table.max(axis=1) >= chosen.alert_from, table.argmax(axis=1), NORMAL_CLASS), seconds
 
 

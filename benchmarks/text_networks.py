@@ -22,8 +22,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from stream_ad.neural.cvdd.model import CvddModel
-from stream_ad.neural.date.model import DateModel
+from stream_ad.neural.cvdd import CvddModel
+from stream_ad.neural.date import DateModel
 from stream_ad.neural.devices import Array
 from stream_ad.neural.encoder import SentenceEncoder
 from stream_ad.neural.settings import CvddSettings, DateSettings, EncoderSettings

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from stream_ad.offline.inference.columns import Column
 
 _LOGIN = {"username": "SCHEMA_REGISTRY_USERNAME", "password": "SCHEMA_REGISTRY_PASSWORD"}
-_MOST_NAMED = 12
+_MAX_NAMED = 12
 
 
 def command(
@@ -140,8 +140,8 @@ def _field_remarks(columns: list[Column], are_series: bool) -> Iterator[str]:
         verdict = "number" if are_series and column.verdict.startswith("a counter") else column.verdict
         groups.setdefault(titles.get(verdict, f"Not scored, as {verdict}"), []).append(column.name)
     for title, names in groups.items():
-        more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+        more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
         if names:
             yield from textwrap.wrap(
-                f"{title}: {', '.join(names[:_MOST_NAMED])}{more}", 100, subsequent_indent="  "
+                f"{title}: {', '.join(names[:_MAX_NAMED])}{more}", 100, subsequent_indent="  "
             )

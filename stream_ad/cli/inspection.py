@@ -1,15 +1,15 @@
-"""What `check` finds out about one pipeline."""
+"""What `check` finds out about one pipeline. Apart from the command, since the engine is slow to import."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from stream_ad.cli.message_sizes import MessageSizes
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import MessageBatch
+from stream_ad.limits import MESSAGE_BYTES
 from stream_ad.models.folder import model_for
-from stream_ad.offline.fields import FieldWatch, filter_absences, named_fields
+from stream_ad.offline.config import FieldCheck, missing_filter_fields, named_fields
 from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.records import to_batch
 from stream_ad.service.kafka.topics import state_topic
@@ -25,6 +25,9 @@ SAMPLE_OF_A_PARTITION = 500  # at least: enough for the engine to settle on its 
 SAMPLE_PICTURES = 8
 SAMPLE_FOR_A_NETWORK = 240  # it is slow, and a larger sample could set off its training
 
+_CAMERA_BYTES = 8 * 2**20
+_NEAR = 0.8  # of a limit
+
 
 class Inspection:
     def __init__(self, topology: Topology, name: str) -> None:
@@ -34,7 +37,7 @@ class Inspection:
         self._state_topic = state_topic(topology.app, name)
         self._routed_topic = routed_topic(topology.app, name)
         self._largest = 0  # of the sampled messages
-        self._watch = FieldWatch(named_fields(self._settings))
+        self._field_check = FieldCheck(named_fields(self._settings))
         self._counts: Counter[str] = Counter()
         self._unreadable: Counter[str] = Counter()  # by cause
         self._misspelt: list[str] = []  # fields of the filter
@@ -103,7 +106,7 @@ class Inspection:
         )
         for cause, number in self._unreadable.most_common():
             yield f"  {number:,} {cause}, such as {self._examples[cause]}"
-        self.problems += self._watch.absences("in the sample ")
+        self.problems += self._field_check.missing("in the sample ")
         if self._counts["filtered"]:
             yield f"  The filter skipped {counted(self._counts['filtered'], 'event')}"
         if self._counts["events"]:
@@ -121,14 +124,52 @@ class Inspection:
     def _try(self, batch: MessageBatch, partitions: int) -> list[str | None]:
         """Scores one partition's sample. Returns its keys."""
         prepared = self._pipeline.prepare(batch)
-        self._watch.see(prepared.events.documents)
+        self._field_check.observe(prepared.events.documents)
         partition = self._pipeline.start(partitions=partitions)
         outputs = partition.apply(prepared)
         self._counts += prepared.skipped + Counter(events=len(prepared.events))
-        self._misspelt = self._misspelt or list(filter_absences(self._settings, batch))
+        self._misspelt = self._misspelt or list(missing_filter_fields(self._settings, batch))
         self._fields = max(self._fields, (partition.events, partition.describe()))
         for letter in outputs.dead_letters:
             self._unreadable[letter.cause] += 1
             place = f"partition {batch.partitions[letter.message]}, offset {batch.offsets[letter.message]}"
             self._examples.setdefault(letter.cause, f"{place}: {letter.detail}")
         return self._pipeline.keys_of(batch)
+
+
+class MessageSizes:
+    def __init__(self, connection: Connection, existing: Mapping[str, int], topic: str) -> None:
+        self._connection, self._existing, self._topic = connection, existing, topic
+        self._limit = self._limit_of(topic)
+
+    def describe(self, largest: int, by_path: bool, dead_letters: str) -> Iterator[str]:
+        """`largest` is of the sample. `by_path` is whether messages may name files."""
+        sampled = f"; the largest in the sample has {largest:,}" if largest else ""
+        taken = "an unknown number of" if self._limit is None else f"up to {self._limit:,}"
+        yield f"Message size: the topic takes {taken} bytes, and a worker up to {MESSAGE_BYTES:,}{sampled}"
+        if self._limit is None:
+            return
+        if self._limit > MESSAGE_BYTES * 1.01:
+            yield "  A message between those sizes becomes a dead letter"
+        elif largest > _NEAR * self._limit or (self._limit < _CAMERA_BYTES and not by_path):
+            yield (
+                "  A camera's file can be larger, and base64 adds a third: "
+                "raise the topic's max.message.bytes and the producer's max.request.size, "
+                "or send paths and set images.folder"
+            )
+        if (room := self._smaller(dead_letters)) is not None:
+            yield f"  {dead_letters} takes up to {room:,}: a larger dead letter only points to its message"
+
+    def problems(self, routed: str) -> Iterator[str]:
+        if (room := self._smaller(routed)) is not None:
+            yield f"{routed} takes only {room:,} bytes, less than the input: raise its max.message.bytes"
+
+    def _smaller(self, topic: str) -> int | None:
+        limit = self._limit_of(topic)
+        return limit if limit and self._limit and limit < min(self._limit, MESSAGE_BYTES) else None
+
+    def _limit_of(self, topic: str) -> int | None:
+        if topic not in self._existing:
+            return None
+        limit = asyncio.run(topic_setting(self._connection, topic, "max.message.bytes"))
+        return int(limit) if limit else None

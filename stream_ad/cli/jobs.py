@@ -1,10 +1,10 @@
-"""What `replay` and `train` share: their flags, and the job that those describe."""
+"""What `replay` and `train` share: their flags, the job that those describe, and its summary."""
 
 from __future__ import annotations
 
 import gc
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from pathlib import Path
@@ -13,14 +13,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig
-from stream_ad.cli.terminal import announce_compiling, note
+from stream_ad.cli.terminal import alert_line, announce_compiling, note
 from stream_ad.errors import UserError
+from stream_ad.wording import counted
 
 if TYPE_CHECKING:
     from stream_ad.inputs.messages import MessageBatch
     from stream_ad.offline.job import Job
-    from stream_ad.offline.source import Source
+    from stream_ad.offline.source import BatchSource
     from stream_ad.topology.schema import Topology
+
+if TYPE_CHECKING:
+    from stream_ad.offline.job import Job
 
 
 def _option(name: str, value: str, meaning: str) -> Any:
@@ -60,7 +64,7 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Spell out a command's first parameter, a JobFlags, as its argument and options."""
     shared = inspect.signature(JobFlags).parameters
     types = inspect.get_annotations(JobFlags, eval_str=True)
-    _, *own = inspect.signature(command).parameters.values()
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
 
     @wraps(command)
     def spelled_out(**given: Any) -> None:
@@ -75,9 +79,15 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 def start_job(flags: JobFlags) -> Job:
     from stream_ad.inputs.files import FileOptions, numbered, open_messages
     from stream_ad.inputs.images.folder import holds_pictures, picture_messages, root_of
+    from stream_ad.offline.config import (
+        choose_pipeline,
+        fit_to_source,
+        for_folder,
+        infer_config,
+        resolve_config,
+    )
     from stream_ad.offline.job import Job
     from stream_ad.offline.overrides import Overrides
-    from stream_ad.offline.plan import choose_pipeline, fit_to_source, for_folder, infer_plan, make_plan
     from stream_ad.offline.source import file_source
     from stream_ad.topology.loading import load_topology
 
@@ -96,7 +106,7 @@ def start_job(flags: JobFlags) -> Job:
         flags.ignore or (),
         flags.assignments or (),
     )
-    plan_with = partial(make_plan, name, declared, flags.model, label=flags.label)
+    resolve = partial(resolve_config, name, declared, flags.model, label=flags.label)
 
     path = Path(flags.source)
     is_file = flags.source == "-" or path.is_file()
@@ -104,20 +114,20 @@ def start_job(flags: JobFlags) -> Job:
     if flags.broker or flags.kafka_config or (declared and declared.topic == flags.source and not is_file):
         source, sample = _topic_source(flags, topology)
         settled = declared or flags.model
-        plan = plan_with(overrides) if settled else infer_plan(name, sample(), overrides, flags.label, note)
+        config = resolve(overrides) if settled else infer_config(name, sample(), overrides, flags.label, note)
     elif flags.since or flags.until:
         raise UserError("--since and --until bound a topic's history: add --broker if INPUT is a topic")
     elif not is_file and not path.exists():
         raise UserError(f"there is no file {path}; to read a topic, add --broker")
     elif holds_pictures(path):
         kind = flags.kind or (None if declared or flags.model else "images")
-        plan = for_folder(plan_with(replace(overrides, kind=kind)), root_of(path))
-        source = file_source(path, numbered(picture_messages(path, note, plan.settings.key)))
+        config = for_folder(resolve(replace(overrides, kind=kind)), root_of(path))
+        source = file_source(path, numbered(picture_messages(path, note, config.settings.key)))
     else:
         options = FileOptions(flags.encoding, flags.decimal, flags.dates, note)
         if declared or flags.model or any(map(_says_how_to_read, overrides.assignments)):
-            plan = plan_with(overrides)
-            settings = plan.settings
+            config = resolve(overrides)
+            settings = config.settings
             options = replace(options, columns=settings.csv.columns if settings.csv else ())
             source = file_source(path, open_messages(path, options, settings.kind, settings.format)[1])
         else:
@@ -125,22 +135,24 @@ def start_job(flags: JobFlags) -> Job:
             source = file_source(path, batches)
             assert source.sample is not None
             overrides = replace(overrides, kind=flags.kind or (None if kind == "records" else kind))
-            plan = infer_plan(name, source.sample, overrides, flags.label, note)
-    plan, watch = fit_to_source(plan, source, note)
+            config = infer_config(name, source.sample, overrides, flags.label, note)
+    config, field_check = fit_to_source(config, source, note)
 
     gc.set_threshold(100_000)  # a batch makes thousands of short-lived objects
-    return Job(plan, source, watch, note)
+    return Job(config, source, field_check, note)
 
 
 def _says_how_to_read(assignment: str) -> bool:
     return assignment.partition("=")[0].strip() in ("kind", "format")
 
 
-def _topic_source(flags: JobFlags, topology: Topology | None) -> tuple[Source, Callable[[], MessageBatch]]:
+def _topic_source(
+    flags: JobFlags, topology: Topology | None
+) -> tuple[BatchSource, Callable[[], MessageBatch]]:
     """Also gives a way to sample the topic."""
     from stream_ad.cli.moments import to_moment
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES
-    from stream_ad.offline.source import Source
+    from stream_ad.offline.source import BatchSource
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.routing import home_partition
     from stream_ad.service.tools.history import read_topic
@@ -152,5 +164,78 @@ def _topic_source(flags: JobFlags, topology: Topology | None) -> tuple[Source, C
     history = read_topic(connection, flags.source, since, until)
     bounded = " in that span of time" if flags.since or flags.until else ""
     home = partial(home_partition, partitions=history.partitions)
-    source = Source(f"the topic {flags.source}{bounded}", history.batches, history.partitions, home=home)
+    source = BatchSource(f"the topic {flags.source}{bounded}", history.batches, history.partitions, home=home)
     return source, partial(history.sample, SAMPLE_MESSAGES)
+
+
+def describe_input(job: Job) -> Iterator[str]:
+    """How the events were understood, and which messages were not."""
+    stats = job.stats
+    yield from max(job.partitions.values(), key=lambda partition: partition.events).describe()
+    for cause, count in stats.dead_letters.most_common():
+        yield f"{counted(count, 'dead letter')}, {cause} (first at {stats.first_dead_letters[cause]})"
+    for name, noun, fate in (
+        ("non_numeric_values", "non-numeric value", "in numeric fields, counted as missing"),
+        ("tombstones", "tombstone", "skipped"),
+        ("filtered", "event", "skipped by the filter"),
+        ("empty_messages", "empty message", "skipped"),
+        ("windowed_events", "event", "counted in windows"),
+        ("open_window_events", "event", "left in windows that the input ends within"),
+        ("late_events", "event", "left out, as too late for their window"),
+        ("future_events", "event", "left out, as dated far ahead"),
+        ("overflow_events", "event", "left out, since too many windows were open"),
+        ("skipped_windows", "window", "passed over in jumps of time"),
+        ("evicted_keys", "key", "evicted, as idle or for want of `memory`"),
+        ("evicted_templates", "template", "forgotten, to stay within the limit"),
+        ("evicted_sessions", "session", "forgotten before their end, to stay within the limit"),
+    ):
+        if stats.counts[name]:
+            yield f"{counted(stats.counts[name], noun)} {fate}"
+
+
+def describe_silenced(job: Job) -> Iterator[str]:
+    """What would have alerted, but for feedback or the alert policy."""
+    counts = job.stats.counts
+    if counts["suppressed"]:
+        yield f"{counted(counts['suppressed'], job.noun)} suppressed by feedback"
+    if counts["held_by_storm"]:
+        yield f"{counted(counts['held_by_storm'], 'incident')} of single keys grouped into storms"
+    for setting in ("direction", "min_change", "for", "min_severity", "quiet"):
+        if held := counts[f"held_by_{setting}"]:
+            yield f"{counted(held, f'anomalous {job.noun}')} held back by alerts.{setting}"
+
+
+def describe_replay(job: Job, trained: bool) -> Iterator[str]:
+    stats, counts = job.stats, job.stats.counts
+    yield from describe_input(job)
+    yield ""
+    of_keys = f" of {counted(job.keys, 'key')}" if job.config.settings.key else ""
+    yield (
+        f"{counted(counts['events'], job.noun)}{of_keys}: "
+        f"{counts['scored']:,} scored, {counts['warming_up']:,} warming up, {counts['anomalies']:,} anomalous"
+    )
+    if not counts["scored"]:
+        yield "The input ended while the model was still warming up: give it more events, or a --model."
+        return
+    if job.config.label:
+        yield from job.evaluation.describe()
+    yield from describe_silenced(job)
+    if not counts["incidents"]:
+        yield "No incidents. To flag a fixed share of events instead, add --set alerts.top_percent=1"
+        if trained and not job.config.settings.learn:
+            yield (
+                "A frozen model is only as sure as its training set is large: "
+                "try a wider budget, such as --set alerts.false_alarms=1e-3"
+            )
+        places = (
+            f"{score:.1f} at offset {offset}" + (f" of partition {part}" if job.source.partitions > 1 else "")
+            for score, part, offset in stats.highest
+        )
+        yield f"Highest scores: {', '.join(places)}"
+        return
+    shown = f"; the {len(stats.alerts)} strongest" if len(stats.alerts) < counts["incidents"] else ""
+    types = ", ".join(counted(counts[name], name) for name in ("storm", "silence") if counts[name])
+    incidents = counted(counts["incidents"], "incident") + (types and f" ({types})")
+    yield f"{incidents}, {job.open_incidents:,} still open{shown}:"
+    for alert in stats.alerts:
+        yield f"  {alert_line(alert)}"

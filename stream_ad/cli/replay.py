@@ -5,8 +5,14 @@ from typing import Annotated
 
 import typer
 
-from stream_ad.cli.jobs import JobFlags, start_job, with_job_flags
-from stream_ad.cli.summary import describe_input, describe_replay, describe_silenced
+from stream_ad.cli.jobs import (
+    JobFlags,
+    describe_input,
+    describe_replay,
+    describe_silenced,
+    start_job,
+    with_job_flags,
+)
 from stream_ad.cli.terminal import note, progress, say, show
 
 _ResultFile = Annotated[
@@ -25,33 +31,35 @@ def command(
     ] = None,
 ) -> None:
     """Score a file or a topic's history, as a worker would."""
-    from stream_ad.offline.report.page import Report
+    from stream_ad.offline.report.page import HtmlReport
     from stream_ad.offline.results import STANDARD_STREAM, ResultFiles, refuse_overwriting
 
     job = start_job(flags)
-    model = job.plan.load_model()
+    model = job.config.load_model()
     paths = {"--scores": scores, "--alerts": alerts, "--dead-letters": dead_letters, "--report": report}
-    refuse_overwriting(paths, [job.source.path, flags.topology, flags.kafka_config, job.plan.settings.model])
+    refuse_overwriting(
+        paths, [job.source.path, flags.topology, flags.kafka_config, job.config.settings.model]
+    )
 
     routed = False
-    if job.plan.settings.key and job.source.partitions > 1:
+    if job.config.settings.key and job.source.partitions > 1:
         with progress("Looking for keys in several partitions", "messages") as advance:
             routed = job.needs_routing(advance)
     if routed:
         note("events are routed by key, in the order of their Kafka time stamps")
-    files = ResultFiles(scores, alerts, dead_letters, report, job.plan.settings)
-    page = Report(job) if report else None
+    files = ResultFiles(scores, alerts, dead_letters, report, job.config.settings)
+    page = HtmlReport(job) if report else None
     with files, progress("Scoring", "messages") as advance:
-        for step in job.replay(model, routed, advance, advance.training):
-            files.write(step)
+        for scored in job.replay(model, routed, advance, advance.training):
+            files.write(scored)
             if page:
-                page.see(step)
+                page.observe(scored)
         if page and files.report:
             used = [f"model: {model.name}"] if model else []
             files.report.write(page.html([*used, *describe_input(job), *describe_silenced(job)]))
 
     tell = say if STANDARD_STREAM in paths.values() else show
     if model:
-        tell(f"Model: {model.name} of {job.plan.settings.model}")
+        tell(f"Model: {model.name} of {job.config.settings.model}")
     for line in describe_replay(job, trained=bool(model and model.reference)):
         tell(line)

@@ -44,7 +44,7 @@ def alert_line(alert: Alert) -> str:
     return safe(f"{when or f'offset {alert.offset}'}  {state:8}  {subject}  {alert.summary} ({details})")
 
 
-class Meter:
+class ProgressMeter:
     """Calling it adds to the count."""
 
     def __init__(self, doing: str, unit: str, tell: Callable[[str], None]) -> None:
@@ -61,7 +61,7 @@ class Meter:
 
 
 @contextmanager
-def progress(doing: str, unit: str = "events") -> Iterator[Meter]:
+def progress(doing: str, unit: str = "events") -> Iterator[ProgressMeter]:
     """A live line on a terminal, else a line now and then."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn
@@ -88,7 +88,7 @@ def progress(doing: str, unit: str = "events") -> Iterator[Meter]:
             say(line)
 
     with display:
-        yield Meter(doing, unit, tell)
+        yield ProgressMeter(doing, unit, tell)
 
 
 def announce_compiling() -> None:

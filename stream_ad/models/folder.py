@@ -21,11 +21,11 @@ _VERSION = re.compile(r"v[0-9]{4,}")
 _FILE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,199}")
 
 
-class _Versioned(msgspec.Struct):
+class _ManifestHeader(msgspec.Struct):
     format: int
 
 
-class _Manifest(_Versioned):
+class _Manifest(_ManifestHeader):
     name: str
     pipeline: dict[str, Any]
     pipeline_sha256: str
@@ -132,7 +132,7 @@ def _read_manifest(version: Path) -> _Manifest:
         raise CorruptState(f"model {version} is damaged: {MANIFEST} is missing")
     content = (version / MANIFEST).read_bytes()
     try:
-        written = msgspec.json.decode(content, type=_Versioned).format
+        written = msgspec.json.decode(content, type=_ManifestHeader).format
         if written > FORMAT:
             raise NewerFormat(
                 f"model {version} has format {written}, and this release reads up to {FORMAT}: "

@@ -2,12 +2,12 @@
 
 This module and `settings` import no torch. Call `require_neural` before importing any other:
 
-    encoder.SentenceEncoder   a pretrained encoder: texts to unit vectors, and the odd words of a text
-    date.model.DateModel      a transformer trained on the user's text; a `text_model.TextModel`
-    cvdd.model.CvddModel      attention over frozen word vectors; a `text_model.TextModel`
+    encoder.SentenceEncoder     a pretrained encoder: texts to unit vectors, and the odd words of a text
+    date.DateModel              a transformer trained on the user's text; a `base.TextModel`
+    cvdd.CvddModel              attention over frozen word vectors; a `base.TextModel`
     image_encoder.ImageEncoder  a pretrained vision transformer: tiles to vectors, whole and by patch
-    e3.model.E3Model          a classifier of transformations, trained on the user's pictures
-    batching.Batcher          the micro-batching under all of them
+    e3.E3Model                  a classifier of transformations, trained on the user's pictures
+    batching.Batcher            the micro-batching under all of them
 
 Each is safe to share between threads, and is meant to be: one instance serves every partition.
 """

@@ -20,18 +20,18 @@ _ENTRY_OVERHEAD_BYTES = 256
 
 
 @dataclass(eq=False)
-class _Call:
+class _Request:
     waiting: deque[tuple[bytes, Array]]
-    closes_at: float
+    deadline: float
     results: dict[bytes, Array] = field(default_factory=dict)
     error: BaseException | None = None
 
 
 @dataclass
-class _Job:
+class _WorkItem:
     key: bytes
     item: Array
-    calls: list[_Call]
+    requests: list[_Request]
 
 
 class Batcher:
@@ -48,14 +48,14 @@ class Batcher:
         settings: InferenceSettings,
         *,
         padded: bool = True,
-        most_tokens: int = sys.maxsize,
+        max_tokens: int = sys.maxsize,
     ) -> None:
         """Unless `padded`, all the items of a batch have one length."""
-        self._network, self._padded, self._most_tokens = network, padded, most_tokens
+        self._network, self._padded, self._most_tokens = network, padded, max_tokens
         self._settings = settings
-        self._cache = _Cache(int(settings.cache_mb * 2**20))
+        self._cache = _LruCache(int(settings.cache_mb * 2**20))
         self._changed = threading.Condition()
-        self._calls: deque[_Call] = deque()  # those with items waiting
+        self._requests: deque[_Request] = deque()  # those with items waiting
         self._running = False
         self._size = settings.batch_size
         self._batches_at_size = 0
@@ -63,75 +63,75 @@ class Batcher:
     def __call__(self, items: Sequence[Array]) -> list[Array]:
         keys = [_digest(item) for item in items]
         distinct = dict(zip(keys, items, strict=True))
-        call = _Call(deque(), time.monotonic() + self._settings.max_wait_ms / 1000)
+        request = _Request(deque(), time.monotonic() + self._settings.max_wait_ms / 1000)
         with self._changed:
             for key, item in sorted(distinct.items(), key=lambda entry: len(entry[1])):
                 if (result := self._cache.get(key)) is None:
-                    call.waiting.append((key, item))
+                    request.waiting.append((key, item))
                 else:
-                    call.results[key] = result
-            if call.waiting:
-                self._calls.append(call)
+                    request.results[key] = result
+            if request.waiting:
+                self._requests.append(request)
         try:
-            while jobs := self._wait_for_turn(call, len(distinct)):
-                self._take_turn(jobs)
+            while pending := self._wait_for_turn(request, len(distinct)):
+                self._run_batches(pending)
         finally:
             with self._changed:
-                if call in self._calls:
-                    self._calls.remove(call)
-        if call.error:
-            raise call.error
-        return [call.results[key] for key in keys]
+                if request in self._requests:
+                    self._requests.remove(request)
+        if request.error:
+            raise request.error
+        return [request.results[key] for key in keys]
 
-    def _wait_for_turn(self, call: _Call, wanted: int) -> list[_Job]:
-        """The jobs that this thread is to run, or none once its own call is over."""
+    def _wait_for_turn(self, request: _Request, wanted: int) -> list[_WorkItem]:
+        """The items that this thread is to run, or none once its own request is over."""
         with self._changed:
-            while len(call.results) < wanted and not call.error:
+            while len(request.results) < wanted and not request.error:
                 if self._running:
                     self._changed.wait()
                     continue
-                left = min(other.closes_at for other in self._calls) - time.monotonic()
-                if left <= 0 or sum(len(other.waiting) for other in self._calls) >= self._size:
+                left = min(other.deadline for other in self._requests) - time.monotonic()
+                if left <= 0 or sum(len(other.waiting) for other in self._requests) >= self._size:
                     self._running = True
-                    return self._draw()
+                    return self._dequeue()
                 self._changed.wait(left)
         return []
 
-    def _draw(self) -> list[_Job]:
-        """Take items from the callers in rotation, so that a long call does not hold up a short one."""
-        jobs: dict[bytes, _Job] = {}
-        while self._calls and len(jobs) < self._size * _BATCHES_SORTED_TOGETHER:
-            call = self._calls.popleft()
-            key, item = call.waiting.popleft()
-            jobs.setdefault(key, _Job(key, item, [])).calls.append(call)
-            if call.waiting:
-                self._calls.append(call)
-        return list(jobs.values())
+    def _dequeue(self) -> list[_WorkItem]:
+        """Take items from the callers in rotation, so that a long request does not hold up a short one."""
+        pending: dict[bytes, _WorkItem] = {}
+        while self._requests and len(pending) < self._size * _BATCHES_SORTED_TOGETHER:
+            request = self._requests.popleft()
+            key, item = request.waiting.popleft()
+            pending.setdefault(key, _WorkItem(key, item, [])).requests.append(request)
+            if request.waiting:
+                self._requests.append(request)
+        return list(pending.values())
 
-    def _take_turn(self, drawn: list[_Job]) -> None:
-        jobs = sorted(drawn, key=lambda job: len(job.item))
+    def _run_batches(self, drawn: list[_WorkItem]) -> None:
+        pending = sorted(drawn, key=lambda work: len(work.item))
         try:
-            while jobs:
-                shortest = len(jobs[0].item)
+            while pending:
+                shortest = len(pending[0].item)
                 longest = shortest * 5 // 4 + 8 if self._padded else shortest  # more would be mostly padding
                 size = min(self._size, max(self._most_tokens // max(shortest, 1), 1))
-                batch = [job for job in jobs[:size] if len(job.item) <= longest]
+                batch = [work for work in pending[:size] if len(work.item) <= longest]
                 if self._run(batch):
-                    del jobs[: len(batch)]
+                    del pending[: len(batch)]
         except BaseException as error:
-            for job in jobs:
-                for call in job.calls:
-                    call.error = error
+            for work in pending:
+                for request in work.requests:
+                    request.error = error
             raise
         finally:
             with self._changed:
                 self._running = False
                 self._changed.notify_all()
 
-    def _run(self, batch: list[_Job]) -> bool:
+    def _run(self, batch: list[_WorkItem]) -> bool:
         """Run one batch and hand out its results. False if it must be tried again in smaller ones."""
         try:
-            results = [np.array(result) for result in self._network([job.item for job in batch])]
+            results = [np.array(result) for result in self._network([work.item for work in batch])]
         except torch.OutOfMemoryError:
             if len(batch) == 1:
                 raise
@@ -141,11 +141,11 @@ class Batcher:
         if self._batches_at_size == _BATCHES_BEFORE_REGROWING:  # the shortage may have passed
             self._size, self._batches_at_size = min(self._size * 2, self._settings.batch_size), 0
         with self._changed:
-            for job, result in zip(batch, results, strict=True):
+            for work, result in zip(batch, results, strict=True):
                 result.flags.writeable = False
-                self._cache.put(job.key, result)
-                for call in job.calls:
-                    call.results[job.key] = result
+                self._cache.put(work.key, result)
+                for request in work.requests:
+                    request.results[work.key] = result
             self._changed.notify_all()
         return True
 
@@ -154,7 +154,7 @@ def _digest(item: Array) -> bytes:
     return hashlib.blake2b(f"{item.dtype.str}{item.shape}".encode() + item.tobytes(), digest_size=16).digest()
 
 
-class _Cache:
+class _LruCache:
     """The most recently used results that fit in a number of bytes."""
 
     def __init__(self, capacity: int) -> None:

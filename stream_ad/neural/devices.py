@@ -1,7 +1,7 @@
-"""Where a network runs, and how its input gets there."""
+"""Where a network runs, how its input gets there, and how much of the GPUs it takes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ def choose_device(name: str) -> torch.device:
 
 
 @contextmanager
-def inferring(device: torch.device) -> Iterator[None]:
+def inference_mode(device: torch.device) -> Iterator[None]:
     """No gradients, and half precision on a GPU."""
     with torch.inference_mode():
         if device.type == "cuda":
@@ -46,3 +46,21 @@ def pad(
 
 def to_array(tensor: torch.Tensor) -> Array:
     return tensor.float().cpu().numpy()
+
+
+def gpu_memory_bytes() -> float:
+    """What this process has reserved, on all GPUs."""
+    return sum(map(torch.cuda.memory_reserved, _devices_in_use()))
+
+
+def gpu_utilization() -> float:
+    """The share of time that the busiest of its GPUs works, for any process."""
+    with suppress(Exception):  # NVIDIA's management library has errors of its own, and must not fail a scrape
+        return max(map(torch.cuda.utilization, _devices_in_use()), default=0) / 100
+    return float("nan")
+
+
+def _devices_in_use() -> list[int]:
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return []
+    return [device for device in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(device)]

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from stream_ad.errors import UserError
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import Array, inferring, pad, to_array
-from stream_ad.neural.pretrained import device_for, load_json, load_network, load_tokenizer, settle
+from stream_ad.neural.devices import Array, inference_mode, pad, to_array
+from stream_ad.neural.pretrained import apply_precision, device_for, load_json, load_network, load_tokenizer
 from stream_ad.neural.settings import EncoderSettings
-from stream_ad.neural.words import OddWord, Word, beginning, most_blamed, split_words
+from stream_ad.neural.words import OddWord, Word, most_blamed, split_words, truncated
 
 Embedded = tuple[list[Word], Array]  # the words of a text that have a vector, and those vectors
 
-_TOKENS_IN_A_CACHE = 1024  # a larger batch is a quarter slower on a CPU
+_CPU_BATCH_TOKENS = 1024  # a larger batch is a quarter slower on a CPU
 
 
 def _weighted(states: Tensor, weights: Tensor) -> Tensor:
@@ -61,12 +61,14 @@ class SentenceEncoder:
 
         self.width: int = config.hidden_size
         self.dimensions = self.width * len(self._poolings)
-        self.fingerprint = settle(self._network, f"{self._poolings} {self.max_tokens}", settings.precision)
+        self.fingerprint = apply_precision(
+            self._network, f"{self._poolings} {self.max_tokens}", settings.precision
+        )
         batcher = partial(
             Batcher,
             # Padding changes the last bit of a sum, which rounding to integers would blow up layer by layer.
             padded=settings.precision == "full",
-            most_tokens=_TOKENS_IN_A_CACHE if self._device.type == "cpu" else sys.maxsize,
+            max_tokens=_CPU_BATCH_TOKENS if self._device.type == "cpu" else sys.maxsize,
         )
         self._vectors = batcher(self._pool, settings.inference)
         self._states = batcher(self._token_states, settings.inference.model_copy(update={"cache_mb": 0}))
@@ -81,7 +83,7 @@ class SentenceEncoder:
 
         A word's blame is how far its tokens point along what the neighbours leave unexplained.
         """
-        words = split_words(beginning(text, self.max_tokens), "standard")
+        words = split_words(truncated(text, self.max_tokens), "standard")
         if not words or not len(neighbours):
             return []
         encoding = self._tokenize(text)
@@ -115,9 +117,8 @@ class SentenceEncoder:
         return to_array(table(torch.tensor(ids, device=self._device)).mean(0)) if ids else None
 
     def _tokenize(self, text: str) -> Encoding:
-        valid = (
-            beginning(text, self.max_tokens).encode(errors="replace").decode()
-        )  # the tokenizer refuses lone surrogates
+        # The tokenizer refuses lone surrogates.
+        valid = truncated(text, self.max_tokens).encode(errors="replace").decode()
         return self._tokenizer.encode(valid.lower() if self._lowercase else valid)
 
     def _ids(self, encoding: Encoding) -> Array:
@@ -125,7 +126,7 @@ class SentenceEncoder:
 
     def _run(self, items: list[Array]) -> tuple[Tensor, Tensor]:
         ids, present = pad(items, self._device, self._padding)
-        with inferring(self._device):
+        with inference_mode(self._device):
             return self._network(
                 input_ids=ids, attention_mask=present.long()
             ).last_hidden_state.float(), present

@@ -7,8 +7,8 @@ import torch
 
 from stream_ad.errors import UserError
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import Array, inferring, to_array
-from stream_ad.neural.pretrained import device_for, load_json, load_network, settle
+from stream_ad.neural.devices import Array, inference_mode, to_array
+from stream_ad.neural.pretrained import apply_precision, device_for, load_json, load_network
 from stream_ad.neural.settings import InferenceSettings, Precision
 
 _LARGEST_TILE = 224
@@ -40,7 +40,7 @@ class ImageEncoder:
                 f"the encoder {name} is not a vision transformer such as DINOv2 or ViT"
             ) from error
         usage = f"{self.side} {self._mean.tolist()} {self._spread.tolist()}"
-        self.fingerprint = settle(self._network, usage, precision)
+        self.fingerprint = apply_precision(self._network, usage, precision)
         self._batcher = Batcher(self._run, inference)
 
     def encode(self, tiles: Sequence[Array]) -> list[Array]:
@@ -52,7 +52,7 @@ class ImageEncoder:
         scaled = ((pixels / 255 - self._mean) / self._spread).permute(0, 3, 1, 2)
         # One tile keeps a CPU busy, and alone its result does not depend on the batch.
         groups = torch.split(scaled, 1 if self._device.type == "cpu" else len(scaled))
-        with inferring(self._device):
+        with inference_mode(self._device):
             states = torch.cat([self._network(pixel_values=group).last_hidden_state for group in groups])
             kept = torch.cat([states[:, :1], states[:, 1:][:, -(self.across**2) :]], 1)  # not its registers
             return to_array(torch.nn.functional.normalize(kept.float(), dim=2))

@@ -17,7 +17,7 @@ from stream_ad.errors import UserError
 from stream_ad.neural.devices import choose_device, to_array
 from stream_ad.neural.quantized import quantize
 from stream_ad.neural.settings import InferenceSettings, Precision
-from stream_ad.neural.training import PrivateRandom
+from stream_ad.neural.training import IsolatedRng
 
 
 def load_tokenizer(name: str) -> Tokenizer:
@@ -34,7 +34,7 @@ def load_tokenizer(name: str) -> Tokenizer:
 
 def load_network(name: str) -> PreTrainedModel:
     # Layers that the file lacks, such as an unused pooler, are filled at random.
-    with _loading(name), PrivateRandom(0, torch.device("cpu")).lent():
+    with _loading(name), IsolatedRng(0, torch.device("cpu")).active():
         network, report = AutoModel.from_pretrained(
             name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
@@ -68,7 +68,7 @@ def device_for(inference: InferenceSettings, precision: Precision) -> torch.devi
     return choose_device("cpu" if precision == "int8" else inference.device)
 
 
-def settle(network: PreTrainedModel, usage: str, precision: Precision) -> str:
+def apply_precision(network: PreTrainedModel, usage: str, precision: Precision) -> str:
     """Brings the network to its precision. Returns a fingerprint of the weights, and not of their name."""
     digest = hashlib.sha256(usage.encode())
     for name, weights in sorted(network.named_parameters()):

@@ -16,7 +16,7 @@ _LARGEST_WEIGHT = 63  # AVX2 adds two products in 16 bits, where larger ones wou
 _ZERO = 128
 
 
-class _Linear(nn.Module):
+class _Int8Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self._scales = weight.abs().amax(1).clamp_min(1e-12) / _LARGEST_WEIGHT
@@ -27,7 +27,7 @@ class _Linear(nn.Module):
         self.weight = torch.empty(0)  # some models ask for its type
 
     def forward(self, states: Tensor) -> Tensor:
-        whole, scales = map(torch.from_numpy, _in_bytes(states.flatten(0, -2).contiguous().numpy()))
+        whole, scales = map(torch.from_numpy, _quantize_rows(states.flatten(0, -2).contiguous().numpy()))
         weights = self._packed, self._scales, self._zeros
         sums = torch.ops.onednn.qlinear_pointwise(
             whole, 1.0, _ZERO, *weights, None, 1.0, 0, torch.float32, "none", [], ""
@@ -38,7 +38,7 @@ class _Linear(nn.Module):
 def quantize(network: nn.Module) -> None:
     """Raises UserError where torch has no such kernels."""
     try:
-        _Linear(torch.ones(16, 16), None)(torch.ones(1, 16))
+        _Int8Linear(torch.ones(16, 16), None)(torch.ones(1, 16))
     except (AttributeError, RuntimeError) as error:
         raise UserError(
             "`precision: int8` needs an x86 CPU, and a torch that is built with oneDNN"
@@ -46,11 +46,11 @@ def quantize(network: nn.Module) -> None:
     for module in list(network.modules()):
         for name, child in module.named_children():
             if type(child) is nn.Linear:
-                setattr(module, name, _Linear(child.weight, child.bias))
+                setattr(module, name, _Int8Linear(child.weight, child.bias))
 
 
 @kernel
-def _in_bytes(rows: Singles) -> tuple[NDArray[np.uint8], Singles]:
+def _quantize_rows(rows: Singles) -> tuple[NDArray[np.uint8], Singles]:
     whole, scales = np.empty(rows.shape, np.uint8), np.empty(len(rows), np.float32)
     bits = rows.view(np.int32)  # magnitudes order as their bits do, and a maximum of integers is vectorised
     for row in range(len(rows)):

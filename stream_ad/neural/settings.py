@@ -15,6 +15,17 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 Cleaning = Literal["standard", "none", "paper"]  # see words.py
 Precision = Literal["full", "int8"]  # their vectors differ, so a state can hold those of only one
 
+_E3_PAPER = {
+    "side": 32,
+    "stride": 1,
+    "width": 64,
+    "epochs": 3,
+    "steps": None,
+    "batch_size": 128,
+    "learning_rate": 1e-3,
+    "schedule": "constant",
+}
+
 
 def _file(name: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder", Path())  # the topology's
@@ -104,7 +115,7 @@ class DateSettings(PresetSettings):
 
     masks: int = Field(50, ge=2, le=256)
     masked_share: float = Field(0.5, gt=0, lt=1)
-    clean_share: float = Field(0.25, ge=0, le=0.9)  # of training windows, left uncorrupted; see network.py
+    clean_share: float = Field(0.25, ge=0, le=0.9)  # of training windows, left uncorrupted
     generator: Literal["random", "mlm"] = "random"
     rmd_weight: float = Field(100, ge=0, le=1e4)
     rtd_weight: float = Field(50, ge=0, le=1e4)
@@ -140,13 +151,11 @@ class DateSettings(PresetSettings):
 
 class CvddSettings(Settings):
     encoder: HubNameOrFolder = DEFAULT_ENCODER
-    contextual: bool = (
-        True  # the encoder's last layer; if false, its input embeddings: much quicker, but weaker
-    )
+    # The encoder's last layer; if false, its input embeddings: much quicker, but weaker.
+    contextual: bool = True
     vectors: File | None = None  # a GloVe or fastText text file, in place of an encoder
-    vocabulary: int = Field(
-        50_000, ge=1, le=5_000_000
-    )  # first words of `vectors` kept, besides those in the data
+    # How many of the first words of `vectors` are kept, besides those in the data.
+    vocabulary: int = Field(50_000, ge=1, le=5_000_000)
     cleaning: Cleaning = "standard"
     max_tokens: int = Field(128, ge=8, le=4096)  # words, with `vectors`; the rest of a text is not read
 
@@ -166,3 +175,22 @@ class CvddSettings(Settings):
         if self.vectors and self.encoder != DEFAULT_ENCODER:
             raise ValueError("vectors takes the place of an encoder, so give only one of the two")
         return self
+
+
+class E3Settings(PresetSettings):
+    paper_preset = _E3_PAPER
+
+    side: int = Field(32, ge=16, le=128, multiple_of=8)  # pixels
+    network: Literal["wide_resnet", "resnet", "densenet"] = "wide_resnet"
+    stride: int = Field(2, ge=1, le=2)  # of the first convolution
+    blocks: int = Field(1, ge=1, le=16)  # in each stage
+    width: int = Field(16, ge=4, le=256)  # of the first stage: 64 with one block is WRN-10-4
+
+    epochs: int = Field(3, ge=1, le=1000)  # over every transformed copy
+    steps: int | None = Field(500, ge=1, le=10_000_000)  # ends training before the epochs do
+    batch_size: int = Field(64, ge=2, le=4096)
+    optimiser: Literal["adam", "sgd"] = "adam"
+    learning_rate: float = Field(5e-3, gt=0, le=1)
+    schedule: Literal["linear", "constant"] = "linear"
+
+    inference: InferenceSettings = InferenceSettings()

@@ -18,10 +18,10 @@ _TEXTS_AT_ONCE = 128
 _GLOBAL_GENERATORS = threading.Lock()
 
 
-class PrivateRandom:
+class IsolatedRng:
     """Weight initialisation and dropout can only draw from torch's global generators.
 
-    `lent` swaps this object's state in for a moment, so that trainings on several threads disturb neither
+    `active` swaps this object's state in for a moment, so that trainings on several threads disturb neither
     each other nor the program around them.
     """
 
@@ -36,7 +36,7 @@ class PrivateRandom:
         ]
 
     @contextmanager
-    def lent(self) -> Iterator[None]:
+    def active(self) -> Iterator[None]:
         with _GLOBAL_GENERATORS:
             self._swap()
             try:
@@ -99,7 +99,7 @@ def shuffled_batches(lengths: Array, size: int, random: np.random.Generator) -> 
                 yield batches[index]
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor, clip: float) -> None:
+def optimiser_step(optimiser: torch.optim.Optimizer, loss: torch.Tensor, clip: float) -> None:
     if not torch.isfinite(loss):
         raise UserError("training diverged: lower the learning_rate")
     optimiser.zero_grad()

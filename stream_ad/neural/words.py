@@ -1,6 +1,6 @@
 """Cleaning: a text as words that remember where they stood, so that blame can be quoted as it was written.
 
-standard  folds case, and drops punctuation and English filler words. Negations, short numbers such as status
+standard  folds case, and drops punctuation and English stop words. Negations, short numbers such as status
           codes, and every script stay. Long numbers and ids become `0`, so a new request id is no news.
 none      folds case, and keeps every word, number and sign.
 paper     as in the DATE and CVDD papers: also drops negations, numbers and words under three letters.
@@ -28,7 +28,7 @@ _SIGN = regex.compile(r"[\p{P}\p{C}\p{Sm}\p{Sk}$]")
 _ID = regex.compile(r"(0x)?[0-9a-f]+")
 _DIGITS = regex.compile(r"\d+")
 
-_FILLER = frozenset(
+_STOP_WORDS = frozenset(
     regex.split(
         r"\s+",
         """a about above across actually after again against all almost along already also although always
@@ -67,14 +67,14 @@ def split_words(text: str, cleaning: Cleaning) -> list[Word]:
     return words or [Word(_clean(piece, "none"), start, end) for piece, start, end in pieces]
 
 
-def forms_of(text: str, cleaning: Cleaning) -> list[str]:
+def cleaned_words(text: str, cleaning: Cleaning) -> list[str]:
     """The forms of `split_words`, several times as quickly."""
     pieces = _PIECE.findall(text)
     forms = list(filter(None, map(_clean, pieces, repeat(cleaning))))
     return forms or [_clean(piece, "none") for piece in pieces]
 
 
-def beginning(text: str, tokens: int) -> str:
+def truncated(text: str, tokens: int) -> str:
     """Generously enough of a text to fill `tokens`, so that a huge one need not be split whole."""
     return text[: tokens * 32]
 
@@ -88,7 +88,7 @@ def _clean(piece: str, cleaning: Cleaning) -> str:
     form = fold(piece)
     if cleaning == "none":
         return form
-    if form in _FILLER or _SIGN.match(piece):
+    if form in _STOP_WORDS or _SIGN.match(piece):
         return ""
     if cleaning == "paper":
         form = _DIGITS.sub("", form)

@@ -27,13 +27,13 @@ from stream_ad.kinds.feedback.rulebook import (
 from stream_ad.kinds.feedback.views import Viewer, require_feedback
 from stream_ad.models.folder import MANIFEST, load_model, save_model, version_folders
 from stream_ad.models.version import ModelVersion
-from stream_ad.offline.plan import Plan
+from stream_ad.offline.config import JobConfig
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.wording import counted
 
-_SAMPLE, _FEWEST_SAMPLED = 50_000, 128
+_SAMPLE, _MIN_SAMPLED = 50_000, 128
 _FOLLOWED = 512  # of the key's events after a labelled one
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 def newest_version(*folders: Path | None) -> ModelVersion | None:
@@ -45,31 +45,33 @@ def newest_version(*folders: Path | None) -> ModelVersion | None:
     return None
 
 
-def earlier_rules(plan: Plan, earlier: ModelVersion | None, notify: Callable[[str], None]) -> Rulebook:
+def earlier_rules(config: JobConfig, earlier: ModelVersion | None, notify: Callable[[str], None]) -> Rulebook:
     """Those of the version before, unless the pipeline's events have come to mean something else."""
     rulebook = rulebook_of(earlier)
-    if earlier and rulebook.examples and not suits(earlier, plan.settings):
+    if earlier and rulebook.examples and not suits(earlier, config.settings):
         notify(f"the rules from feedback of {earlier.name} are not kept: they are for another kind or key")
         return Rulebook(FORMAT)
     return rulebook
 
 
-def save_rules(plan: Plan, folder: Path, earlier: ModelVersion | None, rulebook: Rulebook) -> ModelVersion:
+def save_rules(
+    config: JobConfig, folder: Path, earlier: ModelVersion | None, rulebook: Rulebook
+) -> ModelVersion:
     """With the very same reference as before, if any, so that workers keep their state."""
     reference = earlier.reference if earlier else None
     files = {**(reference.files if reference else {}), **rulebook.as_files()}
     if reference is None:
-        return save_model(folder, plan.trained_with, files)
+        return save_model(folder, config.trained_with, files)
     try:  # what a worker would refuse is refused now
-        Pipeline(plan.name, plan.settings, reference).start()
+        Pipeline(config.name, config.settings, reference).start()
     except UserError as error:
-        advice = "--refit fits a new one" if plan.from_topology else f"--model {folder} takes its settings"
+        advice = "--refit fits a new one" if config.from_topology else f"--model {folder} takes its settings"
         raise UserError(f"{error}; {advice}") from None
     return save_model(folder, reference.pipeline, files)
 
 
 def learn_rules(
-    plan: Plan,
+    config: JobConfig,
     labels: Labels,
     earlier: Rulebook,
     batches: Iterable[MessageBatch],
@@ -84,21 +86,19 @@ def learn_rules(
     wanted = {event for event, label in labels.items() if label is not None and str(event) not in kept}
     if all(label is None for label in meanings.values()):
         return Rulebook(FORMAT)
-    require_feedback(plan.name, plan.settings)
-    found, sample = _search(plan, wanted, batches)
-    absences = [why_absent(event) for event in labels if event in wanted and str(event) not in found]
+    require_feedback(config.name, config.settings)
+    found, sample = _search(config, wanted, batches)
+    missing = [why_absent(event) for event in labels if event in wanted and str(event) not in found]
     if not found and all(meanings[name] is None for name in kept):
-        raise UserError(f"no labelled event was found: {absences[0]}")
-    for absence in absences[:_MOST_LISTED]:
+        raise UserError(f"no labelled event was found: {missing[0]}")
+    for absence in missing[:_MAX_LISTED]:
         notify(f"a label is passed over: {absence}")
-    if len(absences) > _MOST_LISTED:
-        notify(f"so are {len(absences) - _MOST_LISTED:,} more")
-    if len(sample) < _FEWEST_SAMPLED:
-        raise UserError(
-            f"it takes {_FEWEST_SAMPLED} events to tell what is usual, and there are {len(sample)}"
-        )
+    if len(missing) > _MAX_LISTED:
+        notify(f"so are {len(missing) - _MAX_LISTED:,} more")
+    if len(sample) < _MIN_SAMPLED:
+        raise UserError(f"it takes {_MIN_SAMPLED} events to tell what is usual, and there are {len(sample)}")
 
-    learner = Learner(Viewer(plan.settings), sample, list(found.values()))
+    learner = Learner(Viewer(config.settings), sample, list(found.values()))
     kept |= {name: learner.example(name, followed) for name, followed in found.items()}
     return learner.rulebook(
         [
@@ -110,10 +110,10 @@ def learn_rules(
 
 
 def _search(
-    plan: Plan, wanted: set[EventId], batches: Iterable[MessageBatch]
+    config: JobConfig, wanted: set[EventId], batches: Iterable[MessageBatch]
 ) -> tuple[dict[str, list[Sighting]], list[Sighting]]:
     """The wanted events, each with its key's next ones; and a sample of all events."""
-    pipeline, viewer = Pipeline(plan.name, plan.settings), Viewer(plan.settings)
+    pipeline, viewer = Pipeline(config.name, config.settings), Viewer(config.settings)
     origins = {(event.partition, event.offset) for event in wanted}
     found: dict[str, list[Sighting]] = {}
     following: dict[str | None, list[list[Sighting]]] = {}
@@ -127,7 +127,7 @@ def _search(
             sample.add(sighting := Sighting(view, key, time, origin[0], latest.get(key)))
             if viewer.is_series:
                 latest[key] = view, time
-            if origin in origins and (event := EventId(plan.name, *origin, index)) in wanted:
+            if origin in origins and (event := EventId(config.name, *origin, index)) in wanted:
                 following.setdefault(key, []).append(found.setdefault(str(event), []))
             if runs := following.get(key):
                 for run in runs:
@@ -137,11 +137,11 @@ def _search(
     return found, sample.items()
 
 
-def describe_rules(plan: Plan, rulebook: Rulebook) -> Iterator[str]:
+def describe_rules(config: JobConfig, rulebook: Rulebook) -> Iterator[str]:
     genuine = sum(example.genuine for example in rulebook.examples)
     false = len(rulebook.examples) - genuine
     yield f"Feedback: {counted(len(rulebook.rules), 'rule')} from {false:,} false and {genuine:,} true labels"
-    viewer, time = Viewer(plan.settings), plan.settings.time
+    viewer, time = Viewer(config.settings), config.settings.time
     hides_time = bool(time and viewer.fields.hides(parse_path(time)))
     for rule in rulebook.rules:
         yield f"  {rule.name}  {' and '.join(_clauses(rule, viewer, hides_time))}"
@@ -151,14 +151,14 @@ def describe_rules(plan: Plan, rulebook: Rulebook) -> Iterator[str]:
         yield f"  Counters are given as a rate a second: {names}"
     ruled = {name for rule in rulebook.rules for name in rule.labels}
     if unruled := [example.id for example in rulebook.examples if example.id not in ruled]:
-        listed = ", ".join(unruled[:_MOST_LISTED]) + ", ..." * (len(unruled) > _MOST_LISTED)
+        listed = ", ".join(unruled[:_MAX_LISTED]) + ", ..." * (len(unruled) > _MAX_LISTED)
         yield f"  No rule for {listed}: too like ordinary events, or like those with the other label"
 
 
 def _clauses(rule: Rule, viewer: Viewer, hides_time: bool) -> Iterator[str]:
     if rule.keys is not None:
-        listed = [f'"{key}"' if key else "missing" for key in rule.keys[:_MOST_LISTED]]
-        yield f"the key is {' or '.join(listed)}{' or ...' * (len(rule.keys) > _MOST_LISTED)}"
+        listed = [f'"{key}"' if key else "missing" for key in rule.keys[:_MAX_LISTED]]
+        yield f"the key is {' or '.join(listed)}{' or ...' * (len(rule.keys) > _MAX_LISTED)}"
     yield viewer.in_words(rule.conditions)
     if rule.hours and hides_time:
         yield f"the time of day is {REDACTED}"

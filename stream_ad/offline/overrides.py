@@ -13,7 +13,7 @@ from stream_ad.topology.problems import first_problem, format_place
 from stream_ad.topology.schema import PipelineSettings
 from stream_ad.topology.section import listed, suggestion
 
-_RIVALS = {"top_percent": "false_alarms", "false_alarms": "top_percent"}
+_EXCLUSIVE = {"top_percent": "false_alarms", "false_alarms": "top_percent"}
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def overridden(base: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
 
     assignments = [_parse_assignment(text) for text in overrides.assignments]
     for path, _ in assignments:
-        if path[0] == "alerts" and path[-1] in _RIVALS:
-            given["alerts"] = {k: v for k, v in given.get("alerts", {}).items() if k != _RIVALS[path[-1]]}
+        if path[0] == "alerts" and path[-1] in _EXCLUSIVE:
+            given["alerts"] = {k: v for k, v in given.get("alerts", {}).items() if k != _EXCLUSIVE[path[-1]]}
     for path, value in assignments:
         if path[0] == "detectors" and len(path) > 1:
             given["detectors"] = _with_detector_setting(given.get("detectors") or [], path[1:], value)

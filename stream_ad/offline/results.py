@@ -1,26 +1,109 @@
-"""A backtest's results as files: JSON Lines, and the report."""
+"""A job's results: each scored batch, the statistics of the whole run, and the output files."""
 
 import base64
 import gzip
+import heapq
 import os
 import stat
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from io import BufferedIOBase
 from itertools import compress
 from pathlib import Path
 from typing import cast
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
+from stream_ad.alerting.reasons import Reason
+from stream_ad.engine.outputs import Alert, Outputs, Score, rank
 from stream_ad.errors import UserError
+from stream_ad.inputs.events import Events
 from stream_ad.inputs.files import BadRow
 from stream_ad.inputs.messages import DeadLetter, MessageBatch
-from stream_ad.offline.step import Step
 from stream_ad.topology.schema import PipelineSettings
 
+_decode_score = msgspec.json.Decoder(Score).decode
+
+KEPT_ALERTS = 20
+KEPT_EVENTS = 5
+
 STANDARD_STREAM = Path("-")
+
+
+def decode_scores(outputs: Outputs) -> list[Score]:
+    return list(map(_decode_score, outputs.scores))
+
+
+@dataclass
+class ScoredBatch:
+    """One batch of a backtest, with what the engine made of it."""
+
+    partition: int  # whose model scored it: not the messages' own, if they were routed
+    batch: MessageBatch
+    events: Events
+    outputs: Outputs
+    labels: NDArray[np.int8] | None = None  # one for each score
+
+    @cached_property
+    def scores(self) -> list[Score]:
+        """One for each event, or for each window that the events closed."""
+        return decode_scores(self.outputs)
+
+    @cached_property
+    def reasons(self) -> dict[str, list[Reason]]:
+        """Of the events that opened an incident, by id."""
+        return {alert.id: alert.reasons for alert in self.outputs.alerts if alert.status == "firing"}
+
+
+@dataclass
+class RunStats:
+    """What a job has seen, in bounded memory."""
+
+    counts: Counter[str] = field(default_factory=Counter)  # the engine's, and incidents of each type
+    dead_letters: Counter[str] = field(default_factory=Counter)  # by cause
+    first_dead_letters: dict[str, str] = field(default_factory=dict)
+    alerts: list[Alert] = field(default_factory=list)  # the strongest, in their order
+    highest: list[tuple[float, int, int]] = field(default_factory=list)  # score, partition, offset
+
+    def add(self, batch: MessageBatch, outputs: Outputs) -> None:
+        self.counts.update(outputs.counts)
+        for letter in outputs.dead_letters:
+            cause, detail = dead_letter_cause(letter, batch)
+            self.dead_letters[cause] += 1
+            self.first_dead_letters.setdefault(cause, f"offset {batch.offsets[letter.message]}: {detail}")
+
+        for alert in outputs.alerts:
+            if alert.status == "firing" and alert.escalated_at is None:
+                self.counts.update(["incidents", *filter(None, [alert.type])])
+                self.alerts.append(alert)
+            elif alert.status == "firing":
+                self.alerts = [*(other for other in self.alerts if other.id != alert.id), alert]
+        if len(self.alerts) > KEPT_ALERTS:
+            kept = set(map(id, heapq.nsmallest(KEPT_ALERTS, self.alerts, key=rank)))
+            self.alerts = [alert for alert in self.alerts if id(alert) in kept]
+
+        for event in np.argsort(-outputs.event_scores, kind="stable")[:KEPT_EVENTS]:
+            score, message = float(outputs.event_scores[event]), int(outputs.event_sources[event])
+            if not np.isnan(score):
+                self.highest.append((score, batch.partitions[message], batch.offsets[message]))
+        self.highest = heapq.nlargest(KEPT_EVENTS, self.highest, key=lambda event: event[0])
+
+    def require_events(self, source_name: str) -> None:
+        if self.counts["events"]:
+            return
+        if self.counts["open_window_events"]:
+            raise UserError(f"{source_name} ends before its first window does: shorten `window.every`")
+        if self.counts["filtered"]:
+            raise UserError(f"the filter keeps no event of {source_name}")
+        for cause, _ in self.dead_letters.most_common(1):
+            raise UserError(f"no message of {source_name} can be read ({self.first_dead_letters[cause]})")
+        raise UserError(f"{source_name} holds no events")
 
 
 def refuse_overwriting(outputs: dict[str, Path | None], inputs: Iterable[Path | None]) -> None:
@@ -47,13 +130,15 @@ def _identity(path: Path, standard: int) -> object:
     return "-" if path == STANDARD_STREAM else os.path.realpath(path)
 
 
-def explained(letter: DeadLetter, batch: MessageBatch) -> tuple[str, str]:
+def dead_letter_cause(letter: DeadLetter, batch: MessageBatch) -> tuple[str, str]:
     """The cause and the detail. A file's reader knows more of a bad row than the engine does."""
     message = batch.values[letter.message]
     return ("bad_row", message.detail) if isinstance(message, BadRow) else (letter.cause, letter.detail)
 
 
 class ResultFiles(ExitStack):
+    """The files of `replay`: JSON Lines, and the report."""
+
     def __init__(
         self,
         scores: Path | None,
@@ -79,11 +164,11 @@ class ResultFiles(ExitStack):
         self.callback(file.close)
         return file
 
-    def write(self, step: Step) -> None:
-        batch, outputs = step.batch, step.outputs
+    def write(self, scored: ScoredBatch) -> None:
+        batch, outputs = scored.batch, scored.outputs
         scores: Iterable[bytes] = outputs.scores
         if self._scores and self._only_anomalies:
-            scores = compress(scores, (score.anomaly or score.suppressed_by for score in step.scores))
+            scores = compress(scores, (score.anomaly or score.suppressed_by for score in scored.scores))
         for file, lines in (
             (self._scores, scores),
             (self._alerts, map(msgspec.json.encode, outputs.alerts)),
@@ -97,7 +182,7 @@ class ResultFiles(ExitStack):
 
 
 def _dead_letter(letter: DeadLetter, batch: MessageBatch, redacted: bool) -> bytes:
-    cause, detail = explained(letter, batch)
+    cause, detail = dead_letter_cause(letter, batch)
     origin = {"partition": batch.partitions[letter.message], "offset": batch.offsets[letter.message]}
     message = batch.values[letter.message] or b""
     try:

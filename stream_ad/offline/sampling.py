@@ -31,7 +31,7 @@ class Reservoir(Generic[Item]):
         return [item for _, item in sorted(self._kept, key=lambda kept: kept[0])]
 
 
-class Thinning:
+class StreamSampler:
     """Chooses at most `capacity` items by their numbers, so the same ones however the stream is cut."""
 
     def __init__(self, capacity: int) -> None:

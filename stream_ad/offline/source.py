@@ -17,7 +17,7 @@ RoutesOf = Callable[[MessageBatch, Callable[[str], int]], list[Routes]]
 
 
 @dataclass(frozen=True)
-class Source:
+class BatchSource:
     name: str
     batches: Callable[[int], Iterator[MessageBatch]]  # of one partition; only a topic can be read twice
     partitions: int = 1
@@ -26,18 +26,18 @@ class Source:
     home: Callable[[str], int] = lambda key: 0  # the partition that a worker routes a key to
 
 
-def file_source(path: Path, batches: Iterator[MessageBatch]) -> Source:
+def file_source(path: Path, batches: Iterator[MessageBatch]) -> BatchSource:
     first = next(batches, MessageBatch.numbered([]))
-    return Source(input_name(path), lambda _: chain([first], batches), 1, path, first)
+    return BatchSource(input_name(path), lambda _: chain([first], batches), 1, path, first)
 
 
-def by_partition(source: Source) -> Iterator[tuple[int, MessageBatch]]:
+def by_partition(source: BatchSource) -> Iterator[tuple[int, MessageBatch]]:
     for partition in range(source.partitions):
         for batch in source.batches(partition):
             yield partition, batch
 
 
-def merged(source: Source) -> Iterator[MessageBatch]:
+def merged(source: BatchSource) -> Iterator[MessageBatch]:
     """All partitions as one sequence, by Kafka time stamp. Each keeps its own order."""
     if source.partitions == 1:
         yield from source.batches(0)
@@ -50,7 +50,7 @@ def merged(source: Source) -> Iterator[MessageBatch]:
         yield MessageBatch.of_rows(batch)
 
 
-def by_key(source: Source, routes_of: RoutesOf) -> Iterator[tuple[int, MessageBatch]]:
+def by_key(source: BatchSource, routes_of: RoutesOf) -> Iterator[tuple[int, MessageBatch]]:
     """As a worker routes them: all of a key's events go to one partition."""
     for batch in merged(source):
         routed: dict[int, dict[int, list[int] | None]] = {}
@@ -65,7 +65,7 @@ def take(batch: MessageBatch, positions: list[int]) -> MessageBatch:
     return MessageBatch.of_rows(map(list(batch.rows()).__getitem__, positions))
 
 
-def keys_are_spread(source: Source, reader: EventReader, advance: Callable[[int], None]) -> bool:
+def keys_are_spread(source: BatchSource, reader: EventReader, advance: Callable[[int], None]) -> bool:
     homes: dict[str | None, int] = {}
     for partition, batch in by_partition(source):
         has_room = len(homes) < KEYS_PER_PARTITION * (partition + 1)

@@ -15,10 +15,10 @@ from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import CorruptState
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.folder import model_for
-from stream_ad.offline.job import in_steps
+from stream_ad.offline.config import choose_pipeline, resolve_config
+from stream_ad.offline.job import rebatched
 from stream_ad.offline.overrides import Overrides, apply_overrides
-from stream_ad.offline.plan import choose_pipeline, make_plan
-from stream_ad.offline.step import decode_scores
+from stream_ad.offline.results import decode_scores
 from stream_ad.topology.loading import load_topology
 from stream_ad.topology.schema import PipelineSettings
 from stream_ad.topology.section import listed
@@ -53,7 +53,7 @@ class Stream:
     def __init__(self, name: str = "stream", /, **settings: Any) -> None:
         """`settings` are the keys of a topology's pipeline. Raises UserError."""
         model = settings.get("model")
-        trained = make_plan(name, None, Path(model), Overrides(), None).settings if model else None
+        trained = resolve_config(name, None, Path(model), Overrides(), None).settings if model else None
         base = trained.model_dump(mode="json") if trained else {}
         settings["ignore"] = listed(settings.get("ignore", base.get("ignore", ())))
         self._begin(name, apply_overrides(base | settings, Overrides()))
@@ -75,7 +75,7 @@ class Stream:
             raise TypeError("score takes a list of messages: put a single one in [ ]")
         # All are encoded first, so that a value which JSON cannot hold leaves the state as it was.
         values, result = list(map(_encoded, messages)), Result()
-        for batch in in_steps([MessageBatch.numbered(values, self._offset)], self._pipeline):
+        for batch in rebatched([MessageBatch.numbered(values, self._offset)], self._pipeline):
             _extend(result, batch, self._partition.apply(self._pipeline.prepare(batch)))
             self._offset += len(batch)
         return result

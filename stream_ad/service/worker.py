@@ -43,10 +43,10 @@ class Worker:
         for name in self.runners:
             metrics.start_at_zero(name)
         if any(settings.uses_a_network for settings in topology.pipelines.values()):
-            from stream_ad.neural import gpu_use  # torch is slow to import, and may not be installed
+            from stream_ad.neural import devices  # torch is slow to import, and may not be installed
 
-            metrics.GPU_MEMORY.set_function(gpu_use.memory_bytes)
-            metrics.GPU_UTILIZATION.set_function(gpu_use.utilization)
+            metrics.GPU_MEMORY.set_function(devices.gpu_memory_bytes)
+            metrics.GPU_UTILIZATION.set_function(devices.gpu_utilization)
 
     def stop(self) -> None:
         self._stopping.set()

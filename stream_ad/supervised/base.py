@@ -6,16 +6,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 from stream_ad.alerting.reasons import Reason
 from stream_ad.features.rules import FieldRules
 from stream_ad.kernels import Floats, Ints
-from stream_ad.supervised.conditions import Columns
+from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import Examples
 
 
-class Account(NamedTuple):
-    grounds: str
+class Attribution(NamedTuple):
+    summary: str
     reasons: list[Reason]
 
 
-class Supervised(ABC):
+class SupervisedDetector(ABC):
     """A trained model for each target class. An event's result never depends on the other events."""
 
     name: ClassVar[str]
@@ -35,15 +35,15 @@ class Supervised(ABC):
         """Plain values and numeric arrays."""
 
     @abstractmethod
-    def probabilities(self, columns: Columns) -> Floats:
+    def probabilities(self, columns: EventColumns) -> Floats:
         """A row for each event, and a column for each class."""
 
-    def rules_of(self, columns: Columns, targets: Ints) -> list[str]:
+    def rules_of(self, columns: EventColumns, targets: Ints) -> list[str]:
         """The name of what took each event for its class."""
         return [self.classes[target] for target in targets.tolist()]
 
     @abstractmethod
-    def account(self, document: Any, target: int, fields: FieldRules) -> Account: ...
+    def explain(self, document: Any, target: int, fields: FieldRules) -> Attribution: ...
 
     @abstractmethod
     def describe(self, fields: FieldRules) -> list[str]: ...

@@ -5,6 +5,7 @@ held out and not resampled.
 """
 
 import math
+from collections import Counter
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -14,56 +15,158 @@ import numpy as np
 from stream_ad.alerting.reasons import REDACTED, Reason, in_words
 from stream_ad.features.rules import FieldRules
 from stream_ad.kernels import Flags, Floats, kernel
-from stream_ad.supervised.base import Account, Supervised
-from stream_ad.supervised.conditions import Columns, reason_for
-from stream_ad.supervised.encoding import Code, codes_for, continuous_columns, encode
-from stream_ad.supervised.examples import Examples
-from stream_ad.supervised.learners import LEARNERS
+from stream_ad.supervised.base import Attribution, SupervisedDetector
+from stream_ad.supervised.conditions import EventColumns, reason_for
+from stream_ad.supervised.estimators import ESTIMATORS
+from stream_ad.supervised.examples import Examples, Feature
 from stream_ad.supervised.registry import ClassifierSettings
-from stream_ad.supervised.resampling import resampled
+
+_MAX_CATEGORIES = 64
+_LARGEST = 1e150  # so that no difference or square overflows
+
+_NEIGHBOURS = 5
 
 _FOLDS = 3
-_MOST_REASONS, _SMALLEST_SHARE = 3, 0.1
+_MAX_REASONS, _MIN_SHARE = 3, 0.1
+
+
+class FeatureEncoder(msgspec.Struct):
+    """A number gets a column, and another if it may be missing. A category gets one for each value."""
+
+    feature: Feature
+    centre: float = 0.0
+    scale: float = 1.0
+    spread: float = 1.0  # after the asinh
+    marks_gaps: bool = False
+    categories: list[str] = []
+
+    @property
+    def width(self) -> int:
+        return 1 + self.marks_gaps if self.feature.is_number else len(self.categories)
+
+    def encode(self, columns: EventColumns) -> Floats:
+        if not self.feature.is_number:
+            places = {name: at for at, name in enumerate(self.categories)}
+            found = np.array([places.get(text, -1) for text in columns.texts(self.feature.path)], np.int64)
+            return np.array(found[:, None] == np.arange(self.width), np.float64)
+        numbers = columns.numbers(self.feature.path)
+        scaled = _asinh_scaled(numbers, self.centre, self.scale) / self.spread
+        return np.column_stack([scaled, np.isnan(numbers)][: self.width])
+
+
+def fit_encoders(examples: Examples) -> list[FeatureEncoder]:
+    encoders = []
+    for feature in examples.features:
+        if not feature.is_number:
+            counts = Counter(texts := examples.columns.texts(feature.path))
+            # A category that marks a rare class is itself rare, so each class names its commonest.
+            for target in range(len(examples.classes)):
+                for name, count in Counter(texts[examples.labels == target]).most_common(8):
+                    counts[name] += len(texts) * (count > 1)
+            encoders.append(
+                FeatureEncoder(feature, categories=[name for name, _ in counts.most_common(_MAX_CATEGORIES)])
+            )
+            continue
+        numbers = examples.columns.numbers(feature.path)
+        given = numbers[~np.isnan(numbers)].clip(-_LARGEST, _LARGEST)
+        centre = float(np.median(given)) if len(given) else 0.0
+        distances = np.abs(given[given != centre] - centre)
+        scale = float(np.median(distances)) if len(distances) else 1.0
+        # The floor keeps a field that is nearly always the same from drowning the rest when it is not.
+        spread = max(float(_asinh_scaled(numbers, centre, scale).std()), 0.25)
+        encoders.append(FeatureEncoder(feature, centre, scale, spread, len(given) < len(numbers)))
+    return encoders
+
+
+def encode(encoders: list[FeatureEncoder], columns: EventColumns) -> Floats:
+    """Rounded to single precision, in which trees are grown."""
+    return np.hstack([encoder.encode(columns) for encoder in encoders]).astype(np.float32).astype(np.float64)
+
+
+def continuous_columns(encoders: list[FeatureEncoder]) -> Flags:
+    return np.array(
+        [encoder.feature.is_number and not at for encoder in encoders for at in range(encoder.width)]
+    )
+
+
+@kernel
+def _asinh_scaled(numbers: Floats, centre: float, scale: float) -> Floats:
+    scaled = np.zeros(len(numbers))
+    for at in range(len(numbers)):
+        if not math.isnan(numbers[at]):
+            scaled[at] = math.asinh(min(max((numbers[at] - centre) / scale, -1e12), 1e12))
+    return scaled
+
+
+def resampled(
+    rows: Floats, target: Flags, strategy: str, continuous: Flags, max_rows: int, random: np.random.Generator
+) -> tuple[Floats, Flags]:
+    """Balances the two sides, with at most `max_rows` of each. SMOTE moves only the `continuous` columns."""
+    sides = [np.flatnonzero(target), np.flatnonzero(~target)]
+    rare, common = (random.permutation(side)[:max_rows] for side in sorted(sides, key=len))
+    if strategy == "undersample":
+        common = common[: len(rare)]
+    extra = random.choice(rare, len(common) - len(rare) if strategy in ("oversample", "smote") else 0)
+    chosen = np.concatenate([rare, common, extra])
+    sample = rows[chosen]
+    if strategy == "smote" and len(extra) and len(rare) > 1:
+        from sklearn.neighbors import NearestNeighbors
+
+        nearest = (
+            NearestNeighbors(n_neighbors=min(_NEIGHBOURS, len(rare) - 1)).fit(rows[rare]).kneighbors()[1]
+        )
+        places = np.empty(len(rows), np.int64)
+        places[rare] = np.arange(len(rare))
+        partners = rare[nearest[places[extra], random.integers(nearest.shape[1], size=len(extra))]]
+        sample[-len(extra) :] += random.random((len(extra), 1)) * continuous * (rows[partners] - rows[extra])
+    return sample, target[chosen]
 
 
 class _ClassModel(msgspec.Struct):
     name: str
-    arrays: tuple[Any, ...]
+    arrays: tuple[Any, ...]  # what its estimator's `fit` gave
     slope: float
     offset: float
     held_out: tuple[int, int, int]  # events that were found, missed and wrongly taken for the class
 
 
-class _Stored(msgspec.Struct):
+class _StoredClassifier(msgspec.Struct):
     method: str
-    codes: list[Code]
+    encoders: list[FeatureEncoder] = msgspec.field(name="codes")
     models: list[_ClassModel]
 
 
-class Classifier(Supervised):
+class Classifier(SupervisedDetector):
     name = "classifier"
 
-    def __init__(self, stored: _Stored) -> None:
-        self._stored, self._margins = stored, LEARNERS[stored.method].margins
+    def __init__(self, stored: _StoredClassifier) -> None:
+        estimator = ESTIMATORS[stored.method]
+        self._stored, self._margins = stored, estimator.margins
+        self._parameters = [estimator.load(*model.arrays) for model in stored.models]
         self.classes = [model.name for model in stored.models]
 
     @classmethod
     def fit(cls, examples: Examples, settings: ClassifierSettings) -> tuple[Self, Floats]:
-        codes, learner, random = codes_for(examples), LEARNERS[settings.method], np.random.default_rng(0)
-        rows, continuous = encode(codes, examples.columns), continuous_columns(codes)
+        encoders, estimator, random = (
+            fit_encoders(examples),
+            ESTIMATORS[settings.method],
+            np.random.default_rng(0),
+        )
+        rows, continuous = encode(encoders, examples.columns), continuous_columns(encoders)
         folds = np.empty(len(rows), np.int64)
         folds[np.lexsort([random.random(len(rows)), examples.labels])] = np.arange(len(rows)) % _FOLDS
 
         def fitted(rows: Floats, target: Flags) -> tuple[Any, ...]:
-            return learner.fit(
-                *resampled(rows, target, settings.resampling, continuous, learner.most_rows, random)
+            return estimator.fit(
+                *resampled(rows, target, settings.resampling, continuous, estimator.max_rows, random)
             )
 
         models, held_out = [], []
         for position, name in enumerate(examples.classes):
             target, margins = examples.labels == position, np.empty(len(rows))
             for held in (folds == fold for fold in range(_FOLDS)):
-                margins[held] = learner.margins(rows[held], *fitted(rows[~held], target[~held]))
+                parameters = estimator.load(*fitted(rows[~held], target[~held]))
+                margins[held] = estimator.margins(parameters, rows[held])
             slope, offset = _platt(margins, target, examples.weights)
             held_out.append(_sigmoid(margins, slope, offset))
             taken = held_out[-1] >= settings.alert_from
@@ -71,50 +174,53 @@ class Classifier(Supervised):
                 round(examples.weights[it].sum()) for it in (taken & target, ~taken & target, taken & ~target)
             )
             models.append(_ClassModel(name, fitted(rows, target), slope, offset, (found, missed, wrong)))
-        return cls(_Stored(settings.method, codes, models)), np.column_stack(held_out)
+        return cls(_StoredClassifier(settings.method, encoders, models)), np.column_stack(held_out)
 
     @classmethod
     def load(cls, dumped: Any) -> Self:
-        return cls(msgspec.convert(dumped, _Stored))
+        return cls(msgspec.convert(dumped, _StoredClassifier))
 
     def dump(self) -> Any:
         return self._stored
 
-    def probabilities(self, columns: Columns) -> Floats:
-        rows = encode(self._stored.codes, columns)
+    def probabilities(self, columns: EventColumns) -> Floats:
+        rows = encode(self._stored.encoders, columns)
         return np.column_stack(
-            [_sigmoid(self._margins(rows, *it.arrays), it.slope, it.offset) for it in self._stored.models]
+            [
+                _sigmoid(self._margins(parameters, rows), model.slope, model.offset)
+                for model, parameters in zip(self._stored.models, self._parameters, strict=True)
+            ]
         )
 
-    def account(self, document: Any, target: int, fields: FieldRules) -> Account:
+    def explain(self, document: Any, target: int, fields: FieldRules) -> Attribution:
         """Blames the fields that move the margin most: made typical, or alone in a typical event."""
-        codes = self._stored.codes
-        [row], typical = encode(codes, Columns([document])), self._typical()
-        ends = accumulate((code.width for code in codes), initial=0)
-        masks = np.zeros((len(codes) + 1, len(row)), np.bool_)
+        encoders = self._stored.encoders
+        [row], typical = encode(encoders, EventColumns([document])), self._typical()
+        ends = accumulate((encoder.width for encoder in encoders), initial=0)
+        masks = np.zeros((len(encoders) + 1, len(row)), np.bool_)
         for at, (start, end) in enumerate(pairwise(ends), 1):
             masks[at, start:end] = True
         without, alone = (
-            self._margins(np.where(masks, *pair), *self._stored.models[target].arrays)
+            self._margins(self._parameters[target], np.where(masks, *pair))
             for pair in ((typical, row), (row, typical))
         )
         blame = np.maximum(without[0] - without[1:] + alone[1:] - alone[0], 0)
         shares = blame / max(blame.sum(), 1e-12)
-        order = np.argsort(-shares, kind="stable")[:_MOST_REASONS].tolist()
+        order = np.argsort(-shares, kind="stable")[:_MAX_REASONS].tolist()
         reasons = [
             reason_for(document, it.path, it.is_number, it.usual, float(shares[at]), fields)
             for at in order
-            if (it := codes[at].feature) and (at == order[0] or shares[at] >= _SMALLEST_SHARE)
+            if (it := encoders[at].feature) and (at == order[0] or shares[at] >= _MIN_SHARE)
         ]
-        return Account(" and ".join(map(_clause, reasons)), reasons)
+        return Attribution(" and ".join(map(_clause, reasons)), reasons)
 
     def _typical(self) -> Floats:
         parts = []
-        for code in self._stored.codes:
-            document: Any = code.feature.typical
-            for name in reversed(code.feature.path):
+        for encoder in self._stored.encoders:
+            document: Any = encoder.feature.typical
+            for name in reversed(encoder.feature.path):
                 document = {name: document}
-            parts.append(encode([code], Columns([document]))[0])
+            parts.append(encode([encoder], EventColumns([document]))[0])
         return np.concatenate(parts)
 
     def describe(self, fields: FieldRules) -> list[str]:

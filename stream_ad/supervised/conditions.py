@@ -13,10 +13,10 @@ from stream_ad.inputs.paths import Path, format_path
 from stream_ad.inputs.values import as_number, as_text, column, is_gap, number_table
 from stream_ad.kernels import Flags, Floats
 
-_MOST_LISTED = 6
+_MAX_LISTED = 6
 
 
-class Columns:
+class EventColumns:
     """Events' fields as arrays, each made when it is first asked for."""
 
     def __init__(self, documents: Sequence[Any], numbers: dict[Path, Floats] | None = None) -> None:
@@ -49,16 +49,16 @@ class Range(msgspec.Struct, tag="range", frozen=True, omit_defaults=True):
     low: float | None = None
     high: float | None = None
 
-    def holds(self, columns: Columns) -> Flags:
+    def holds(self, columns: EventColumns) -> Flags:
         numbers = columns.numbers(self.path)
         low, high = -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
         return (numbers >= low) & (numbers <= high)
 
-    def admits(self, columns: Columns) -> Flags:
+    def admits(self, columns: EventColumns) -> Flags:
         """Holds, or there is no value."""
         return self.holds(columns) | np.isnan(columns.numbers(self.path))
 
-    def demand(self) -> str:
+    def describe(self) -> str:
         if self.low is None:
             return "is given" if self.high is None else f"is at most {_figure(self.high)}"
         if self.high is None:
@@ -71,15 +71,15 @@ class Among(msgspec.Struct, tag="among", frozen=True, omit_defaults=True):
     values: tuple[str, ...]
     negated: bool = False
 
-    def holds(self, columns: Columns) -> Flags:
+    def holds(self, columns: EventColumns) -> Flags:
         found = map(frozenset(self.values).__contains__, columns.texts(self.path))
         return np.not_equal(np.fromiter(found, np.bool_, len(columns)), self.negated)
 
-    def admits(self, columns: Columns) -> Flags:
+    def admits(self, columns: EventColumns) -> Flags:
         return self.holds(columns) | np.equal(columns.texts(self.path), "")
 
-    def demand(self) -> str:
-        listed = [f'"{shortened(it)}"' if it else "missing" for it in self.values[:_MOST_LISTED]]
+    def describe(self) -> str:
+        listed = [f'"{shortened(it)}"' if it else "missing" for it in self.values[:_MAX_LISTED]]
         if more := len(self.values) - len(listed):
             listed.append(f"{more:,} more")
         return "is not " + " and not ".join(listed) if self.negated else "is " + " or ".join(listed)
@@ -88,7 +88,7 @@ class Among(msgspec.Struct, tag="among", frozen=True, omit_defaults=True):
 Condition = Range | Among
 
 
-def all_hold(conditions: Iterable[Condition], columns: Columns) -> Flags:
+def all_hold(conditions: Iterable[Condition], columns: EventColumns) -> Flags:
     held = np.ones(len(columns), np.bool_)
     for condition in conditions:
         if not held.any():
@@ -102,7 +102,7 @@ def in_plain_words(conditions: Iterable[Condition], fields: FieldRules) -> str:
     return " and ".join(
         f"{fields.public_name(it.path)} is {REDACTED}"
         if fields.hides(it.path)
-        else f"{format_path(it.path)} {it.demand()}"
+        else f"{format_path(it.path)} {it.describe()}"
         for it in conditions
     )
 

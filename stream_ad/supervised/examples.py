@@ -14,7 +14,7 @@ from stream_ad.features.fields import Fields
 from stream_ad.features.rules import FieldRules
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Floats, Ints
-from stream_ad.supervised.conditions import Columns
+from stream_ad.supervised.conditions import EventColumns
 
 NORMAL_CLASS = -1
 _FIRST_REVIEW, _REVIEW_EVERY = 64, 512
@@ -57,7 +57,7 @@ def surveyed(documents: Sequence[Any], keys: Sequence[str | None], rules: FieldR
 
 @dataclass(frozen=True)
 class Examples:
-    columns: Columns
+    columns: EventColumns
     fields: dict[Path, bool]  # whether each is a number
     classes: list[str]  # the targets
     labels: Ints  # a position in `classes`, or NORMAL_CLASS

@@ -8,7 +8,7 @@ from pydantic import Field
 from stream_ad.settings import Settings
 
 if TYPE_CHECKING:
-    from stream_ad.supervised.base import Supervised
+    from stream_ad.supervised.base import SupervisedDetector
 
 
 class SupervisedSettings(Settings):
@@ -32,6 +32,8 @@ SETTINGS: dict[str, type[SupervisedSettings]] = {"classifier": ClassifierSetting
 _DETECTORS = {"classifier": "Classifier", "pnrule": "PnRule"}
 
 
-def lookup(name: str) -> "type[Supervised]":
-    detector: type[Supervised] = getattr(import_module(f"stream_ad.supervised.{name}"), _DETECTORS[name])
+def lookup(name: str) -> "type[SupervisedDetector]":
+    detector: type[SupervisedDetector] = getattr(
+        import_module(f"stream_ad.supervised.{name}"), _DETECTORS[name]
+    )
     return detector

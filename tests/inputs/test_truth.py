@@ -1,5 +1,5 @@
 from stream_ad.inputs.truth import as_truth
-from stream_ad.offline.labels import NORMAL, read_labels
+from stream_ad.offline.evaluation import NORMAL, read_labels
 
 NOES = [False, 0, -0.0, "0.00", "FALSE", "f", " No ", "N"]
 

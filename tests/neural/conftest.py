@@ -3,8 +3,8 @@ import pytest
 import torch
 from transformers import BertConfig, BertModel, BertTokenizer
 
-from stream_ad.neural.cvdd.model import CvddModel
-from stream_ad.neural.date.model import DateModel
+from stream_ad.neural.cvdd import CvddModel
+from stream_ad.neural.date import DateModel
 from stream_ad.neural.settings import CvddSettings, DateSettings
 from tests.neural.made_text import KITCHEN, SHARED, SPACE, TRAINING
 

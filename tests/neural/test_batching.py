@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import choose_device, inferring
+from stream_ad.neural.devices import choose_device, inference_mode
 from stream_ad.neural.settings import InferenceSettings
 
 
@@ -112,6 +112,6 @@ def test_many_callers_each_get_their_own_results():
 
 def test_auto_uses_half_precision_only_on_a_gpu():
     device = choose_device("auto")
-    with inferring(device):
+    with inference_mode(device):
         product = torch.eye(2, device=device) @ torch.eye(2, device=device)
     assert product.dtype == (torch.float16 if torch.cuda.is_available() else torch.float32)

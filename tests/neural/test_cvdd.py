@@ -8,9 +8,7 @@ import safetensors.torch
 import torch
 
 from stream_ad.errors import UserError
-from stream_ad.neural.cvdd.embeddings import WordTable
-from stream_ad.neural.cvdd.model import CvddModel
-from stream_ad.neural.cvdd.network import CvddNetwork, loss, sharpness
+from stream_ad.neural.cvdd import CvddModel, CvddNetwork, WordTable, annealed_alpha, loss
 from tests.neural.made_text import KITCHEN, SPACE, UNSEEN, made_texts
 
 
@@ -38,7 +36,8 @@ def test_the_loss_favours_the_nearer_context_and_punishes_overlap():
 
 
 def test_alpha_rises_at_each_fifth_of_training():
-    assert [sharpness(done) for done in (0, 0.19, 0.2, 0.4, 0.61, 0.99)] == [0, 0, 1e-4, 1e-3, 1e-2, 1e-1]
+    alphas = [annealed_alpha(done) for done in (0, 0.19, 0.2, 0.4, 0.61, 0.99)]
+    assert alphas == [0, 0, 1e-4, 1e-3, 1e-2, 1e-1]
 
 
 def test_training_brings_normal_texts_nearer(train):

@@ -4,10 +4,20 @@ from math import log
 import pytest
 import torch
 
-from stream_ad.neural.date.model import DateModel
-from stream_ad.neural.date.network import DateNetwork, draw_patterns
-from stream_ad.neural.date.objectives import joint_loss, rmd_normality, rtd_normality
-from stream_ad.neural.date.tokens import CLS, PAD, RESERVED, TrainedTokenizer, cut_windows, window_starts
+from stream_ad.neural.date import (
+    CLS,
+    PAD,
+    RESERVED,
+    DateModel,
+    DateNetwork,
+    TrainedTokenizer,
+    cut_windows,
+    draw_patterns,
+    joint_loss,
+    rmd_normality,
+    rtd_normality,
+    window_starts,
+)
 from stream_ad.neural.settings import DateSettings
 from tests.neural.made_text import KITCHEN, SPACE, TRAINING, UNSEEN, auroc, made_texts
 

@@ -7,10 +7,8 @@ import torch
 from scipy.ndimage import affine_transform
 
 from stream_ad.errors import CorruptState
-from stream_ad.neural.e3.model import E3Model, scores_of
-from stream_ad.neural.e3.networks import Classifier
-from stream_ad.neural.e3.settings import E3Settings
-from stream_ad.neural.e3.transformations import COUNT, Transformations
+from stream_ad.neural.e3 import COUNT, E3Model, E3Network, Transformations, anomaly_scores
+from stream_ad.neural.settings import E3Settings
 
 PICTURE = np.random.default_rng(0).uniform(-1, 1, (32, 32)).astype(np.float32)
 
@@ -51,11 +49,11 @@ def test_all_111_differ_from_each_other(transformed):
 def test_pl_mp_and_ne_are_those_worked_out_by_hand():
     chances = torch.tensor([[[0.5, 0.25, 0.25], [1, 0, 0], [0.5, 0.25, 0.25]]])
     pl, mp, ne = (0.5 + 0 + 0.25) / 3, (0.5 + 1 + 0.5) / 3, -(1.5 + 0 + 1.5) * math.log(2) / 3
-    assert scores_of(chances.log())[0].tolist() == pytest.approx([1 - pl, 1 - mp, -ne])
+    assert anomaly_scores(chances.log())[0].tolist() == pytest.approx([1 - pl, 1 - mp, -ne])
 
 
 def test_the_paper_preset_is_a_wide_resnet_10_4():
-    network = Classifier(E3Settings(preset="paper"))
+    network = E3Network(E3Settings(preset="paper"))
     assert network.width == 256
     assert sum(isinstance(layer, torch.nn.Conv2d) for layer in network.modules()) == 10
     assert sum(weights.numel() for weights in network.parameters()) == pytest.approx(1.22e6, rel=0.01)

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import average_precision_score, precision_score, recall_score, roc_auc_score
 
 from stream_ad.offline import evaluation
-from stream_ad.offline.sampling import Thinning
+from stream_ad.offline.sampling import StreamSampler
 from tests.support.commands import json_lines, payments, stream_ad, write_lines
 
 TOP = ("--set", "alerts.top_percent=5")
@@ -59,7 +59,7 @@ def test_only_anomalies_thins_the_file_and_not_the_figures(replay, tmp_path):
 
 def test_a_long_input_is_sampled_and_its_alerts_are_still_counted_exactly(replay, monkeypatch):
     exact = figures(replay(overlapping(6000), *TOP))["ensemble"]
-    monkeypatch.setattr(evaluation, "KEPT_OF_A_CLASS", 2000)
+    monkeypatch.setattr(evaluation, "KEPT_PER_CLASS", 2000)
     summary = replay(overlapping(6000), *TOP)
     assert re.search(r"rest on a sample of 1,\d{3} events", summary)
     assert figures(summary)["ensemble"][:2] == pytest.approx(exact[:2], abs=0.05)
@@ -95,10 +95,10 @@ def test_labels_of_one_class_get_the_cause(replay, label, cause):
 
 def test_a_sample_is_even_and_the_same_however_the_stream_is_cut():
     def sample(step):
-        thinning, kept = Thinning(500), np.empty(0, int)
+        sampler, kept = StreamSampler(500), np.empty(0, int)
         for first in range(0, 60_000, step):
-            kept = np.append(kept, first + thinning.offer(step))
-            kept = kept if (staying := thinning.thin()) is None else kept[staying]
+            kept = np.append(kept, first + sampler.offer(step))
+            kept = kept if (staying := sampler.thin()) is None else kept[staying]
         return kept
 
     assert np.array_equal(sample(100), sample(60_000))

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from stream_ad.offline import job
 from stream_ad.offline.report import readings
-from stream_ad.offline.report.envelope import Envelope
+from stream_ad.offline.report.envelope import MaxDownsampler
 from stream_ad.offline.report.view import Highest
 from tests.support import logs, pictures
 from tests.support.commands import payments, stream_ad, write_lines
@@ -94,7 +94,7 @@ def test_an_outlying_record_stands_apart_and_labels_give_curves(report):
 
 
 def test_a_faulty_series_among_many_comes_first_with_its_range_and_incident(report, monkeypatch):
-    monkeypatch.setattr(job, "_STEP", 500)
+    monkeypatch.setattr(job, "BATCH_SIZE", 500)
     page = report(hosts(20, 600, faulty=17), *SERIES)
     figure = page.locator("#series figure").first
     assert figure.locator("figcaption").inner_text() == "load of h17"
@@ -195,7 +195,7 @@ def test_a_bad_clock_does_not_squeeze_the_charts(report):
 
 
 def test_an_open_incident_has_its_figures_so_far(report, monkeypatch):
-    monkeypatch.setattr(job, "_STEP", 499)
+    monkeypatch.setattr(job, "BATCH_SIZE", 499)
     rows = payments(fault_at=None)
     for row in rows[-8:]:
         row["amount"] = 1e9
@@ -248,7 +248,7 @@ def test_a_longer_input_gives_no_larger_report(write):
 
 def test_an_envelope_keeps_extremes_in_few_points_however_it_is_fed():
     places, values = np.arange(100_000) * 7, np.random.default_rng(0).normal(size=(100_000, 1))
-    whole, pieces = Envelope(1), Envelope(1)
+    whole, pieces = MaxDownsampler(1), MaxDownsampler(1)
     whole.add(places, values)
     for piece in np.array_split(np.arange(100_000), 13):
         pieces.add(places[piece], values[piece])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from stream_ad.features.rules import FieldRules
-from stream_ad.supervised.conditions import Columns
+from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import Examples, usable_fields
 
 
@@ -16,6 +16,6 @@ def examples_of(every_field):
     def examples_of(rows, target, weights=None):
         weights = np.ones(len(rows)) if weights is None else weights
         fields = usable_fields(rows, every_field)
-        return Examples(Columns(rows), fields, ["fault"], np.where(target, 0, -1), weights)
+        return Examples(EventColumns(rows), fields, ["fault"], np.where(target, 0, -1), weights)
 
     return examples_of

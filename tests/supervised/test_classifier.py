@@ -5,11 +5,10 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
 from stream_ad.state.packing import pack, unpack
-from stream_ad.supervised.classifier import Classifier
-from stream_ad.supervised.conditions import Columns
-from stream_ad.supervised.learners import LEARNERS
+from stream_ad.supervised.classifier import Classifier, resampled
+from stream_ad.supervised.conditions import EventColumns
+from stream_ad.supervised.estimators import ESTIMATORS
 from stream_ad.supervised.registry import ClassifierSettings
-from stream_ad.supervised.resampling import resampled
 from tests.support.streams import records
 
 
@@ -35,10 +34,10 @@ def test_stored_probabilities_are_true_to_the_real_rarity_and_ignore_the_batch(
     )
     table, _, truth = overlapping(3000, 1)
     rows = records(table)
-    found = model.probabilities(Columns(rows))[:, 0]
+    found = model.probabilities(EventColumns(rows))[:, 0]
     assert found.mean() == pytest.approx(truth.mean(), abs=0.012)
     assert np.abs(found - truth).mean() < 0.03
-    assert [model.probabilities(Columns([row]))[0, 0] for row in rows[:50]] == found[:50].tolist()
+    assert [model.probabilities(EventColumns([row]))[0, 0] for row in rows[:50]] == found[:50].tolist()
 
 
 @pytest.mark.parametrize(
@@ -49,7 +48,8 @@ def test_the_kernels_score_as_scikit_learn_does(monkeypatch, method, library):
     monkeypatch.setattr(library, "fit", lambda self, *data: fitted.append(self) or fit(self, *data))
     table, target, _ = overlapping(400, 0)
     table = table.astype(np.float32).astype(np.float64)
-    margins = LEARNERS[method].margins(table[300:], *LEARNERS[method].fit(table[:300], target[:300]))
+    estimator = ESTIMATORS[method]
+    margins = estimator.margins(estimator.load(*estimator.fit(table[:300], target[:300])), table[300:])
     if method == "svm":
         assert margins == pytest.approx(fitted[0].decision_function(table[300:]))
     else:
@@ -60,7 +60,7 @@ def test_the_kernels_score_as_scikit_learn_does(monkeypatch, method, library):
 
 
 @pytest.mark.parametrize(
-    ("way", "sizes", "distinct"),
+    ("strategy", "sizes", "distinct"),
     [
         ("none", [90, 10], 10),
         ("undersample", [10, 10], 10),
@@ -68,10 +68,10 @@ def test_the_kernels_score_as_scikit_learn_does(monkeypatch, method, library):
         ("smote", [90, 90], 90),
     ],
 )
-def test_resampling_evens_out_the_sides(way, sizes, distinct):
+def test_resampling_evens_out_the_sides(strategy, sizes, distinct):
     random, target = np.random.default_rng(0), np.arange(100) < 10
     rows = np.column_stack([random.random(100) + 5 * target, np.arange(100) % 2])
-    rows, target = resampled(rows, target, way, np.array([True, False]), 1000, random)
+    rows, target = resampled(rows, target, strategy, np.array([True, False]), 1000, random)
     assert np.bincount(target).tolist() == sizes
     assert len(np.unique(rows[target], axis=0)) == distinct
     assert ((rows[:, 0] >= 5) == target).all() and set(rows[:, 1]) == {0, 1}

@@ -3,9 +3,8 @@ import pytest
 from scipy.stats import chi2_contingency
 from sklearn.metrics import f1_score
 
-from stream_ad.supervised.conditions import Among, Columns, Range, roundest
-from stream_ad.supervised.growing import z_numbers
-from stream_ad.supervised.pnrule import PnRule, score_matrix
+from stream_ad.supervised.conditions import Among, EventColumns, Range, roundest
+from stream_ad.supervised.pnrule import PnRule, score_matrix, z_numbers
 from stream_ad.supervised.registry import PnRuleSettings
 from tests.support.streams import records
 
@@ -47,7 +46,7 @@ def test_it_finds_the_planted_p_rules_and_n_rules(examples_of, seed):
         rules.n_rules, {"x2": (0.7, None), "x3": (None, 0.3)}, {"agent": (("t",), False), "x4": (0.7, None)}
     )
     rows, target = planted(10_000, 100)
-    assert f1_score(target, model.probabilities(Columns(rows))[:, 0] >= 0.5) > 0.98
+    assert f1_score(target, model.probabilities(EventColumns(rows))[:, 0] >= 0.5) > 0.98
 
 
 @pytest.mark.parametrize(("floor", "removes"), [(0.5, True), (0.99, False)])
@@ -81,7 +80,7 @@ def test_gaps_and_extremes_fit_no_range_or_the_right_one(examples_of):
         examples_of([{"a": {"b": it}} for it in values], target), PnRuleSettings()
     )
     assert ((probabilities[:, 0] > 0.9) == target).all()
-    assert model.probabilities(Columns([{}, {"a": 3}, {"a": {"b": [2]}}])).tolist() == [[0], [0], [0]]
+    assert model.probabilities(EventColumns([{}, {"a": 3}, {"a": {"b": [2]}}])).tolist() == [[0], [0], [0]]
 
 
 def test_z_is_the_root_of_the_g_test_and_near_its_normal_approximation_for_a_common_class():
@@ -107,7 +106,8 @@ def test_the_matrix_matches_values_worked_by_hand():
 
 def test_conditions_read_as_they_are_tested():
     assert roundest(1432.7, 1561.2) == 1500
-    assert Range(("a",), 0.25, 1500.0).demand() == "is 0.25 to 1,500"
-    assert Range(("a",), high=3.0).demand() == "is at most 3"
-    assert Among(("a",), ("x", ""), negated=True).demand() == 'is not "x" and not missing'
-    assert Among(("a",), ("7",)).holds(Columns([{"a": 7.0}, {"a": "7"}, {}])).tolist() == [True, True, False]
+    assert Range(("a",), 0.25, 1500.0).describe() == "is 0.25 to 1,500"
+    assert Range(("a",), high=3.0).describe() == "is at most 3"
+    assert Among(("a",), ("x", ""), negated=True).describe() == 'is not "x" and not missing'
+    columns = EventColumns([{"a": 7.0}, {"a": "7"}, {}])
+    assert Among(("a",), ("7",)).holds(columns).tolist() == [True, True, False]

@@ -5,8 +5,8 @@ import random
 from stream_ad.kinds.feedback.labels import parse_id
 from stream_ad.kinds.feedback.rulebook import rulebook_of
 from stream_ad.models.version import ModelVersion
+from stream_ad.offline.config import JobConfig
 from stream_ad.offline.feedback import learn_rules
-from stream_ad.offline.plan import Plan
 from tests.support.streams import batch_of, pipeline
 
 
@@ -46,7 +46,7 @@ def stream(seed, special, every=100):
 
 def taught(rows, labels, earlier=None, notify=print, **settings):
     """A version that holds the rules from these labels, which are by offset."""
-    plan = Plan("test", pipeline(**settings).settings, None, False, frozenset())
+    config = JobConfig("test", pipeline(**settings).settings, None, False, frozenset())
     labels = {parse_id(f"test/0/{offset}"): label for offset, label in labels.items()}
-    book = learn_rules(plan, labels, rulebook_of(earlier), [batch_of(rows)], "{} is absent".format, notify)
-    return ModelVersion("v0001", plan.trained_with, book.as_files())
+    book = learn_rules(config, labels, rulebook_of(earlier), [batch_of(rows)], "{} is absent".format, notify)
+    return ModelVersion("v0001", config.trained_with, book.as_files())

@@ -23,7 +23,7 @@ from stream_ad.kinds.feedback.rulebook import (
 )
 from stream_ad.kinds.feedback.usual import FEWEST_OF_A_KEY, Background, Numbers
 from stream_ad.kinds.feedback.views import Viewer
-from stream_ad.supervised.conditions import Columns, Condition, Range, all_hold
+from stream_ad.supervised.conditions import Condition, EventColumns, Range, all_hold
 from stream_ad.supervised.examples import usable_fields
 
 _SLACKS = (1.0, 0.5, 0.2, 0.0)
@@ -51,7 +51,7 @@ class Learner:
                 sample += [with_rates(it, self._counters) for it in run]
                 counts[run[0].key] += len(run)
         views, keys, times, *_ = zip(*sample, strict=True)
-        self._background = Background(Columns(views), list(keys), np.array(times), fields)
+        self._background = Background(EventColumns(views), list(keys), np.array(times), fields)
         self._patterns = PhrasePatterns() if viewer.reads_words else RecordPatterns(self._background)
 
     def example(self, name: str, followed: list[Sighting]) -> Example:
@@ -160,7 +160,7 @@ class Learner:
 
 def _apart_from(opposed: list[Example], rule: Rule, spare: list[Condition]) -> Rule | None:
     """Adds spare conditions until the rule fits none of the opposed events."""
-    columns, keys = Columns([it.views[0] for it in opposed]), [it.key for it in opposed]
+    columns, keys = EventColumns([it.views[0] for it in opposed]), [it.key for it in opposed]
     wrong: Flags = rule.fits(columns, keys, np.array([it.times[0] for it in opposed], np.int64))
     while wrong.any():
         best = min(spare, key=lambda condition: int((condition.holds(columns) & wrong).sum()), default=None)

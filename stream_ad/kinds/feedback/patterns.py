@@ -12,7 +12,7 @@ from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Floats
 from stream_ad.kinds.feedback.rulebook import Example
 from stream_ad.kinds.feedback.usual import Background, Categories, Numbers, Profile
-from stream_ad.supervised.conditions import Among, Columns, Condition, Range, roundest
+from stream_ad.supervised.conditions import Among, Condition, EventColumns, Range, roundest
 
 SEVERAL = 3  # from this many labels on, what they share is unlikely to be chance
 _ALIKE = 2.5  # the largest ratio of two deviations in one pattern
@@ -34,7 +34,7 @@ class RecordPatterns:
         self._background = background
 
     def _record(self, view: Any, key: str | None) -> _Record:
-        profile, columns = self._background.profile_of(key), Columns([view])
+        profile, columns = self._background.profile_of(key), EventColumns([view])
         values: dict[Path, Any] = {path: _values(columns, path, field)[0] for path, field in profile.items()}
         unusual = {path for path, field in profile.items() if not field.is_usual(values[path])}
         oddities = {
@@ -83,8 +83,8 @@ class RecordPatterns:
         records = [self._record(it.views[0], it.key) for it in group]
         profile = self._background.profile_of(group[0].key if len({it.key for it in group}) == 1 else None)
         firsts, bursts = (
-            Columns([it.views[0] for it in group]),
-            Columns([v for it in group for v in it.views]),
+            EventColumns([it.views[0] for it in group]),
+            EventColumns([v for it in group for v in it.views]),
         )
         odd = {path for path, _ in set.intersection(*(record.oddities for record in records))}
         unusual = set.intersection(*(record.unusual for record in records))
@@ -125,7 +125,7 @@ def has_more_values(values: list[Any]) -> bool:
     return len(counts) >= SEVERAL and list(counts.values()).count(1) >= 0.3 * len(values)
 
 
-def _values(columns: Columns, path: Path, field: Numbers | Categories) -> Any:
+def _values(columns: EventColumns, path: Path, field: Numbers | Categories) -> Any:
     return columns.numbers(path).clip(-1e150, 1e150) if isinstance(field, Numbers) else columns.texts(path)
 
 

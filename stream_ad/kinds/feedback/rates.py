@@ -8,7 +8,7 @@ from stream_ad.features.rules import FieldRules
 from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, column
 from stream_ad.kernels import Floats, Ints
-from stream_ad.supervised.conditions import Columns
+from stream_ad.supervised.conditions import EventColumns
 
 _RISES_FOR_A_RESET = 8
 
@@ -23,8 +23,8 @@ class Sighting(NamedTuple):
 
 def counters_in(sample: list[Sighting], fields: FieldRules) -> list[Path]:
     """The fields that the topology calls counters, and those that fall only by a rare reset."""
-    now = Columns([it.view for it in sample if it.before])
-    then = Columns([it.before[0] for it in sample if it.before])
+    now = EventColumns([it.view for it in sample if it.before])
+    then = EventColumns([it.before[0] for it in sample if it.before])
     counters = []
     for path in sorted({path for it in sample[:: len(sample) // 1000 + 1] for path, _ in leaves(it.view)}):
         new, old = now.numbers(path), then.numbers(path)
@@ -46,7 +46,7 @@ def with_rates(sighting: Sighting, counters: list[Path]) -> Sighting:
 
 
 def rates_in(
-    columns: Columns, counters: list[Path], slots: Ints, times: Ints, latest: dict[int, dict[str, float]]
+    columns: EventColumns, counters: list[Path], slots: Ints, times: Ints, latest: dict[int, dict[str, float]]
 ) -> dict[Path, Floats]:
     """`with_rates` for a stream. `latest` has each key's last time and totals, and is kept up to date."""
     if not counters:

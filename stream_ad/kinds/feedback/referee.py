@@ -18,7 +18,7 @@ from stream_ad.kinds.feedback.views import Viewer
 from stream_ad.models.version import ModelVersion
 from stream_ad.state.section import Section
 from stream_ad.state.stores import Objects
-from stream_ad.supervised.conditions import Columns, Range, reason_for
+from stream_ad.supervised.conditions import EventColumns, Range, reason_for
 
 
 @dataclass(slots=True)
@@ -71,8 +71,8 @@ class Referee(Section):
             return ruling
         ruling.viewer, ruling.counters = self._viewer, self._book.counters
         views = self._viewer.views(events)
-        rates = rates_in(Columns(views), self._book.counters, slots, events.times, self.totals.data)
-        columns, anomalies = Columns(views, rates.copy()), anomalies | ruling.raised
+        rates = rates_in(EventColumns(views), self._book.counters, slots, events.times, self.totals.data)
+        columns, anomalies = EventColumns(views, rates.copy()), anomalies | ruling.raised
         fits = [(rule, rule.fits(columns, events.keys, events.times)) for rule in self._book.rules]
 
         raising, harmless = np.zeros(len(events), np.bool_), np.full(len(events), "", object)
@@ -86,7 +86,9 @@ class Referee(Section):
                     ruling.grounds[event] = rule, views[event]
             raising |= fitting
         for event, length, latest in self._in_bursts(harmless.tolist(), slots, anomalies & ~raising):
-            alone = Columns([views[event]], {path: rate[event : event + 1] for path, rate in rates.items()})
+            alone = EventColumns(
+                [views[event]], {path: rate[event : event + 1] for path, rate in rates.items()}
+            )
             odd = _odd_readings(verdicts.readings, event)
             for rule, fitting in fits:
                 # To a series, the return to normal is a change too.
@@ -115,7 +117,7 @@ class Referee(Section):
         return found
 
     def _is_otherwise_usual(
-        self, event: Columns, key: str | None, rule: Rule, odd: dict[str, bool], ends_it: bool
+        self, event: EventColumns, key: str | None, rule: Rule, odd: dict[str, bool], ends_it: bool
     ) -> bool:
         """A second fault in the same event must still alert, also in a field that training never saw."""
         if self._viewer is None or self._viewer.reads_words:

@@ -10,7 +10,7 @@ from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Flags, Ints
 from stream_ad.models.version import FEEDBACK_FILE, ModelVersion
-from stream_ad.supervised.conditions import Columns, Condition, all_hold
+from stream_ad.supervised.conditions import Condition, EventColumns, all_hold
 from stream_ad.topology.schema import PipelineSettings
 
 FORMAT = 1
@@ -40,7 +40,7 @@ class Rule(msgspec.Struct):
     share: float = 0.0  # of the events that were read in training, how many it fits
     name: str = ""
 
-    def fits(self, columns: Columns, keys: list[str | None], times: Ints) -> Flags:
+    def fits(self, columns: EventColumns, keys: list[str | None], times: Ints) -> Flags:
         fitting = all_hold(self.conditions, columns)
         if self.hours:
             late_by = (minute_of_day(times) - self.hours[0]) % MINUTES_A_DAY

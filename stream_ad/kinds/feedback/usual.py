@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Floats, Ints
-from stream_ad.supervised.conditions import Among, Columns, Condition, Range, roundest
+from stream_ad.supervised.conditions import Among, Condition, EventColumns, Range, roundest
 
 _RARE, _COMMON = 0.05, 0.003  # a value may be both: then it can mark a pattern, but is no fault
 _BODY, _FENCE, _GAP = 0.98, 1.75, 1.25  # beyond the body, a value is usual if no gap sets it apart
@@ -79,7 +79,7 @@ Profile = dict[Path, Numbers | Categories]
 
 @dataclass(frozen=True)
 class Background:
-    columns: Columns
+    columns: EventColumns
     keys: list[str | None]
     times: Ints
     fields: dict[Path, bool]  # whether each is a number

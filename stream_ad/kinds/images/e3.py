@@ -16,9 +16,8 @@ from stream_ad.kinds.images.looks import Look
 from stream_ad.kinds.images.reference import MOST_CALIBRATING, Example
 from stream_ad.kinds.images.settings import E3
 from stream_ad.neural.devices import choose_device
-from stream_ad.neural.e3.model import SCORES, E3Model
-from stream_ad.neural.e3.settings import E3Settings
-from stream_ad.neural.e3.transformations import COUNT
+from stream_ad.neural.e3 import COUNT, SCORES, E3Model
+from stream_ad.neural.settings import E3Settings
 
 Pixels = NDArray[np.uint8]
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from stream_ad.kinds.images.e3 import Learner
     from stream_ad.kinds.images.embedding import Viewer
     from stream_ad.kinds.images.source import PictureSource
-    from stream_ad.neural.e3.model import E3Model
+    from stream_ad.neural.e3 import E3Model
 
 
 class Images(Kind):

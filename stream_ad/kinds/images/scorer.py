@@ -20,7 +20,7 @@ from stream_ad.kinds.images.source import PictureSource
 from stream_ad.kinds.images.wording import explain
 from stream_ad.kinds.vectors import warming_up
 from stream_ad.kinds.warm_up import Tenancy, Weights
-from stream_ad.neural.e3.model import E3Model
+from stream_ad.neural.e3 import E3Model
 from stream_ad.state.section import Section
 
 _NETWORK_SHARE = 0.9  # of the time and of the progress; the rest is for calibration

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import WindowSettings
-from stream_ad.neural.e3.settings import E3Settings
-from stream_ad.neural.settings import HubNameOrFolder, PretrainedSettings
+from stream_ad.neural.settings import E3Settings, HubNameOrFolder, PretrainedSettings
 from stream_ad.settings import Settings
 
 FEWEST_FOR_E3 = 160  # a fifth of them calibrate

@@ -11,7 +11,7 @@ from stream_ad.kernels import Floats
 from stream_ad.models.version import ModelVersion
 from stream_ad.state.packing import pack, unpack
 from stream_ad.supervised import registry
-from stream_ad.supervised.base import Supervised
+from stream_ad.supervised.base import SupervisedDetector
 from stream_ad.supervised.examples import NORMAL_CLASS, Examples
 from stream_ad.topology.detectors import DetectorChoice
 from stream_ad.topology.schema import PipelineSettings
@@ -25,7 +25,7 @@ def supervised_choices(settings: PipelineSettings) -> list[DetectorChoice]:
 
 @dataclass(frozen=True)
 class Expert:
-    method: Supervised
+    method: SupervisedDetector
     levels: Floats  # the distinct probabilities that normal events got, rising
     reaching: Floats  # how many got at least each of those, and a last 0
 

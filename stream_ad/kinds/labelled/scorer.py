@@ -14,7 +14,7 @@ from stream_ad.kinds.base import Report, Scorer, Verdicts
 from stream_ad.kinds.labelled.expert import Expert, supervised_choices
 from stream_ad.kinds.records import field_rules
 from stream_ad.state.section import Section
-from stream_ad.supervised.conditions import Columns
+from stream_ad.supervised.conditions import EventColumns
 from stream_ad.topology.schema import PipelineSettings
 
 
@@ -35,7 +35,7 @@ class LabelledScorer(Scorer):
         return self._beside.sections() if self._beside else {"labelled": Section()}
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
-        count, columns = len(events), Columns(events.documents)
+        count, columns = len(events), EventColumns(events.documents)
         verdicts = Verdicts(np.full(count, np.nan), np.empty((count, 0)), np.zeros(count, np.bool_))
         if self._beside:
             verdicts = self._beside.score(events, slots, report)
@@ -59,11 +59,11 @@ class LabelledScorer(Scorer):
             known=self._rules_of(known, columns),
         )
 
-    def _rules_of(self, known: Ints, columns: Columns) -> dict[int, str]:
+    def _rules_of(self, known: Ints, columns: EventColumns) -> dict[int, str]:
         rules: dict[int, str] = {}
         for at, (expert, table) in enumerate(zip(self._experts, self._tables, strict=True)):
             events = known[self._speakers[known] == at].tolist()
-            theirs = Columns([columns.documents[event] for event in events])
+            theirs = EventColumns([columns.documents[event] for event in events])
             rules.update(
                 zip(events, expert.method.rules_of(theirs, table[events].argmax(axis=1)), strict=True)
             )
@@ -77,7 +77,7 @@ class LabelledScorer(Scorer):
         target = int(probabilities.argmax())
         if not probabilities[target]:  # only the widest of budgets alerts on this
             return Explanation("no rule fits the record", [], False)
-        grounds, reasons = method.account(self._documents[event], target, self._fields)
+        grounds, reasons = method.explain(self._documents[event], target, self._fields)
         likely = f"{min(probabilities[target], 0.99):.0%} likely"
         summary = f"{shortened(method.classes[target])}, {likely}: {grounds}"
         return Explanation(summary, reasons, True)

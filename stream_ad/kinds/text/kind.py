@@ -13,8 +13,8 @@ from stream_ad.models.version import ModelVersion
 from stream_ad.topology.schema import PipelineSettings
 
 if TYPE_CHECKING:
+    from stream_ad.neural.base import TextModel
     from stream_ad.neural.encoder import SentenceEncoder
-    from stream_ad.neural.text_model import TextModel
 
 
 class Text(Kind):

@@ -26,7 +26,7 @@ from stream_ad.state.section import Section
 from stream_ad.topology.schema import PipelineSettings
 
 if TYPE_CHECKING:
-    from stream_ad.neural.text_model import TextModel
+    from stream_ad.neural.base import TextModel
 
 FEWEST_TEXTS = 640
 _FEWEST_HELD_OUT = 128
@@ -47,7 +47,7 @@ class Method:
             **{name: getattr(given, name) for name in schema.model_fields}
         )
         require_neural(self.name)
-        module = import_module(f"stream_ad.neural.{self.name}.model")
+        module = import_module(f"stream_ad.neural.{self.name}")
         self.model: type[TextModel[Any]] = getattr(module, f"{self.name.title()}Model")
 
     def require_inputs(self) -> None:

@@ -19,16 +19,12 @@ def label_section(evaluation: Evaluation) -> Element:
     if not rankings:
         return section("labels", heading, evaluation.headline())
     whole = rankings[0]
-    normal, anomalous = whole.false[-1], whole.true[-1]
-    share = anomalous / (normal + anomalous)
-    roc = _chart(
-        "false-positive rate", "recall", rankings, (0, 1), lambda it: (it.false / normal, it.true / anomalous)
-    )
+    share = whole.precision_recall_curve[1][0]
+    roc = _chart("false-positive rate", "recall", rankings, (0, 1), lambda it: it.roc_curve)
     precision = _chart("recall", "precision", rankings, (share, share), _precision_by_recall)
-    if whole.flagged:
-        recall = whole.hits / anomalous
-        roc.dot("flagged", (whole.flagged - whole.hits) / normal, recall, "the pipeline's alerts")
-        precision.dot("flagged", recall, whole.hits / whole.flagged, "the pipeline's alerts")
+    if whole.alert_precision is not None:
+        roc.dot("flagged", whole.alert_false_positive_rate, whole.alert_recall, "the pipeline's alerts")
+        precision.dot("flagged", whole.alert_recall, whole.alert_precision, "the pipeline's alerts")
     return section(
         "labels",
         heading,
@@ -36,7 +32,7 @@ def label_section(evaluation: Evaluation) -> Element:
         tag("div.pair", roc.figure("ROC"), precision.figure("Precision and recall")),
         legend(
             *((_colour(at), ranking.name) for at, ranking in enumerate(rankings)),
-            *([("flagged", "the pipeline's alerts")] if whole.flagged else []),
+            *([("flagged", "the pipeline's alerts")] if whole.alert_precision is not None else []),
         ),
         table(dict.fromkeys(HEADINGS, "number") | {"": "short"}, (ranking.cells() for ranking in rankings)),
         *(tag("p.note", remark) for remark in evaluation.remarks()),
@@ -45,7 +41,8 @@ def label_section(evaluation: Evaluation) -> Element:
 
 def _precision_by_recall(ranking: Ranking) -> tuple[Floats, Floats]:
     """In steps, since the area under those is the average precision."""
-    return np.repeat(ranking.true / ranking.true[-1], 2)[1:-1], np.repeat(ranking.precisions, 2)
+    recalls, precisions = ranking.precision_recall_curve
+    return np.repeat(recalls, 2)[1:-1], np.repeat(precisions[:-1], 2)
 
 
 def _chart(

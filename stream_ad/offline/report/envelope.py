@@ -7,7 +7,7 @@ from stream_ad.kernels import Floats, Ints
 _MOST_POINTS = 1000
 
 
-class Envelope:
+class MaxDownsampler:
     """The highest value of each column in each stretch of places. Stretches double as the stream grows."""
 
     def __init__(self, columns: int) -> None:

@@ -14,11 +14,11 @@ from stream_ad.inputs.images.decoding import Box, decode
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import is_redacted
-from stream_ad.offline.report.incidents import Incident
+from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.markup import section, tag
 from stream_ad.offline.report.timeline import Timeline
-from stream_ad.offline.report.view import Highest, View
-from stream_ad.offline.step import Step
+from stream_ad.offline.report.view import Highest, KindView
+from stream_ad.offline.results import ScoredBatch
 from stream_ad.topology.reading import picture_reader
 from stream_ad.topology.schema import PipelineSettings
 
@@ -34,15 +34,15 @@ class _Thumbnail(NamedTuple):
     place: int
 
 
-class ImageView(View):
+class ImageView(KindView):
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
         self._reader = picture_reader(settings)
         self._oddest, self._ordinary = Highest[_Thumbnail](_ODDEST), Highest[_Thumbnail](_ORDINARY)
 
-    def see(self, step: Step, places: Ints) -> None:
+    def observe(self, scored: ScoredBatch, places: Ints) -> None:
         def thumbnail(at: int) -> _Thumbnail | None:
-            document, score, jpeg = step.events.documents[at], step.scores[at], io.BytesIO()
+            document, score, jpeg = scored.events.documents[at], scored.scores[at], io.BytesIO()
             if is_redacted(self._settings, self._reader.field_of(document)):
                 return None
             try:
@@ -51,14 +51,14 @@ class ImageView(View):
             except Unreadable:  # the file has gone since it was scored
                 return None
             Image.fromarray(picture.pixels).save(jpeg, "JPEG", quality=85)
-            boxes = [it.value for it in step.reasons.get(score.id, ()) if isinstance(it.value, str)]
+            boxes = [it.value for it in scored.reasons.get(score.id, ()) if isinstance(it.value, str)]
             blamed = [list(map(int, box.split(","))) for box in boxes if box != REDACTED]
             return _Thumbnail(jpeg.getvalue(), picture.box, blamed, score, int(places[at]))
 
-        self._oddest.offer(step.outputs.event_scores, thumbnail)
-        self._ordinary.offer(-step.outputs.event_scores, thumbnail)
+        self._oddest.offer(scored.outputs.event_scores, thumbnail)
+        self._ordinary.offer(-scored.outputs.event_scores, thumbnail)
 
-    def sections(self, incidents: Sequence[Incident]) -> Iterator[Element]:
+    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]:
         if not (oddest := self._oddest.items()):
             return
         shown = {thumbnail.score.id for thumbnail in oddest}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from stream_ad.engine.outputs import Alert, rank
 from stream_ad.offline.report.chart import Axis, Chart
 from stream_ad.offline.report.markup import Content, highlighted, section, table, tag
-from stream_ad.offline.step import Step
+from stream_ad.offline.results import ScoredBatch
 from stream_ad.wording import counted
 
 LISTED = 50
@@ -19,7 +19,7 @@ _ROOM_FOR_A_NUMBER = 22  # pixels
 
 
 @dataclass
-class Incident:
+class ReportedIncident:
     alert: Alert  # with the figures so far
     start: int  # places on the timeline
     end: int | None = None
@@ -30,19 +30,21 @@ class Incident:
         return f"#incident-{self.number}"
 
 
-class Incidents:
+class IncidentTracker:
     """Holds the open ones, of which the engine has as many, and the strongest of the others."""
 
     def __init__(self, place_of: Callable[[str | None, int], int]) -> None:
         self._place_of = place_of
-        self._open: dict[str, Incident] = {}
-        self._of_key: dict[tuple[int, str | None], Incident] = {}  # of the open ones
-        self._ended: list[Incident] = []
+        self._open: dict[str, ReportedIncident] = {}
+        self._of_key: dict[tuple[int, str | None], ReportedIncident] = {}  # of the open ones
+        self._ended: list[ReportedIncident] = []
 
-    def see(self, step: Step) -> None:
-        for alert in step.outputs.alerts:
+    def observe(self, scored: ScoredBatch) -> None:
+        for alert in scored.outputs.alerts:
             if alert.id not in self._open:
-                self._open[alert.id] = Incident(copy(alert), self._place_of(alert.started_at, alert.offset))
+                self._open[alert.id] = ReportedIncident(
+                    copy(alert), self._place_of(alert.started_at, alert.offset)
+                )
             incident = self._open[alert.id]
             incident.alert.severity = alert.severity
             if alert.status == "resolved":
@@ -50,22 +52,22 @@ class Incidents:
                 incident.alert = replace(alert, summary=incident.alert.summary)
                 incident.end = self._place_of(alert.ended_at, alert.offset)
                 self._ended.append(self._open.pop(alert.id))
-                self._of_key.pop((step.partition, alert.key), None)
+                self._of_key.pop((scored.partition, alert.key), None)
         self._ended = _strongest(self._ended)
-        self._keep_count(step)
+        self._keep_count(scored)
 
-    def _keep_count(self, step: Step) -> None:
+    def _keep_count(self, scored: ScoredBatch) -> None:
         """An alert has its figures only once it is resolved, and the input may end before that."""
-        for score in step.scores if self._open else ():
+        for score in scored.scores if self._open else ():
             if not score.anomaly:
                 continue
             if score.id in self._open:
-                self._of_key[step.partition, score.key] = self._open[score.id]
-            elif incident := self._of_key.get((step.partition, score.key)):
+                self._of_key[scored.partition, score.key] = self._open[score.id]
+            elif incident := self._of_key.get((scored.partition, score.key)):
                 incident.alert.events += 1
                 incident.alert.p_value = min(incident.alert.p_value, score.p_value or 1)
 
-    def listed(self) -> list[Incident]:
+    def listed(self) -> list[ReportedIncident]:
         """Numbered in the order of their starts."""
         incidents = sorted(_strongest([*self._ended, *self._open.values()]), key=lambda one: one.start)
         for number, incident in enumerate(incidents, 1):
@@ -73,11 +75,11 @@ class Incidents:
         return incidents
 
 
-def _strongest(incidents: list[Incident]) -> list[Incident]:
+def _strongest(incidents: list[ReportedIncident]) -> list[ReportedIncident]:
     return heapq.nsmallest(LISTED, incidents, key=lambda one: (rank(one.alert), one.start))
 
 
-def mark_incidents(chart: Chart, incidents: Sequence[Incident], axis: Axis) -> None:
+def mark_incidents(chart: Chart, incidents: Sequence[ReportedIncident], axis: Axis) -> None:
     numbered_at = -_ROOM_FOR_A_NUMBER
     for incident in incidents:
         end = axis.high if incident.end is None else incident.end
@@ -91,7 +93,7 @@ def mark_incidents(chart: Chart, incidents: Sequence[Incident], axis: Axis) -> N
 
 
 def incident_section(
-    incidents: Sequence[Incident], count: int, words: Callable[[float], str], quotes_words: bool
+    incidents: Sequence[ReportedIncident], count: int, words: Callable[[float], str], quotes_words: bool
 ) -> Element:
     """`quotes_words` is whether the reasons are words of a text, which the summary quotes."""
     if not incidents:
@@ -107,7 +109,9 @@ def incident_section(
     return section("incidents", "Incidents", lead, table(columns, rows))
 
 
-def _row(incident: Incident, words: Callable[[float], str], keyed: bool, quotes_words: bool) -> list[Content]:
+def _row(
+    incident: ReportedIncident, words: Callable[[float], str], keyed: bool, quotes_words: bool
+) -> list[Content]:
     alert = incident.alert
     blamed = [str(reason.value) for reason in alert.reasons] if quotes_words else []
     # A headline has numbers and words of its own, which are not the text's.

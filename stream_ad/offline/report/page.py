@@ -7,11 +7,11 @@ from xml.etree.ElementTree import Element, tostring
 
 from stream_ad.offline.job import Job
 from stream_ad.offline.report.curves import label_section
-from stream_ad.offline.report.incidents import Incidents, incident_section
+from stream_ad.offline.report.incidents import IncidentTracker, incident_section
 from stream_ad.offline.report.markup import section, tag
 from stream_ad.offline.report.timeline import Timeline
-from stream_ad.offline.report.view import View
-from stream_ad.offline.step import Step
+from stream_ad.offline.report.view import KindView
+from stream_ad.offline.results import ScoredBatch
 from stream_ad.topology.alerts import AlertSettings
 
 # Imported when needed, since the gallery's Pillow is optional.
@@ -26,21 +26,21 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _LONGEST_FACT = 1000  # characters
 
 
-class Report:
+class HtmlReport:
     def __init__(self, job: Job) -> None:
         self._job, self._timeline = job, Timeline()
-        self._incidents = Incidents(self._timeline.place_of)
-        self._view: View | None = None
+        self._incidents = IncidentTracker(self._timeline.place_of)
+        self._view: KindView | None = None
         self._detectors: list[str] = []
 
-    def see(self, step: Step) -> None:
-        settings = self._job.plan.settings
+    def observe(self, scored: ScoredBatch) -> None:
+        settings = self._job.config.settings
         if self._view is None:  # by now the engine has refused a kind whose packages are missing
             module, name = _VIEWS[settings.kind].split(":")
             self._view = getattr(import_module(f"{__package__}.{module}"), name)(settings, self._timeline)
-        self._view.see(step, self._timeline.see(step))
-        self._incidents.see(step)
-        self._detectors = self._detectors or [name for it in step.scores[:1] for name in it.detectors]
+        self._view.observe(scored, self._timeline.observe(scored))
+        self._incidents.observe(scored)
+        self._detectors = self._detectors or [name for it in scored.scores[:1] for name in it.detectors]
 
     def html(self, facts: Iterable[str]) -> bytes:
         """`facts` say how the input was understood."""
@@ -57,7 +57,10 @@ class Report:
             tag("title", f"Anomalies in {title}"),
             style,
         )
-        about = [f"pipeline {job.plan.name}" if job.plan.from_topology else None, job.plan.settings.kind]
+        about = [
+            f"pipeline {job.config.name}" if job.config.from_topology else None,
+            job.config.settings.kind,
+        ]
         lines = (
             fact[:_LONGEST_FACT] + "…" * (len(fact) > _LONGEST_FACT) for fact in (*self._settings(), *facts)
         )
@@ -80,41 +83,41 @@ class Report:
 
     def _sections(self) -> Iterator[Element | None]:
         job, incidents = self._job, self._incidents.listed()
-        if not job.tally.counts["scored"]:
+        if not job.stats.counts["scored"]:
             lead = "The input ended while the model was still warming up: it takes more events, or a model."
             yield section("warming", "Nothing was scored", lead)
             return
         assert self._view is not None
         views = list(self._view.sections(incidents))
-        textual = job.plan.settings.kind in ("logs", "text")
+        textual = job.config.settings.kind in ("logs", "text")
         # Pictures before tables.
         pictures = 0 if textual else 1
         yield self._timeline.section(incidents)
         yield from views[:pictures]
-        yield incident_section(incidents, job.tally.counts["incidents"], self._timeline.words, textual)
+        yield incident_section(incidents, job.stats.counts["incidents"], self._timeline.words, textual)
         yield from views[pictures:]
-        if job.plan.label:
+        if job.config.label:
             yield label_section(job.evaluation)
 
     def _figures(self) -> Iterator[tuple[str, str]]:
-        job, counts = self._job, self._job.tally.counts
+        job, counts = self._job, self._job.stats.counts
         yield f"{job.noun}s", f"{counts['events']:,}"
-        if job.plan.settings.key:
+        if job.config.settings.key:
             yield "keys", f"{job.keys:,}"
         yield "flagged", f"{counts['anomalies']:,}"
         yield "incidents", f"{counts['incidents']:,}"
         if counts["incidents"]:
             yield "still open", f"{job.open_incidents:,}"
-        if unreadable := job.tally.dead_letters.total():
+        if unreadable := job.stats.dead_letters.total():
             yield "dead letters", f"{unreadable:,}"
         for whole in job.evaluation.rankings[:1]:
             yield "AUROC", f"{whole.auroc:.3f}"
 
     def _settings(self) -> Iterator[str]:
-        settings = self._job.plan.settings
+        settings = self._job.config.settings
         yield f"detectors: {', '.join(self._detectors)}"
         yield f"alerts: {_budget(settings.alerts)}"
-        named = {"key": settings.key, "time": [settings.time], "label": [self._job.plan.label]}
+        named = {"key": settings.key, "time": [settings.time], "label": [self._job.config.label]}
         for name, fields in (named | {"redacted": settings.redact}).items():
             if text := ", ".join(filter(None, fields)):
                 yield f"{name}: {text}"

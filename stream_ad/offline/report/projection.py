@@ -16,7 +16,7 @@ from stream_ad.kernels import Floats
 
 Values = dict[Path, Any]
 
-_MOST_FIELDS, _MOST_CATEGORIES, _MOST_NAMED = 256, 8, 3
+_MOST_FIELDS, _MOST_CATEGORIES, _MAX_NAMED = 256, 8, 3
 _SURVEYED = 200
 _LARGEST = 1e150
 
@@ -60,7 +60,7 @@ class Projection:
     def oddities(self, outlier: int) -> Iterator[str]:
         at = self._sampled + outlier
         odd = sorted((it for it in self.fields if it.oddness[at] > 0), key=lambda it: -it.oddness[at])
-        for field in odd[:_MOST_NAMED]:
+        for field in odd[:_MAX_NAMED]:
             yield f"{field.name} is {in_words(field.values[at])} (usually {field.usual})"
         if not odd:
             yield "no field shown here is odd alone"
@@ -96,4 +96,4 @@ def _categories(name: str, values: list[Any], sampled: int) -> _Field | None:
     common = [text for text, _ in counts.most_common(_MOST_CATEGORIES)]
     rare = np.array([text is not None and counts[text] < 0.01 * counts[common[0]] for text in texts])
     columns = np.column_stack([*([text == one for text in texts] for one in common), 2.0 * rare])
-    return _Field(name, columns, rare * 1.0, texts, ", ".join(map(in_words, common[:_MOST_NAMED])))
+    return _Field(name, columns, rare * 1.0, texts, ", ".join(map(in_words, common[:_MAX_NAMED])))

@@ -11,8 +11,8 @@ import numpy as np
 
 from stream_ad.engine.outputs import Alert, Score, rank
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.report.envelope import Envelope
-from stream_ad.offline.step import Step
+from stream_ad.offline.report.envelope import MaxDownsampler
+from stream_ad.offline.results import ScoredBatch
 
 DRAWN = 12
 CLOSE_UPS = 50  # more than are drawn, since how strong an incident is shows only later
@@ -36,7 +36,7 @@ class Name(NamedTuple):
 @dataclass
 class Series:
     rank: tuple[bool, float] = _QUIET  # of its strongest incident
-    envelope: Envelope = field(default_factory=lambda: Envelope(6))
+    envelope: MaxDownsampler = field(default_factory=lambda: MaxDownsampler(6))
 
     def add(self, readings: Floats) -> None:
         places, values, lows, highs, flagged = readings.T
@@ -63,12 +63,12 @@ def _farthest_out(score: Score) -> str | None:
 
 
 class _Table:
-    """A step's readings, to be looked up by series."""
+    """A batch's readings, to be looked up by series."""
 
-    def __init__(self, step: Step, places: Ints) -> None:
-        self._partition = step.partition
+    def __init__(self, scored: ScoredBatch, places: Ints) -> None:
+        self._partition = scored.partition
         codes, rows = list[int](), list[tuple[float, ...]]()
-        for score, place in zip(step.scores, places.tolist(), strict=True):
+        for score, place in zip(scored.scores, places.tolist(), strict=True):
             ranges, blamed = score.expected or {}, _farthest_out(score) if score.anomaly else None
             for name, value in (score.values or {}).items():
                 codes.append(hash((score.key, name)))
@@ -88,7 +88,7 @@ class _Table:
         return self._rows[first : last if name.partition == self._partition else first]
 
 
-class Readings:
+class SeriesRecorder:
     """Follows the first series from their start. One with a stronger incident takes the place of another,
     with as much of its past as the recent readings hold."""
 
@@ -100,16 +100,16 @@ class Readings:
         self.left_out = False  # whether there were more series
         self._recent, self._recent_size = deque[_Table](), 0
 
-    def see(self, step: Step, places: Ints) -> None:
-        table = _Table(step, places)
+    def observe(self, scored: ScoredBatch, places: Ints) -> None:
+        table = _Table(scored, places)
         self._recent.append(table)
         self._recent_size += len(table)
         while self._recent_size - len(table) > _RECENT:
             self._recent_size -= len(self._recent.popleft())
 
-        for score in step.scores[:_MOST_FIELDS] if len(self._fields) < _MOST_FIELDS else ():
+        for score in scored.scores[:_MOST_FIELDS] if len(self._fields) < _MOST_FIELDS else ():
             self._fields |= score.values or {}
-        names = (Name(step.partition, it.key, field) for it in step.scores for field in it.values or ())
+        names = (Name(scored.partition, it.key, field) for it in scored.scores for field in it.values or ())
         for name in () if self.left_out else names:
             if name not in self.series and len(self.series) == DRAWN:
                 self.left_out = True
@@ -121,9 +121,9 @@ class Readings:
         for one in self.close_ups:
             one.readings = np.concatenate([one.readings, table.of(one.name)])[: one.wanted]
 
-        for alert in step.outputs.alerts:
+        for alert in scored.outputs.alerts:
             if alert.status == "firing" and alert.escalated_at is None:
-                self._attend_to(alert, step.partition)
+                self._attend_to(alert, scored.partition)
 
     def _attend_to(self, alert: Alert, partition: int) -> None:
         weakest = max((series.rank for series in self.series.values()), default=_QUIET)

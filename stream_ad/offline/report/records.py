@@ -12,22 +12,22 @@ from stream_ad.inputs.paths import Path, leaves
 from stream_ad.inputs.values import is_gap
 from stream_ad.kernels import Ints
 from stream_ad.kinds.records import field_rules
-from stream_ad.offline.labels import ANOMALOUS
+from stream_ad.offline.evaluation import ANOMALOUS
 from stream_ad.offline.report.chart import WIDE, Chart, number_axis
-from stream_ad.offline.report.incidents import Incident
+from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.markup import legend, section, table, tag
 from stream_ad.offline.report.projection import Projection, Values
 from stream_ad.offline.report.timeline import Timeline
-from stream_ad.offline.report.view import Highest, View
-from stream_ad.offline.sampling import Thinning
-from stream_ad.offline.step import Step
+from stream_ad.offline.report.view import Highest, KindView
+from stream_ad.offline.results import ScoredBatch
+from stream_ad.offline.sampling import StreamSampler
 from stream_ad.topology.schema import PipelineSettings
 
 _SAMPLED, _MARKED, _LISTED = 3000, 200, 10
 _MOST_FIELDS = 256
 
 
-class _Record(NamedTuple):
+class _PlottedRecord(NamedTuple):
     values: Values
     id: str
     key: str | None
@@ -37,26 +37,26 @@ class _Record(NamedTuple):
     labelled: bool
 
 
-class RecordView(View):
+class RecordView(KindView):
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
         self._rules = field_rules(settings)
         self._shown: dict[Path, Path | None] = {}  # records share these tuples
-        self._thinning, self._sample = Thinning(_SAMPLED), list[_Record]()
-        self._highest = Highest[_Record](_MARKED)
+        self._sampler, self._sample = StreamSampler(_SAMPLED), list[_PlottedRecord]()
+        self._highest = Highest[_PlottedRecord](_MARKED)
 
-    def see(self, step: Step, places: Ints) -> None:
-        def record(at: int) -> _Record:
-            score, labelled = step.scores[at], step.labels is not None and step.labels[at] == ANOMALOUS
-            values = dict(islice(self._values(step.events.documents[at]), _MOST_FIELDS))
-            return _Record(
+    def observe(self, scored: ScoredBatch, places: Ints) -> None:
+        def record(at: int) -> _PlottedRecord:
+            score, labelled = scored.scores[at], scored.labels is not None and scored.labels[at] == ANOMALOUS
+            values = dict(islice(self._values(scored.events.documents[at]), _MOST_FIELDS))
+            return _PlottedRecord(
                 values, score.id, score.key, int(places[at]), score.score or 0, score.anomaly, labelled
             )
 
-        self._sample += map(record, self._thinning.offer(len(places)).tolist())
-        if (staying := self._thinning.thin()) is not None:
+        self._sample += map(record, self._sampler.offer(len(places)).tolist())
+        if (staying := self._sampler.thin()) is not None:
             self._sample = [self._sample[at] for at in staying]
-        self._highest.offer(step.outputs.event_scores, record)
+        self._highest.offer(scored.outputs.event_scores, record)
 
     def _values(self, document: Any) -> Iterator[tuple[Path, Any]]:
         for path, value in leaves(document):
@@ -65,7 +65,7 @@ class RecordView(View):
             if (shown := self._shown.get(path)) and not is_gap(value):
                 yield shown, shortened(value) if isinstance(value, str) else value
 
-    def sections(self, incidents: Sequence[Incident]) -> Iterator[Element]:
+    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]:
         highest = self._highest.items()
         marked = [record for at, record in enumerate(highest) if record.flagged or at < _LISTED]
         plane = Projection([it.values for it in self._sample], [it.values for it in marked], self._rules)
@@ -74,7 +74,7 @@ class RecordView(View):
         hidden = " Redacted fields are left out." if self._settings.redact else ""
         if len(plane.fields) > 1:
             lead = (
-                f"{len(self._sample):,} of {self._thinning.seen:,} records and the highest scores, on the "
+                f"{len(self._sample):,} of {self._sampler.seen:,} records and the highest scores, on the "
                 f"plane that best spreads them, out of {len(plane.fields):,} scaled fields. Long distances "
                 f"are compressed, and an outlier in another direction can lie inside the cloud.{hidden}"
             )
@@ -93,7 +93,7 @@ class RecordView(View):
         lead = f"Each with the fields that lie farthest from the middle 98% of all records.{hidden}"
         yield section("oddest", "The oddest records", lead, table(columns | {"Fields": "text"}, rows))
 
-    def _scatter(self, plane: Projection, marked: list[_Record]) -> Iterator[Element]:
+    def _scatter(self, plane: Projection, marked: list[_PlottedRecord]) -> Iterator[Element]:
         points, titles = plane.plane()
         x, y = (
             number_axis(along.min() - 0.04 * np.ptp(along), along.max() + 0.04 * np.ptp(along), 6, title)

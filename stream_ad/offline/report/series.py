@@ -10,12 +10,12 @@ from stream_ad.alerting.reasons import shortened
 from stream_ad.engine.outputs import rank
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.report.chart import HALF, WIDE, Axis, Chart, bulk, number_axis
-from stream_ad.offline.report.incidents import Incident, mark_incidents
+from stream_ad.offline.report.incidents import ReportedIncident, mark_incidents
 from stream_ad.offline.report.markup import Content, legend, section, tag
-from stream_ad.offline.report.readings import DRAWN, PLACE, CloseUp, Name, Readings, Series
+from stream_ad.offline.report.readings import DRAWN, PLACE, CloseUp, Name, Series, SeriesRecorder
 from stream_ad.offline.report.timeline import Timeline
-from stream_ad.offline.report.view import View
-from stream_ad.offline.step import Step
+from stream_ad.offline.report.view import KindView
+from stream_ad.offline.results import ScoredBatch
 from stream_ad.topology.schema import PipelineSettings
 
 _CLOSE_UPS = 6
@@ -24,15 +24,15 @@ _GAP = 20  # times the usual step: a line is not drawn across it
 _LARGEST = 1e300
 
 
-class SeriesView(View):
+class SeriesView(KindView):
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
-        self._readings = Readings(timeline.place_of)
+        self._readings = SeriesRecorder(timeline.place_of)
 
-    def see(self, step: Step, places: Ints) -> None:
-        self._readings.see(step, places)
+    def observe(self, scored: ScoredBatch, places: Ints) -> None:
+        self._readings.observe(scored, places)
 
-    def sections(self, incidents: Sequence[Incident]) -> Iterator[Element]:
+    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]:
         readings, whole = self._readings, self._timeline.whole
         drawn = sorted(readings.series.items(), key=lambda entry: entry[1].rank)
         if not drawn:
@@ -57,7 +57,9 @@ class SeriesView(View):
             figures = (self._close_up(close_ups[it.alert.id], it, incidents) for it in ordered)
             yield section("close-ups", "How the strongest incidents began", "", tag("div.pair", *figures))
 
-    def _close_up(self, close_up: CloseUp, incident: Incident, incidents: Sequence[Incident]) -> Element:
+    def _close_up(
+        self, close_up: CloseUp, incident: ReportedIncident, incidents: Sequence[ReportedIncident]
+    ) -> Element:
         series, axis = Series(), self._timeline.axis(close_up.readings[:, PLACE], HALF)
         series.add(close_up.readings)
         link = tag("a", f"Incident {incident.number}", href=incident.link)
@@ -65,7 +67,12 @@ class SeriesView(View):
 
 
 def _figure(
-    name: Name, series: Series, across: Axis, width: int, incidents: Sequence[Incident], *caption: Content
+    name: Name,
+    series: Series,
+    across: Axis,
+    width: int,
+    incidents: Sequence[ReportedIncident],
+    *caption: Content,
 ) -> Element:
     places, extremes = _with_gaps(series.envelope.places.astype(np.float64), series.envelope.highest)
     least, most, lows, highs, *flagged = (extremes * [-1, 1, -1, 1, -1, 1]).clip(-_LARGEST, _LARGEST).T
@@ -89,7 +96,7 @@ def _figure(
     return chart.figure(*caption, title, cut)
 
 
-def _concerns(incident: Incident, name: Name) -> bool:
+def _concerns(incident: ReportedIncident, name: Name) -> bool:
     alert = incident.alert
     if alert.reasons and all(reason.field != name.field for reason in alert.reasons):
         return False

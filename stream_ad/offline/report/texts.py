@@ -12,11 +12,11 @@ from stream_ad.kinds.base import is_redacted
 from stream_ad.kinds.logs.drain import WILDCARD
 from stream_ad.kinds.logs.headers import Level
 from stream_ad.kinds.logs.lines import LineReader
-from stream_ad.offline.report.incidents import Incident
+from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.markup import Content, highlighted, section, table, tag
 from stream_ad.offline.report.timeline import Timeline
-from stream_ad.offline.report.view import Highest, View
-from stream_ad.offline.step import Step
+from stream_ad.offline.report.view import Highest, KindView
+from stream_ad.offline.results import ScoredBatch
 from stream_ad.topology.reading import text_reader
 from stream_ad.topology.schema import PipelineSettings
 from stream_ad.wording import counted
@@ -32,7 +32,7 @@ class _Quote(NamedTuple):
     place: int
 
 
-class TextView(View):
+class TextView(KindView):
     _noun, _style = "texts", "span"
 
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
@@ -42,22 +42,22 @@ class TextView(View):
     def _text_of(self, document: Any) -> str:
         return self._texts.text_of(document)
 
-    def see(self, step: Step, places: Ints) -> None:
-        documents, templates = step.events.documents, step.outputs.event_templates
+    def observe(self, scored: ScoredBatch, places: Ints) -> None:
+        documents, templates = scored.events.documents, scored.outputs.event_templates
 
         def quote(at: int) -> _Quote | None:
             if any(is_redacted(self._settings, field) for field in self._texts.fields_of(documents[at])):
                 return None
-            text, score = " ".join(self._text_of(documents[at]).split()), step.scores[at]
-            blamed = [str(reason.value) for reason in step.reasons.get(score.id, ())]
+            text, score = " ".join(self._text_of(documents[at]).split()), scored.scores[at]
+            blamed = [str(reason.value) for reason in scored.reasons.get(score.id, ())]
             return _Quote(text[:_QUOTED] + "…" * (len(text) > _QUOTED), blamed, score, int(places[at]))
 
         def group(at: int) -> str:
             return (templates and templates[at]) or self._text_of(documents[at])[:_QUOTED]
 
-        self._oddest.offer(step.outputs.event_scores, quote, group)
+        self._oddest.offer(scored.outputs.event_scores, quote, group)
 
-    def sections(self, incidents: Sequence[Incident]) -> Iterator[Element]:
+    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]:
         if not (quotes := self._oddest.items()):
             return
         keyed = bool(self._settings.key)
@@ -95,13 +95,13 @@ class LogView(TextView):
     def _text_of(self, document: Any) -> str:
         return self._lines.read(document).message
 
-    def see(self, step: Step, places: Ints) -> None:
-        super().see(step, places)
-        for at, text in enumerate(step.outputs.event_templates):
+    def observe(self, scored: ScoredBatch, places: Ints) -> None:
+        super().observe(scored, places)
+        for at, text in enumerate(scored.outputs.event_templates):
             if text is not None:
-                level = step.events.encoded[at].level
+                level = scored.events.encoded[at].level
                 if not (template := self._templates.get((text, level))):
-                    template = _Template(level, int(places[at]), step.scores[at].score)
+                    template = _Template(level, int(places[at]), scored.scores[at].score)
                     self._templates[text, level] = template
                 template.lines += 1
         if len(self._templates) > _KEPT_TEMPLATES:
@@ -113,7 +113,7 @@ class LogView(TextView):
     def _most(self, count: int, measure: Callable[[_Template], float]) -> list[tuple[Any, _Template]]:
         return heapq.nlargest(count, self._templates.items(), key=lambda entry: measure(entry[1]))
 
-    def sections(self, incidents: Sequence[Incident]) -> Iterator[Element]:
+    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]:
         if count := sum(template.score is not None for template in self._templates.values()):
             listed = self._most(min(count, _LISTED_TEMPLATES), _surprise)
             since = "are not in the model" if self._settings.model else "first appeared after the warm-up"

@@ -7,12 +7,12 @@ import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.labels import ANOMALOUS
+from stream_ad.offline.evaluation import ANOMALOUS
 from stream_ad.offline.report.chart import WIDE, Axis, Chart, bulk, number_axis, time_axis
-from stream_ad.offline.report.envelope import Envelope
-from stream_ad.offline.report.incidents import Incident, mark_incidents
+from stream_ad.offline.report.envelope import MaxDownsampler
+from stream_ad.offline.report.incidents import ReportedIncident, mark_incidents
 from stream_ad.offline.report.markup import legend, section
-from stream_ad.offline.step import Step
+from stream_ad.offline.results import ScoredBatch
 
 _SCORE_TICKS = (0, 1, 2, 4, 6, 10, 20, 50, 100, 300)
 
@@ -23,23 +23,23 @@ class Timeline:
     def __init__(self) -> None:
         self._timed: bool | None = None
         self._latest = 0
-        self._envelope = Envelope(4)
+        self._envelope = MaxDownsampler(4)
 
-    def see(self, step: Step) -> Ints:
+    def observe(self, scored: ScoredBatch) -> Ints:
         """Returns the place of each score."""
-        places, scores = self._places(step), step.outputs.event_scores
-        flagged = np.where([score.anomaly for score in step.scores], scores, np.nan)
-        labelled = np.zeros(len(scores)) if step.labels is None else step.labels == ANOMALOUS
+        places, scores = self._places(scored), scored.outputs.event_scores
+        flagged = np.where([score.anomaly for score in scored.scores], scores, np.nan)
+        labelled = np.zeros(len(scores)) if scored.labels is None else scored.labels == ANOMALOUS
         self._envelope.add(places, np.column_stack([scores, flagged, labelled, places]))
         return places
 
-    def _places(self, step: Step) -> Ints:
-        times = _milliseconds([score.time for score in step.scores])
+    def _places(self, scored: ScoredBatch) -> Ints:
+        times = _milliseconds([score.time for score in scored.scores])
         known = times != NO_TIME
         if self._timed is None and len(times):
             self._timed, self._latest = bool(known.any()), int(times[known.argmax()])
         if not self._timed:
-            return np.array([score.offset for score in step.scores], np.int64)
+            return np.array([score.offset for score in scored.scores], np.int64)
         # An event with no time stays beside the one before it.
         latest_known = np.maximum.accumulate(np.where(known, np.arange(1, len(times) + 1), 0))
         places: Ints = np.concatenate([[self._latest], times])[latest_known]
@@ -71,7 +71,7 @@ class Timeline:
             return None
         return f"{self.words(self.whole.low)} to {self.words(self.whole.high)} UTC"
 
-    def section(self, incidents: Sequence[Incident]) -> Element | None:
+    def section(self, incidents: Sequence[ReportedIncident]) -> Element | None:
         places, (scores, flagged, labelled, _) = self._envelope.places * 1.0, self._envelope.highest.T
         scored, odd = ~np.isnan(scores), ~np.isnan(flagged)
         if not scored.any():

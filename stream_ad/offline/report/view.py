@@ -8,25 +8,25 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.report.incidents import Incident
+from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.timeline import Timeline
-from stream_ad.offline.step import Step
+from stream_ad.offline.results import ScoredBatch
 from stream_ad.topology.schema import PipelineSettings
 
 Item = TypeVar("Item")
 
 
-class View(ABC):
+class KindView(ABC):
     """Its memory must not grow with the input, and it must keep nothing that is redacted."""
 
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         self._settings, self._timeline = settings, timeline
 
     @abstractmethod
-    def see(self, step: Step, places: Ints) -> None: ...
+    def observe(self, scored: ScoredBatch, places: Ints) -> None: ...
 
     @abstractmethod
-    def sections(self, incidents: Sequence[Incident]) -> Iterator[Element]: ...
+    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]: ...
 
 
 class Highest(Generic[Item]):

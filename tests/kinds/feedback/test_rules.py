@@ -14,9 +14,9 @@ from stream_ad.kinds.feedback.rates import rates_in
 from stream_ad.kinds.feedback.referee import Referee
 from stream_ad.kinds.feedback.rulebook import rulebook_of
 from stream_ad.models.version import ModelVersion
+from stream_ad.offline.config import JobConfig
 from stream_ad.offline.feedback import describe_rules, learn_rules
-from stream_ad.offline.plan import Plan
-from stream_ad.supervised.conditions import Columns
+from stream_ad.supervised.conditions import EventColumns
 from tests.support.feedback import FAULTS, sale, settlement, stream, taught
 from tests.support.streams import batch_of, pipeline
 
@@ -79,10 +79,10 @@ def test_a_serial_number_is_no_part_of_a_rule_though_partitions_shuffle_it():
     # Events with the same time stamp are merged a partition at a time.
     order = sorted(range(len(rows)), key=lambda at: (at // 600, at % 2))
     batch = replace(batch_of([rows[at] for at in order]), partitions=[at % 2 for at in order], offsets=order)
-    plan = Plan("test", pipeline().settings, None, False, frozenset())
+    config = JobConfig("test", pipeline().settings, None, False, frozenset())
     labels = {EventId("test", at % 2, at): False for at in offsets[:4]}
-    book = learn_rules(plan, labels, rulebook_of(None), [batch], str, print)
-    model = ModelVersion("v0001", plan.trained_with, book.as_files())
+    book = learn_rules(config, labels, rulebook_of(None), [batch], str, print)
+    model = ModelVersion("v0001", config.trained_with, book.as_files())
     assert suppressed(model, [rows[offsets[0]] | {"serial": 50_000}]) == [1]
 
 
@@ -212,7 +212,7 @@ def test_rates_are_those_of_training_wherever_the_stream_is_cut():
     for cut in range(1, 7):
         latest = {}
         parts = [
-            rates_in(Columns(rows[part]), [("sent",)], slots[part], times[part], latest)["sent",]
+            rates_in(EventColumns(rows[part]), [("sent",)], slots[part], times[part], latest)["sent",]
             for part in (slice(cut), slice(cut, None))
         ]
         assert np.nan_to_num(np.concatenate(parts), nan=-1).tolist() == [-1, -1, 20, -1, -1, 3, 5]
@@ -221,8 +221,8 @@ def test_rates_are_those_of_training_wherever_the_stream_is_cut():
 def test_a_redacted_time_stays_out_of_the_printed_rules():
     settings = {"kind": "metrics", "time": "at", "redact": ["at"]}
     model = taught(readings(4), {144 * day + 12: False for day in range(4)}, **settings)
-    plan = Plan("test", pipeline(**settings).settings, None, False, frozenset())
-    assert "and the time of day is [redacted] and" in list(describe_rules(plan, rulebook_of(model)))[1]
+    config = JobConfig("test", pipeline(**settings).settings, None, False, frozenset())
+    assert "and the time of day is [redacted] and" in list(describe_rules(config, rulebook_of(model)))[1]
 
 
 def test_lines_without_words_and_with_opposite_labels_get_no_rule():

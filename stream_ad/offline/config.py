@@ -1,6 +1,6 @@
-"""Settles what a backtest or a training run will do, before it reads on from its first messages."""
+"""Resolves a job's settings from flags, topology, model and first messages, and checks their field names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,16 @@ from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
 from stream_ad.inputs.files.records import has_fixed_fields
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
-from stream_ad.inputs.paths import covers, parse_path
+from stream_ad.inputs.paths import Path as FieldPath
+from stream_ad.inputs.paths import covers, format_path, leaves, parse_path
+from stream_ad.limits import FIELDS_PER_PIPELINE
 from stream_ad.models.folder import load_model, model_for
 from stream_ad.models.version import ModelVersion
-from stream_ad.offline.fields import FieldWatch, filter_absences, named_fields
 from stream_ad.offline.inference.event_time import doubt_about_time, infer_time
 from stream_ad.offline.inference.pipeline import infer_pipeline
 from stream_ad.offline.overrides import Overrides, apply_overrides, overridden
-from stream_ad.offline.source import Source
+from stream_ad.offline.source import BatchSource
+from stream_ad.topology.reading import event_reader
 from stream_ad.topology.schema import PipelineSettings, Topology
 from stream_ad.topology.section import suggestion
 
@@ -25,8 +27,69 @@ _SAMPLE_MESSAGES = 512
 _DEPLOYMENT = {"topic", "routing", "outputs", "model", "learn"}
 
 
+def named_fields(settings: PipelineSettings) -> dict[str, str]:
+    """Each field that the settings name, with the setting that names it."""
+    uses: dict[str, Iterable[str]] = {
+        "alerts": [
+            *settings.alerts.quoted_fields,
+            *([] if settings.window else settings.alerts.ruled_fields),
+        ],
+        "window": [field for _, fields in settings.window.series for field in fields]
+        if settings.window
+        else [],
+        "time": [settings.time] if settings.time else [],
+        **{setting: getattr(settings, setting) for setting in ("types", "redact", "ignore", "fields", "key")},
+    }
+    return {field: setting for setting, fields in uses.items() for field in fields}
+
+
+class FieldCheck:
+    """Looks for named fields until each has been seen, since a field may first appear late."""
+
+    def __init__(self, wanted: dict[str, str]) -> None:
+        self._wanted = dict(wanted)
+        self._seen: dict[FieldPath, None] = {}
+
+    def observe(self, documents: Iterable[Any]) -> None:
+        for document in documents:
+            if not self._wanted:
+                return
+            for path, _ in leaves(document):
+                if path not in self._seen:
+                    self._observe_new(path)
+
+    def _observe_new(self, path: FieldPath) -> None:
+        if len(self._seen) < 4 * FIELDS_PER_PIPELINE:
+            self._seen[path] = None
+        for field in [field for field in self._wanted if covers(parse_path(field), path)]:
+            del self._wanted[field]
+
+    def missing(self, when: str = "") -> Iterator[str]:
+        for field, setting in self._wanted.items() if self._seen else ():
+            hint = suggestion(field, map(format_path, self._seen))
+            yield f"{setting}: no event {when}has the field {field!r}; {hint}"
+
+    def require_all(self) -> None:
+        for problem in self.missing():
+            raise UserError(problem)
+
+
+def missing_filter_fields(settings: PipelineSettings, sample: MessageBatch) -> Iterator[str]:
+    """A misspelt field would have the filter keep everything, or nothing."""
+    field_check = FieldCheck(
+        {field: "filter" for field, condition in settings.filter.items() if condition.exists is None}
+    )
+    if settings.filter:
+        field_check.observe(
+            replace(event_reader(settings), keeps=None, require=None, time=None).read(sample).events.documents
+        )
+    return field_check.missing("in the sample ")
+
+
 @dataclass(frozen=True)
-class Plan:
+class JobConfig:
+    """The pipeline that a backtest or a training run uses."""
+
     name: str
     settings: PipelineSettings
     label: str | None
@@ -55,9 +118,9 @@ def choose_pipeline(topology: Topology, name: str | None, topic: str) -> str:
     return fitting[0]
 
 
-def make_plan(
+def resolve_config(
     name: str, declared: PipelineSettings | None, model: Path | None, overrides: Overrides, label: str | None
-) -> Plan:
+) -> JobConfig:
     """Flags come first, then the topology's pipeline (`declared`) or else the model's own settings."""
     base: dict[str, Any] = {}
     optional: frozenset[str] = frozenset()
@@ -73,7 +136,7 @@ def make_plan(
     settings = apply_overrides(base, overrides)
     if label is not None:
         settings = _without_label(settings, label)
-    return Plan(name, settings, label, declared is not None, optional - {label, *overrides.ignore})
+    return JobConfig(name, settings, label, declared is not None, optional - {label, *overrides.ignore})
 
 
 def _without_label(settings: PipelineSettings, label: str) -> PipelineSettings:
@@ -88,20 +151,20 @@ def _without_label(settings: PipelineSettings, label: str) -> PipelineSettings:
     return settings.model_copy(update={"fields": fields, "ignore": ignore})
 
 
-def for_folder(plan: Plan, folder: Path) -> Plan:
+def for_folder(config: JobConfig, folder: Path) -> JobConfig:
     """A folder's messages name its files. They have no other fields, whatever those of the topic have."""
-    settings = plan.settings
+    settings = config.settings
     if settings.kind != "images":
         raise UserError(f"a folder is read as `kind: images`, and this pipeline's kind is {settings.kind}")
     images = settings.images.model_copy(update={"folder": folder})
-    absent = {field for field, use in named_fields(settings).items() if use != "key"} - {plan.label}
+    absent = {field for field, use in named_fields(settings).items() if use != "key"} - {config.label}
     settings = settings.model_copy(update={"images": images, "fields": (), "time": None})
-    return replace(plan, settings=settings, optional_fields=frozenset(absent))
+    return replace(config, settings=settings, optional_fields=frozenset(absent))
 
 
-def infer_plan(
+def infer_config(
     name: str, sample: MessageBatch, overrides: Overrides, label: str | None, notify: Callable[[str], None]
-) -> Plan:
+) -> JobConfig:
     """With no topology and no model: the first messages decide what the flags leave open."""
     flags = overridden({}, replace(overrides, ignore=[*overrides.ignore, *filter(None, [label])]))
     findings = infer_pipeline(sample, flags, notify)
@@ -110,28 +173,30 @@ def infer_plan(
         flag = {"kind": "--kind", "key": "--key", "time": "--time"}.get(setting, f"--set {setting}=")
         notify(f"{setting}: {shown} ({findings.reasons[setting]}); {flag} names another")
     settings = apply_overrides(findings.settings, overrides)
-    return Plan(
+    return JobConfig(
         name, settings if label is None else _without_label(settings, label), label, False, frozenset()
     )
 
 
-def fit_to_source(plan: Plan, source: Source, notify: Callable[[str], None]) -> tuple[Plan, FieldWatch]:
+def fit_to_source(
+    config: JobConfig, source: BatchSource, notify: Callable[[str], None]
+) -> tuple[JobConfig, FieldCheck]:
     """Check the named fields against a file's first events, and find its time field if that is open."""
-    settings = plan.settings
+    settings = config.settings
     wanted = {
-        field: use for field, use in named_fields(settings).items() if field not in plan.optional_fields
+        field: use for field, use in named_fields(settings).items() if field not in config.optional_fields
     }
-    watch = FieldWatch(wanted | ({plan.label: "--label"} if plan.label else {}))
+    field_check = FieldCheck(wanted | ({config.label: "--label"} if config.label else {}))
     if source.sample is None:
-        return plan, watch
-    untimed = Pipeline(plan.name, settings.model_copy(update={"time": None}))
+        return config, field_check
+    untimed = Pipeline(config.name, settings.model_copy(update={"time": None}))
     events = untimed.read(source.sample[:_SAMPLE_MESSAGES]).events
     documents = events.documents
-    watch.see(documents)
+    field_check.observe(documents)
     if source.path and has_fixed_fields(source.path):
-        watch.require_all()
-    for absence in (*watch.absences("so far "), *filter_absences(settings, source.sample)):
-        notify(absence)
+        field_check.require_all()
+    for problem in (*field_check.missing("so far "), *missing_filter_fields(settings, source.sample)):
+        notify(problem)
 
     if settings.time:
         if doubt := doubt_about_time(documents, settings.time):
@@ -139,11 +204,11 @@ def fit_to_source(plan: Plan, source: Source, notify: Callable[[str], None]) -> 
     elif (events.times != NO_TIME).any():
         notify("using the time that each line gives; --time names a field instead")
     elif time := infer_time(documents, [*settings.key, *settings.ignore, *settings.fields], notify):
-        if plan.from_topology:
+        if config.from_topology:
             notify(f"the topology names no time field, so these events have none; --time {time} would use it")
         else:
             notify(f"using the field {time!r} as the time; --time names another")
-            plan = replace(plan, settings=settings.model_copy(update={"time": time}))
+            config = replace(config, settings=settings.model_copy(update={"time": time}))
     elif documents:
         notify("no time field was found, so the false-alarm budget is a share of events")
-    return plan, watch
+    return config, field_check
