@@ -27,12 +27,12 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import image_e3, image_sets
+from stream_ad.demo.plates import FLAWS, plate
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural.image_encoder import ImageEncoder
-from stream_ad.service.tools.demo.made_plates import FLAWS, plate
 from stream_ad.topology.schema import PipelineSettings
 
 SETTINGS = PipelineSettings(topic="benchmark", kind="images")

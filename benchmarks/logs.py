@@ -21,12 +21,12 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from stream_ad import limits
+from stream_ad.demo.logs import Fleet
 from stream_ad.kinds.logs.drain import ID, Drain
 from stream_ad.kinds.logs.headers import split_entry
 from stream_ad.kinds.logs.settings import TemplateSettings
 from stream_ad.kinds.logs.tokens import tokenize
 from stream_ad.models.version import ModelVersion
-from stream_ad.service.tools.demo.made_logs import Fleet
 from tests.support.streams import Run, pipeline
 
 BLOCK = r"blk_-?\d+"

@@ -3,11 +3,11 @@
 import json
 from datetime import datetime
 
-from stream_ad.service.tools.demo.logs_story import logs_story
+from stream_ad.demo.scenarios import logs_scenarios
 
 
 def lines():
-    for message in logs_story()[0].messages:
+    for message in logs_scenarios()[0].messages:
         entry = json.loads(message)
         service, day = entry["service"], entry["time"][8:10]
         pod = {"namespace_name": "shop", "pod_name": f"{service}-{day}", "container_name": "main"}

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from stream_ad.service.tools.demo.images_story import FLAWED, PLATES
-from stream_ad.service.tools.demo.made_plates import plate
+from stream_ad.demo.plates import plate
+from stream_ad.demo.scenarios import FLAWED, PLATES
 
 GOOD = range(1_000, 1_200)
 

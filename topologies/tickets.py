@@ -2,7 +2,7 @@
 
 import json
 
-from stream_ad.service.tools.demo.made_tickets import tickets
+from stream_ad.demo.tickets import tickets
 
 for ticket in tickets(1_000, spam=range(900, 912)):
     print(json.dumps(ticket))

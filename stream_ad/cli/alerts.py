@@ -21,8 +21,8 @@ def command(
     """Print a topology's alerts, and follow new ones until Ctrl-C."""
     from stream_ad.cli.moments import to_moment
     from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.tools.alerts import AlertFollower
     from stream_ad.service.tools.clients import blocking
-    from stream_ad.service.tools.following import AlertFollower
     from stream_ad.topology.loading import load_topology
 
     topology = load_topology(topology_file)

@@ -23,14 +23,14 @@ def command(
     """
     import asyncio
 
+    from stream_ad.service.alertmanager import alertmanager_clients
     from stream_ad.service.connection import resolve_connection
-    from stream_ad.service.notifying.replica import replicas_of
     from stream_ad.service.tools.clients import partition_counts
     from stream_ad.topology.loading import load_topology
 
     topology = load_topology(topology_file)
     connection = resolve_connection(topology.kafka, broker, kafka_config)
-    replicas_of(topology.alertmanager)  # its secrets and certificates must be readable
+    alertmanager_clients(topology.alertmanager)  # its secrets and certificates must be readable
 
     from stream_ad.cli.inspection import Inspection  # the engine is slow to import
 
@@ -67,9 +67,9 @@ def _missing_rights(connection: "Connection", topology: "Topology") -> list[str]
     """Shows the whole list if anything is missing, to be handed to whoever runs the cluster."""
     import asyncio
 
-    from stream_ad.service.tools.rights import needs
+    from stream_ad.service.tools.acls import required_access
 
-    needed = asyncio.run(needs(connection, topology))
+    needed = asyncio.run(required_access(connection, topology))
     if not (unmet := [need for need in needed if need.lacking or need.to_create]):
         return []
     show("")

@@ -11,12 +11,12 @@ from stream_ad.limits import MESSAGE_BYTES
 from stream_ad.models.folder import model_for
 from stream_ad.offline.config import FieldCheck, missing_filter_fields, named_fields
 from stream_ad.service.connection import Connection
-from stream_ad.service.kafka.records import to_batch
-from stream_ad.service.kafka.topics import state_topic
-from stream_ad.service.routing import Placement, routed_topic
+from stream_ad.service.records import to_batch
+from stream_ad.service.routing import PartitionerCheck, routed_topic
 from stream_ad.service.tools.clients import topic_setting
 from stream_ad.service.tools.history import TopicHistory, read_topic
-from stream_ad.service.tools.spread import PartitionSample, Spread
+from stream_ad.service.tools.key_distribution import KeyDistribution, PartitionSample
+from stream_ad.service.topics import state_topic
 from stream_ad.topology.schema import Topology, output_topics
 from stream_ad.wording import counted
 
@@ -92,7 +92,7 @@ class Inspection:
             messages = history.latest(partition, count)
             self._largest = max([self._largest, *(len(message.value or b"") for message in messages)])
             keys = self._try(to_batch(messages), history.partitions) if messages else []
-            mixed = Placement(partition, history.partitions).looks_mixed(messages)
+            mixed = PartitionerCheck(partition, history.partitions).looks_mixed(messages)
             samples.append(PartitionSample(len(span), [message.key for message in messages], keys, mixed))
         if not (sampled := sum(len(sample.keys) for sample in samples)):
             yield "There are no messages to try yet"
@@ -117,7 +117,7 @@ class Inspection:
             self.problems.append("most messages cannot be read")
         if self._counts["events"]:
             yield from self._fields[1]
-            spread = Spread(self._settings, samples)
+            spread = KeyDistribution(self._settings, samples)
             yield from spread.describe()
             self.problems += spread.problems()
 

@@ -154,7 +154,7 @@ def _topic_source(
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES
     from stream_ad.offline.source import BatchSource
     from stream_ad.service.connection import resolve_connection
-    from stream_ad.service.routing import home_partition
+    from stream_ad.service.routing import partition_for_key
     from stream_ad.service.tools.history import read_topic
 
     since, until = to_moment("--since", flags.since), to_moment("--until", flags.until)
@@ -163,7 +163,7 @@ def _topic_source(
     connection = resolve_connection(topology.kafka if topology else None, flags.broker, flags.kafka_config)
     history = read_topic(connection, flags.source, since, until)
     bounded = " in that span of time" if flags.since or flags.until else ""
-    home = partial(home_partition, partitions=history.partitions)
+    home = partial(partition_for_key, partitions=history.partitions)
     source = BatchSource(f"the topic {flags.source}{bounded}", history.batches, history.partitions, home=home)
     return source, partial(history.sample, SAMPLE_MESSAGES)
 

@@ -22,7 +22,7 @@ def command(
     import asyncio
 
     from stream_ad.service.connection import resolve_connection
-    from stream_ad.service.skipping import request_skip
+    from stream_ad.service.tools.skip import request_skip
     from stream_ad.topology.loading import load_topology
     from stream_ad.topology.section import suggestion
 

@@ -1,22 +1,45 @@
-"""Where Kafka is and how to log in, in the forms that aiokafka and Faust take."""
+"""Where Kafka is and how to log in: read from a client properties file, and given as each client takes it."""
 
+import difflib
 import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from stream_ad.errors import UserError
-from stream_ad.service.properties import SASL, TLS, login_options, read_properties
 from stream_ad.topology.kafka import KafkaSettings
+from stream_ad.topology.secrets import read_secret
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _SERVER = re.compile(
     r"(?:(\w+)://)?((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?", re.ASCII
 )
+_SASL_SETTINGS = ("sasl.mechanism", "sasl.username", "sasl.password", "sasl.jaas.config")
+_TLS_SETTINGS = (
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+    "ssl.key.password",
+    "ssl.truststore.location",
+    "ssl.truststore.type",
+    "ssl.keystore.location",
+    "ssl.keystore.type",
+    "ssl.endpoint.identification.algorithm",
+    "enable.ssl.certificate.verification",
+)
+_KNOWN = ("bootstrap.servers", "security.protocol", *_SASL_SETTINGS, *_TLS_SETTINGS)
+_ALIASES = {"metadata.broker.list": "bootstrap.servers", "sasl.mechanisms": "sasl.mechanism"}
+_SECURITY = re.compile(r"(?!schema\.registry\.)(.*[._-])?(security|sasl|ssl)[._-]", re.IGNORECASE)
+_SETTING = re.compile(r"([A-Za-z][\w.-]*)\s*[=:]\s*(.*)")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.))")
+_LOGIN_OPTION = re.compile(r"""(\w+)\s*=\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s;]+)""")
+_REFERENCE = re.compile(r"\$\{(env|file|dir):(?:([^}]*):)?([^}:]+)\}")
+# kcat takes these as they stand, so a backslash in one is a backslash.
+_LITERAL = ("sasl.password", "sasl.username")
 
 
 @dataclass(frozen=True)
@@ -72,7 +95,7 @@ def resolve_connection(
     settings: KafkaSettings | None = None, broker: str | None = None, kafka_config: Path | None = None
 ) -> Connection:
     """The address is from `--broker`, the `--kafka-config` file, then the topology or else KAFKA_BROKERS."""
-    properties = read_properties(kafka_config) if kafka_config else {}
+    properties = _read_properties(kafka_config) if kafka_config else {}
     protocol = properties.get("security.protocol", "PLAINTEXT").upper()
     try:
         if protocol not in _PROTOCOLS:
@@ -81,8 +104,8 @@ def resolve_connection(
     except UserError as error:
         raise UserError(f"{kafka_config}: {error}") from None
     settings = settings or KafkaSettings()
-    ambient = None if "brokers" in settings.model_fields_set else os.environ.get("KAFKA_BROKERS")
-    servers = broker or properties.get("bootstrap.servers") or ambient or settings.brokers
+    from_environment = None if "brokers" in settings.model_fields_set else os.environ.get("KAFKA_BROKERS")
+    servers = broker or properties.get("bootstrap.servers") or from_environment or settings.brokers
     return Connection(
         tuple(_server(server, protocol) for server in re.split(r"[,;\s]+", servers.strip(",; \t"))),
         login,
@@ -108,12 +131,12 @@ def _refuse_unused(properties: Mapping[str, str], names: tuple[str, ...], protoc
 
 def _login(properties: Mapping[str, str], protocol: str) -> Login | None:
     if not protocol.startswith("SASL"):
-        _refuse_unused(properties, SASL, protocol)
+        _refuse_unused(properties, _SASL_SETTINGS, protocol)
         return None
     mechanism = properties.get("sasl.mechanism", "").upper()
     if mechanism not in _MECHANISMS:
         raise UserError(f"sasl.mechanism must be one of {', '.join(_MECHANISMS)}")
-    jaas = login_options(properties.get("sasl.jaas.config", ""))
+    jaas = _jaas_options(properties.get("sasl.jaas.config", ""))
     if jaas.keys() - {"username", "password"}:
         raise UserError("sasl.jaas.config may give only a username and a password")
     username = properties.get("sasl.username") or jaas.get("username")
@@ -125,7 +148,7 @@ def _login(properties: Mapping[str, str], protocol: str) -> Login | None:
 
 def _tls(properties: Mapping[str, str], protocol: str) -> ssl.SSLContext | None:
     if not protocol.endswith("SSL"):
-        _refuse_unused(properties, TLS, protocol)
+        _refuse_unused(properties, _TLS_SETTINGS, protocol)
         return None
     if properties.get("enable.ssl.certificate.verification", "true").lower() != "true":
         raise UserError("certificates are always verified; name the broker's CA in ssl.ca.location")
@@ -167,3 +190,91 @@ def _file(properties: Mapping[str, str], *names: str) -> Path | None:
                 raise UserError(f"{name} names no file")
             return path
     return None
+
+
+def _read_properties(path: Path) -> dict[str, str]:
+    """The address and security settings in the properties file of Kafka's own tools, or of kcat.
+
+    Tuning meant for other clients is dropped. No error quotes a value, or a line that could be part of one.
+    """
+    settings = {}
+    for place, name, value in _entries(path):
+        if name not in _KNOWN:
+            _refuse_if_security(name, place)
+            continue
+        try:
+            if name != "sasl.jaas.config" or _REFERENCE.fullmatch(value):
+                value = _resolved(value)
+            else:
+                value = _LOGIN_OPTION.sub(_resolved_option, value)
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+        settings[name] = value
+    return settings
+
+
+def _entries(path: Path) -> Iterator[tuple[str, str, str]]:
+    """Each setting's place, name and value."""
+    lines = enumerate(read_secret(path).split("\n"), 1)
+    for number, line in lines:
+        if not line.strip() or line.lstrip().startswith(("#", "!")):
+            continue
+        if not (setting := _SETTING.fullmatch(line.strip())):
+            raise UserError(f"{path}, line {number}: expected name=value")
+        name, value = _ALIASES.get(setting[1], setting[1]), setting[2]
+        if name not in _LITERAL:
+            while (len(value) - len(value.rstrip("\\"))) % 2:
+                value = value[:-1] + next(lines, (0, ""))[1].strip()
+            value = _unescape(value)
+        yield f"{path}, line {number}", name, value
+
+
+def _resolved(text: str) -> str:
+    """Fills in references as Kafka's own config providers do."""
+
+    def look_up(reference: re.Match[str]) -> str:
+        provider, place, name = reference.groups()
+        if provider == "env":
+            found = os.environ.get(name)
+        elif provider == "dir":
+            found = read_secret(Path(place or "", name))
+        elif place:
+            found = {key: value for _, key, value in _entries(Path(place))}.get(name)
+        else:
+            found = read_secret(Path(name))
+        if not found:
+            raise UserError(f"{reference[0]} is empty or not set")
+        return found
+
+    # As a topology writes a variable, or with another provider. Kafka would only refuse the login.
+    if text.startswith("${") and text.endswith("}") and not _REFERENCE.match(text):
+        raise UserError("write a reference as ${env:NAME}, ${file:PATH} or ${dir:FOLDER:FILE}")
+    return _REFERENCE.sub(look_up, text)
+
+
+def _resolved_option(option: re.Match[str]) -> str:
+    """A secret may hold quotes, which must not end the option."""
+    ((name, value),) = _jaas_options(option[0]).items()
+    escaped = re.sub(r'["\\]', r"\\\g<0>", _resolved(value))
+    return f'{name}="{escaped}"'
+
+
+def _jaas_options(jaas: str) -> dict[str, str]:
+    """The options in a `sasl.jaas.config` value, such as its username."""
+    return {
+        name: _unescape(value[1:-1]) if value[0] in "\"'" else value
+        for name, value in _LOGIN_OPTION.findall(jaas)
+    }
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: escape[2] or chr(int(escape[1], 16)), text)
+
+
+def _refuse_if_security(name: str, place: str) -> None:
+    if nearest := difflib.get_close_matches(name.lower(), _KNOWN, n=1, cutoff=0.88):
+        raise UserError(f"{place}: {name} is not a known setting; did you mean {nearest[0]}?")
+    if name.startswith(("ssl.truststore.", "ssl.keystore.")):
+        raise UserError(f"{place}: {name} is not supported; give the certificates as PEM files")
+    if _SECURITY.match(name):
+        raise UserError(f"{place}: the security setting {name} is not supported")

@@ -3,7 +3,7 @@
 import time
 
 from stream_ad import limits
-from stream_ad.service.kafka.records import Message, Record
+from stream_ad.service.records import Message, Record
 
 _PREFIX = "__connect.errors."
 POINTER_HEADER = "stream-ad.pointer"

@@ -1,15 +1,20 @@
 """What /metrics shows. Labels hold only names from the topology, numbers and fixed words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+import numpy as np
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
-from stream_ad.service.score_histogram import ScoreHistogram
+from stream_ad.kernels import Floats, Ints
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_SCORE_BOUNDS = np.array([0.3, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10, 15, 20, np.inf])
 
 DISRUPTIONS = (
     "corrupt_snapshot",
@@ -24,6 +29,32 @@ DISRUPTIONS = (
 )
 # A counter that first appears at 1 shows no increase, so the usual causes start at zero.
 _UNREADABLE = ("invalid_json", "not_an_object", "invalid_payload", "bad_time", "too_large", "skipped")
+
+
+class ScoreHistogram(Collector):
+    """A histogram that takes whole arrays. The client's own costs a Python call for each value."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self._name, self._text = name, text
+        self._seen: dict[str, tuple[Ints, float]] = {}  # replaced as a pair, since another thread reads it
+        REGISTRY.register(self)
+
+    def observe(self, pipeline: str, batches: Iterable[Floats]) -> None:
+        counts, total = self._seen.get(pipeline, (np.zeros(len(_SCORE_BOUNDS), np.int64), 0.0))
+        for batch in batches:
+            scores = batch[~np.isnan(batch)]
+            counts = counts + np.bincount(
+                np.searchsorted(_SCORE_BOUNDS, scores), minlength=len(_SCORE_BOUNDS)
+            )
+            total += float(scores.sum())
+        self._seen[pipeline] = counts, total
+
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        family = HistogramMetricFamily(self._name, self._text, labels=["pipeline"])
+        for pipeline, (counts, total) in self._seen.copy().items():
+            buckets = zip(map(floatToGoString, _SCORE_BOUNDS), counts.cumsum().tolist(), strict=True)
+            family.add_metric([pipeline], list(buckets), total)
+        yield family
 
 
 def _counter(name: str, text: str, *labels: str) -> Counter:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from aiokafka.partitioner import murmur2
 
 from stream_ad import limits
-from stream_ad.service.kafka.records import Headers, Message, Record, SourceMessage
+from stream_ad.service.records import Headers, Message, Record, SourceMessage
 from stream_ad.service.saving.ledger import Era
 
 ORIGIN_HEADER = "stream-ad.origin"
@@ -36,7 +36,7 @@ def first_unkeyed(kafka_keys: Iterable[bytes | None], keys: Iterable[str | None]
     return None
 
 
-class Placement:
+class PartitionerCheck:
     """Notices producers that set the right key but hash it differently, as Java and librdkafka do."""
 
     def __init__(self, partition: int, partitions: int) -> None:
@@ -56,7 +56,7 @@ class Placement:
         return both_needed and len(self._keys) >= _CONVINCING_KEYS
 
 
-def home_partition(key: str, partitions: int) -> int:
+def partition_for_key(key: str, partitions: int) -> int:
     return zlib.crc32(key.encode()) % partitions
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from stream_ad.service.kafka.assignor import Place
 from stream_ad.service.kafka.cluster import Topic
-from stream_ad.service.kafka.topics import Layout, TopicKeeper
 from stream_ad.service.partition.runner import Runner
 from stream_ad.service.partition.shard import Links, Shard
+from stream_ad.service.topics import Layout, TopicKeeper
 from stream_ad.service.waiting import first_error_group, unless_set
 
 CLOSE_SECONDS = 20  # Kubernetes allows 30 by default

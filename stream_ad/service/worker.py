@@ -10,14 +10,13 @@ from aiokafka.client import AIOKafkaClient
 
 from stream_ad.errors import UserError
 from stream_ad.service import metrics
+from stream_ad.service.alertmanager import alertmanager_clients, notify_while_elected
 from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.assignor import Place
 from stream_ad.service.kafka.cluster import REQUEST_MS, Cluster
 from stream_ad.service.kafka.group import Group
 from stream_ad.service.kafka.outbox import PRODUCER_OPTIONS, Outbox
 from stream_ad.service.kafka.retrying import Retrier
-from stream_ad.service.notifying.notifier import keep_notifying
-from stream_ad.service.notifying.replica import replicas_of
 from stream_ad.service.partition.runner import Runner
 from stream_ad.service.partition.shard import Links
 from stream_ad.service.source import Source
@@ -34,7 +33,7 @@ class Worker:
     def __init__(self, topology: Topology, connection: Connection) -> None:
         self.runners = {name: Runner(name, settings) for name, settings in topology.pipelines.items()}
         self._topology, self._connection = topology, connection
-        self._replicas = replicas_of(topology.alertmanager)
+        self._replicas = alertmanager_clients(topology.alertmanager)
         self._retrier = Retrier()
         self._sources: list[Source] = []
         self._assignments: asyncio.Queue[tuple[set[Place], int, asyncio.Event]] = asyncio.Queue()
@@ -152,7 +151,7 @@ class Worker:
                 self._assignments.task_done()
 
     async def _notify(self, source: Source) -> None:
-        await keep_notifying(self._topology, self._connection, self._replicas, source.alert_topics)
+        await notify_while_elected(self._topology, self._connection, self._replicas, source.alert_topics)
 
     async def _check_group(self) -> None:
         while True:

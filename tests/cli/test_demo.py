@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from stream_ad.cli.demo import outcome
+from stream_ad.demo.scenarios import Scenario
 from stream_ad.engine.outputs import Alert
-from stream_ad.service.tools.demo.stories import Chapter
 from tests.support.kafka_data import topic_names
 
 
@@ -96,6 +96,6 @@ def test_an_anomaly_is_caught_only_if_it_opens_an_incident():
             ("other", "firing", 7),
         )
     ]
-    assert outcome(Chapter("p", {}, [], [b""] * 9, frozenset({1, 5, 7})), alerts) == (
+    assert outcome(Scenario("p", {}, [], [b""] * 9, frozenset({1, 5, 7})), alerts) == (
         "p: 9 events, 2 incidents. Caught 1 of 3 anomalies, with 1 false alarm."
     )

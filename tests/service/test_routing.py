@@ -6,7 +6,7 @@ import msgspec
 from aiokafka.partitioner import murmur2
 
 from stream_ad.service import routing
-from stream_ad.service.kafka.records import SourceMessage
+from stream_ad.service.records import SourceMessage
 from tests.support.workloads import payments
 
 
@@ -85,7 +85,7 @@ def test_neither_one_partitioner_nor_a_custom_one_looks_mixed():
     keys = [b"key-%d" % number for number in range(200)]
     for rule in (lambda key: murmur2(key) & 0x7FFFFFFF, zlib.crc32, sum):
         here = [SourceMessage(1, 0, 0, key, b"", []) for key in keys if rule(key) % 4 == 1]
-        assert not routing.Placement(1, 4).looks_mixed(here)
+        assert not routing.PartitionerCheck(1, 4).looks_mixed(here)
 
 
 def test_messages_that_are_forwarded_twice_are_scored_once(shop):

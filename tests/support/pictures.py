@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from stream_ad.service.tools.demo.made_plates import plate
+from stream_ad.demo.plates import plate
 
 SMALL_E3 = {"side": 16, "width": 8, "steps": 60, "batch_size": 32, "warm_up": 160}
 

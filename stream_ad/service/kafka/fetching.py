@@ -8,7 +8,7 @@ from aiokafka import TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchResult
 
 from stream_ad.service.kafka.assignor import Place
-from stream_ad.service.kafka.records import Fetched, FetchedMessage, Message
+from stream_ad.service.records import Fetched, FetchedMessage, Message
 
 POLL_SECONDS = 0.25
 _BATCH_BYTES = 2 * 2**20  # once decompressed

@@ -21,8 +21,8 @@ from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.assignor import Assignor, Place
 from stream_ad.service.kafka.cluster import REQUEST_MS
 from stream_ad.service.kafka.fetching import fetch
-from stream_ad.service.kafka.records import Fetched
 from stream_ad.service.kafka.retrying import Retrier
+from stream_ad.service.records import Fetched
 
 Result = TypeVar("Result")
 Commits = dict[Place, tuple[int, str]]

@@ -14,8 +14,8 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record._crecords import default_records
 
 from stream_ad.service.kafka.cluster import Topic
-from stream_ad.service.kafka.records import Record
 from stream_ad.service.kafka.retrying import Retrier
+from stream_ad.service.records import Record
 
 BATCH_BYTES = 512 * 2**10
 # Not idempotent: after one rejected batch, aiokafka's sequence numbers would have all later ones rejected.

@@ -11,9 +11,9 @@ from stream_ad.service import metrics, routing
 from stream_ad.service.dead_letters import dead_letter
 from stream_ad.service.kafka.cluster import Topic
 from stream_ad.service.kafka.outbox import TooLarge
-from stream_ad.service.kafka.records import Fetched, Message, to_batch
 from stream_ad.service.partition.scorer import Mail
 from stream_ad.service.partition.station import Reopen, Station
+from stream_ad.service.records import Fetched, Message, to_batch
 from stream_ad.service.saving.ledger import Ledger, WarmUp
 from stream_ad.service.saving.marks import Mark, Progress
 from stream_ad.service.saving.recovery import resumption
@@ -93,7 +93,7 @@ class Forwarder:
     def _routes(self, messages: Sequence[Message], partitions: int) -> list[Routes]:
         pipeline, home = (
             self.station.runner.versions.newest[1],
-            partial(routing.home_partition, partitions=partitions),
+            partial(routing.partition_for_key, partitions=partitions),
         )
         try:
             return self.station.patiently(partial(pipeline.routes, home=home), to_batch(messages))

@@ -7,13 +7,13 @@ import time
 from msgspec.structs import replace
 
 from stream_ad.service import metrics
-from stream_ad.service.kafka.records import Fetched, Message
 from stream_ad.service.partition import switching
 from stream_ad.service.partition.opening import Opening
 from stream_ad.service.partition.scorer import Scorer
 from stream_ad.service.partition.snapshots import EngineFault, Snapshotter
 from stream_ad.service.partition.station import Reopen, Station
-from stream_ad.service.routing import Placement
+from stream_ad.service.records import Fetched, Message
+from stream_ad.service.routing import PartitionerCheck
 from stream_ad.service.saving.ledger import Ledger, Skipped, UsedModel
 from stream_ad.service.saving.marks import Mark
 from stream_ad.service.saving.store import Store
@@ -35,7 +35,7 @@ class Lane:
         self._horizon = opening.horizon
         self._unadopted = list(opening.ledger.journal)
         self._snapshotter = Snapshotter(station.runner, store, station.kafka.snapshot_interval, opening.base)
-        self._placement = Placement(station.partition, self.topic.partitions)
+        self._placement = PartitionerCheck(station.partition, self.topic.partitions)
         self._next_skip_poll = 0.0
         metrics.HALTED.labels(station.name, station.partition).set(0)
         if opening.fault:

@@ -15,7 +15,7 @@ from stream_ad.kernels import Floats
 from stream_ad.kinds.base import Progress
 from stream_ad.service import routing
 from stream_ad.service.dead_letters import dead_letter
-from stream_ad.service.kafka.records import Message, Record, to_batch
+from stream_ad.service.records import Message, Record, to_batch
 from stream_ad.service.saving.ledger import Change, Era, SharedBudget, WarmUp
 
 

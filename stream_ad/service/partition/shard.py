@@ -14,17 +14,17 @@ from stream_ad.service.kafka.cluster import Cluster, Topic
 from stream_ad.service.kafka.fetching import POLL_SECONDS, OutOfRange
 from stream_ad.service.kafka.group import Commits, Fenced, Group
 from stream_ad.service.kafka.outbox import Outbox
-from stream_ad.service.kafka.records import Fetched
-from stream_ad.service.kafka.topics import Layout
 from stream_ad.service.partition import warming
 from stream_ad.service.partition.forwarder import Forwarder
 from stream_ad.service.partition.lane import Lane
 from stream_ad.service.partition.opening import open_partition
 from stream_ad.service.partition.runner import Runner
 from stream_ad.service.partition.station import Reopen, Station
+from stream_ad.service.records import Fetched
 from stream_ad.service.saving.ledger import Ledger
 from stream_ad.service.saving.marks import Progress, encode_marks, progress_of
 from stream_ad.service.saving.store import Store
+from stream_ad.service.topics import Layout
 from stream_ad.service.waiting import first_error_group, unless_set
 from stream_ad.topology.kafka import KafkaSettings
 

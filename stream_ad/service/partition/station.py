@@ -13,11 +13,11 @@ from stream_ad.service import metrics
 from stream_ad.service.dead_letters import pointer
 from stream_ad.service.kafka.cluster import Cluster
 from stream_ad.service.kafka.outbox import Outbox
-from stream_ad.service.kafka.records import Record
-from stream_ad.service.kafka.topics import PipelineTopics
 from stream_ad.service.partition.runner import Result, Runner
 from stream_ad.service.partition.scorer import Mail
+from stream_ad.service.records import Record
 from stream_ad.service.saving.recovery import Resumption
+from stream_ad.service.topics import PipelineTopics
 from stream_ad.topology.kafka import KafkaSettings
 
 _LONGEST_COPIED_KEY = 16 * 2**10

@@ -13,7 +13,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.service.connection import Connection
-from stream_ad.service.kafka.records import Message, to_batch
+from stream_ad.service.records import Message, to_batch
 from stream_ad.service.tools.clients import blocking, first_offsets, partition_counts, reader
 
 STALL_SECONDS = 30

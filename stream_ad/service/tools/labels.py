@@ -12,11 +12,11 @@ from stream_ad.kinds.feedback.labels import EventId, Labels, label_message, read
 from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.cluster import Cluster
 from stream_ad.service.kafka.retrying import Retrier
-from stream_ad.service.kafka.topics import state_topic
 from stream_ad.service.routing import routed_topic
 from stream_ad.service.saving.marks import progress_of
 from stream_ad.service.tools.clients import partition_counts, started
 from stream_ad.service.tools.history import TopicHistory, read_topic
+from stream_ad.service.topics import state_topic
 from stream_ad.topology.feedback import LABELS_TOPIC_SETTINGS
 
 _AROUND, _FEWEST_AROUND = 100_000, 2_000  # messages on each side of a label: in all, and in one partition

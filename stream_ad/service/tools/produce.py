@@ -1,20 +1,110 @@
-"""A file's messages to a topic."""
+"""Sends messages to a topic, in order and each one acknowledged, for `stream-ad produce` and the demo."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import msgspec
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError
+from aiokafka.partitioner import murmur2
+from aiokafka.producer.message_accumulator import BatchBuilder
 
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import Path, format_path, leaves, lookup
 from stream_ad.service.connection import Connection
-from stream_ad.service.tools.clients import create_topic, partition_counts
-from stream_ad.service.tools.sending import Message, sending
+from stream_ad.service.tools.clients import create_topic, partition_counts, started
 from stream_ad.topology.section import suggestion
+
+ACKNOWLEDGE_SECONDS = 30
+ROUND_BYTES = 2**18
+ROUNDS_A_SECOND = 20  # at a set rate
+_RECORD_OVERHEAD = 32
+
+KeyValue = tuple[bytes | None, bytes | None]  # key and value
+
+_hash = lru_cache(maxsize=2**16)(murmur2)
+
+
+class BatchSender:
+    """Sends in rounds of one batch for each partition. A failure so leaves no gap before later messages."""
+
+    def __init__(self, producer: AIOKafkaProducer, topic: str, partitions: int, rate: float | None) -> None:
+        self._producer = producer
+        self._topic = topic
+        self._rate = rate
+        self._due = 0.0
+        self.partitions = partitions
+        self.sent = 0
+
+    def rounds(self, messages: Sequence[KeyValue]) -> Iterator[Sequence[KeyValue]]:
+        most = max(1, int(self._rate / ROUNDS_A_SECOND)) if self._rate else len(messages)
+        start = size = 0
+        for index, (key, value) in enumerate(messages):
+            length = len(key or b"") + len(value or b"") + _RECORD_OVERHEAD
+            if index > start and (index - start == most or size + length > ROUND_BYTES):
+                yield messages[start:index]
+                start, size = index, 0
+            size += length
+        if messages:
+            yield messages[start:]
+
+    async def send(self, messages: Sequence[KeyValue]) -> None:
+        """Sends one of `rounds`, and returns when every replica in sync has it."""
+        await self._pace(len(messages))
+        try:
+            async with asyncio.timeout(ACKNOWLEDGE_SECONDS):
+                await self._deliver(messages)
+        except MessageSizeTooLargeError:
+            what = "message" if len(messages) == 1 else "batch"
+            size = sum(len(value or b"") for _, value in messages)
+            raise self._failure(f"a {what} of {size:,} bytes is over its max.message.bytes") from None
+        except TimeoutError:
+            raise self._failure(f"Kafka did not answer in {ACKNOWLEDGE_SECONDS} seconds") from None
+        except KafkaError as error:
+            raise self._failure(f"Kafka answered {error}") from None
+        self.sent += len(messages)
+
+    async def _pace(self, count: int) -> None:
+        if self._rate:
+            now = time.monotonic()
+            # Time lost waiting for input is not made up in a burst.
+            due = max(self._due, now - 1 / ROUNDS_A_SECOND)
+            self._due = due + count / self._rate
+            await asyncio.sleep(due - now)
+
+    async def _deliver(self, messages: Sequence[KeyValue]) -> None:
+        batches: defaultdict[int, BatchBuilder] = defaultdict(self._producer.create_batch)
+        for number, (key, value) in enumerate(messages, self.sent):
+            # A key goes where Kafka's Java client would put it.
+            partition = (number if key is None else _hash(key) & 0x7FFFFFFF) % self.partitions
+            if batches[partition].append(key=key, value=value, timestamp=None) is None:
+                raise ValueError("more messages than fit in a round")
+        receipts = [
+            await self._producer.send_batch(batch, self._topic, partition=partition)
+            for partition, batch in batches.items()
+        ]
+        await asyncio.gather(*receipts)
+
+    def _failure(self, cause: str) -> UserError:
+        return UserError(f"cannot write to {self._topic}: {cause}; the first {self.sent:,} were acknowledged")
+
+
+@asynccontextmanager
+async def open_sender(
+    connection: Connection, topic: str, rate: float | None = None
+) -> AsyncIterator[BatchSender]:
+    """A sender to a topic that exists, at up to `rate` messages a second."""
+    async with started(
+        AIOKafkaProducer, connection, enable_idempotence=True, max_batch_size=2 * ROUND_BYTES
+    ) as producer:
+        yield BatchSender(producer, topic, len(await producer.partitions_for(topic)), rate)
 
 
 def produce(
@@ -42,7 +132,7 @@ def produce(
             notify(f"Created the topic {topic}")
         clients = AsyncExitStack()
         try:
-            sender = runner.run(clients.enter_async_context(sending(connection, topic, rate)))
+            sender = runner.run(clients.enter_async_context(open_sender(connection, topic, rate)))
             if sender.partitions > 1 and not key:
                 notify(f"Without --key, the messages take turns over the {sender.partitions} partitions")
             for batch in chain([first], filled):
@@ -53,7 +143,7 @@ def produce(
             runner.run(clients.aclose())
 
 
-def _keyed(values: Sequence[bytes | None], key: Path | None) -> list[Message]:
+def _keyed(values: Sequence[bytes | None], key: Path | None) -> list[KeyValue]:
     return [(_key_of(value, key) if key else None, value) for value in values]
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from stream_ad.service.tools.demo.made_logs import Fleet
+from stream_ad.demo.logs import Fleet
 from tests.support.logs import line, ordinary
 from tests.support.streams import Run, pipeline
 

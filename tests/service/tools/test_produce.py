@@ -7,7 +7,7 @@ from confluent_kafka import Producer
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service.connection import resolve_connection
-from stream_ad.service.tools import clients, sending
+from stream_ad.service.tools import clients
 from stream_ad.service.tools.produce import produce
 from tests.support.kafka_data import make_topic, read, topic_names
 
@@ -78,7 +78,7 @@ def test_a_broker_that_dies_is_an_error_and_not_a_wait(own_broker, monkeypatch):
     connection = resolve_connection(broker=own_broker.address)
     counts = produce(connection, "events", [MessageBatch.numbered(records(3))] * 2, print)
     assert next(counts) == 3
-    monkeypatch.setattr(sending, "ACKNOWLEDGE_SECONDS", 0.5)
+    monkeypatch.setattr("stream_ad.service.tools.produce.ACKNOWLEDGE_SECONDS", 0.5)
     own_broker.kill()
     started = time.monotonic()
     with pytest.raises(UserError, match="the first 3 were acknowledged"):

@@ -17,8 +17,8 @@ from stream_ad.errors import UserError
 from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.cluster import REQUEST_MS
 from stream_ad.service.kafka.topic_ids import TopicsRequest
-from stream_ad.service.kafka.topics import own_topics, room_for
 from stream_ad.service.tools.clients import reach, topic_setting
+from stream_ad.service.topics import own_topics, room_for
 from stream_ad.topology.schema import Topology
 
 _BITS = {"Read": 3, "Write": 4}  # in Kafka's sets of authorized operations; either implies Describe
@@ -54,7 +54,7 @@ class Need:
         return f"{self.resource} {self.name}: {' and '.join(self.rights)}{lacks}{create}"
 
 
-async def needs(connection: Connection, topology: Topology) -> list[Need]:
+async def required_access(connection: Connection, topology: Topology) -> list[Need]:
     """Changes nothing: Kafka is only asked whether it would create the missing topics."""
     await reach(connection)
     client = AIOKafkaClient(client_id="stream-ad", **connection.client_options())

@@ -9,11 +9,11 @@ from stream_ad.errors import UserError
 from stream_ad.service.connection import Connection
 from stream_ad.service.kafka.cluster import Cluster, Topic
 from stream_ad.service.kafka.retrying import Retrier
-from stream_ad.service.kafka.topics import state_topic
 from stream_ad.service.routing import routed_topic
 from stream_ad.service.saving.marks import progress_of
 from stream_ad.service.saving.store import SKIP_KEY, skip_request
 from stream_ad.service.tools.clients import started
+from stream_ad.service.topics import state_topic
 from stream_ad.topology.schema import Topology
 
 WAIT_SECONDS = 15

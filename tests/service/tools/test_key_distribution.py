@@ -1,9 +1,9 @@
-from stream_ad.service.tools.spread import PartitionSample, Spread
+from stream_ad.service.tools.key_distribution import KeyDistribution, PartitionSample
 from stream_ad.topology.schema import PipelineSettings
 
 
 def spread(*samples, **settings):
-    return Spread(PipelineSettings(**{"topic": "t", "key": "user"} | settings), samples)
+    return KeyDistribution(PipelineSettings(**{"topic": "t", "key": "user"} | settings), samples)
 
 
 def keyed(keys, size=None):

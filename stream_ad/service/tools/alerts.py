@@ -16,8 +16,8 @@ from stream_ad.service.tools.clients import first_offsets, partition_counts, rea
 from stream_ad.topology.schema import Topology, output_topics
 
 REMEMBERED_ALERTS = 100_000
-LOOK_SECONDS_WHILE_WAITING = 1
-LOOK_SECONDS = 15
+REFRESH_SECONDS_WHILE_WAITING = 1
+REFRESH_SECONDS = 15
 
 
 class AlertFollower:
@@ -31,7 +31,7 @@ class AlertFollower:
         self._notify = notify
         self._positions: dict[TopicPartition, int] = {}
         self._seen: OrderedDict[int, None] = OrderedDict()
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
         self._finishing = False
 
     def finish(self) -> None:
@@ -40,46 +40,48 @@ class AlertFollower:
 
     async def alerts(self) -> AsyncGenerator[Alert, None]:
         async with reader(self._connection, skip_expired=True) as consumer:
-            next_look = 0.0
+            next_refresh = 0.0
             while not self._finishing:
-                if time.monotonic() >= next_look:
-                    next_look = time.monotonic() + await self._look_patiently(consumer)
+                if time.monotonic() >= next_refresh:
+                    next_refresh = time.monotonic() + await self._try_refresh(consumer)
                 for alert in await self._fetch(consumer):
                     yield alert
-            for topic in await self._look(consumer):
+            for topic in await self._refresh(consumer):
                 self._notify(f"There is no topic {topic} yet; `stream-ad run` creates it")
             ends = await consumer.end_offsets(list(self._positions)) if self._positions else {}
-            while any(self._positions[source] < end for source, end in ends.items()):
+            while any(self._positions[partition] < end for partition, end in ends.items()):
                 for alert in await self._fetch(consumer):
                     yield alert
 
-    async def _look_patiently(self, consumer: AIOKafkaConsumer) -> float:
+    async def _try_refresh(self, consumer: AIOKafkaConsumer) -> float:
         """Says once what is amiss. Returns how long to go on before looking again."""
         try:
-            troubles = {
+            problems = {
                 f"Waiting for the topic {topic}, which `stream-ad run` creates"
-                for topic in await self._look(consumer)
+                for topic in await self._refresh(consumer)
             }
         except UserError as error:
-            troubles = {f"Still trying, but {error}"}
-        for trouble in sorted(troubles - self._told):
-            self._notify(trouble)
-        self._told = troubles
-        return LOOK_SECONDS_WHILE_WAITING if troubles else LOOK_SECONDS
+            problems = {f"Still trying, but {error}"}
+        for problem in sorted(problems - self._reported):
+            self._notify(problem)
+        self._reported = problems
+        return REFRESH_SECONDS_WHILE_WAITING if problems else REFRESH_SECONDS
 
-    async def _look(self, consumer: AIOKafkaConsumer) -> list[str]:
+    async def _refresh(self, consumer: AIOKafkaConsumer) -> list[str]:
         """Takes up new topics and partitions. Returns the topics that are missing."""
         counts = await partition_counts(self._connection)
-        sources = [TopicPartition(topic, n) for topic in self._topics for n in range(counts.get(topic, 0))]
-        if set(sources) != set(self._positions):
+        partitions = [TopicPartition(topic, n) for topic in self._topics for n in range(counts.get(topic, 0))]
+        if set(partitions) != set(self._positions):
             consumer.unsubscribe()
             positions = {}
-            if sources:
-                consumer.assign(sources)
-                starts = await first_offsets(consumer, await consumer.end_offsets(sources), self._since_ms)
-                positions = {source: self._positions.get(source, starts[source]) for source in sources}
-            for source, position in positions.items():
-                consumer.seek(source, position)
+            if partitions:
+                consumer.assign(partitions)
+                starts = await first_offsets(consumer, await consumer.end_offsets(partitions), self._since_ms)
+                positions = {
+                    partition: self._positions.get(partition, starts[partition]) for partition in partitions
+                }
+            for partition, position in positions.items():
+                consumer.seek(partition, position)
             self._positions = positions
         return sorted(self._topics - counts.keys())
 
@@ -88,8 +90,8 @@ class AlertFollower:
             await asyncio.sleep(0.1)
             return []
         fetched = await consumer.getmany(timeout_ms=100)
-        for source in self._positions:
-            self._positions[source] = await consumer.position(source)
+        for partition in self._positions:
+            self._positions[partition] = await consumer.position(partition)
         records = heapq.merge(*fetched.values(), key=lambda record: record.timestamp)
         return [alert for record in records if (alert := self._new_alert(record))]
 

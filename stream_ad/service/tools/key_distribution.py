@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stream_ad.kinds.base import hides_key
 from stream_ad.limits import QUOTED_CHARACTERS
-from stream_ad.service.routing import first_unkeyed, home_partition
+from stream_ad.service.routing import first_unkeyed, partition_for_key
 from stream_ad.topology.schema import PipelineSettings
 
 
@@ -18,7 +18,7 @@ class PartitionSample:
     mixed_hashes: bool = False  # its producers disagree on where a Kafka key belongs
 
 
-class Spread:
+class KeyDistribution:
     def __init__(self, settings: PipelineSettings, samples: Sequence[PartitionSample]) -> None:
         self._settings = settings
         self._samples = samples
@@ -27,8 +27,8 @@ class Spread:
         for partition, sample in enumerate(samples):
             for key, count in Counter(sample.keys).items():
                 self._load[partition, key] = round(count * sample.size / len(sample.keys))
-        self._homes = Counter(key for _, key in self._load if key is not None)
-        self._split = sum(count > 1 for count in self._homes.values())
+        self._partitions_per_key = Counter(key for _, key in self._load if key is not None)
+        self._split = sum(count > 1 for count in self._partitions_per_key.values())
 
     @property
     def routed(self) -> bool:
@@ -41,19 +41,19 @@ class Spread:
 
     def problems(self) -> Iterator[str]:
         if self._split and not self.routed:
-            mend = "remove `routing: never`" if self._settings.routing == "never" else "set `routing: always`"
-            yield f"{self._split:,} keys are on several partitions, so each would get several models: {mend}"
+            fix = "remove `routing: never`" if self._settings.routing == "never" else "set `routing: always`"
+            yield f"{self._split:,} keys are on several partitions, so each would get several models: {fix}"
 
     def describe(self) -> Iterator[str]:
         total = self._load.total()
-        if self._homes:
+        if self._partitions_per_key:
             yield self._describe_keys(total)
             yield f"Routing: {self._describe_routing()}"
         if len(self._samples) > 1:
             scored: Counter[int] = Counter()
             for (partition, key), load in self._load.items():
                 moves = self.routed and key is not None
-                scored[home_partition(key or "", len(self._samples)) if moves else partition] += load
+                scored[partition_for_key(key or "", len(self._samples)) if moves else partition] += load
             busiest = max(scored.values()) / total
             yield (
                 f"Skew: the busiest partition scores {busiest:.0%} of the events, "

@@ -5,8 +5,8 @@ import pytest
 
 from stream_ad.engine.outputs import Alert
 from stream_ad.service.connection import resolve_connection
+from stream_ad.service.tools.alerts import AlertFollower
 from stream_ad.service.tools.clients import blocking
-from stream_ad.service.tools.following import AlertFollower
 from stream_ad.topology.schema import Topology
 from tests.support.kafka_data import make_topic, topic_names, write
 

@@ -1,0 +1,1 @@
+"""`stream-ad demo`: `scenarios` says what is streamed, and `runner` streams it."""

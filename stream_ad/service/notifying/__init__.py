@@ -1,1 +1,0 @@
-"""From the alert topics to Alertmanager."""

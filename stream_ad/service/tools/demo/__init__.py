@@ -1,1 +1,0 @@
-"""The demo: `stories` says what is streamed, and `runner` streams it."""
