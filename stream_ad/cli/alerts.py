@@ -19,7 +19,7 @@ def command(
     kafka_config: KafkaConfig = None,
 ) -> None:
     """Print a topology's alerts, and follow new ones until Ctrl-C."""
-    from stream_ad.cli.moments import to_moment
+    from stream_ad.cli.time_options import parse_time_option
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.alerts import AlertFollower
     from stream_ad.service.tools.clients import blocking
@@ -27,7 +27,7 @@ def command(
 
     topology = load_topology(topology_file)
     connection = resolve_connection(topology.kafka, broker, kafka_config)
-    follower = AlertFollower(connection, topology, to_moment("--since", since), say)
+    follower = AlertFollower(connection, topology, parse_time_option("--since", since), say)
     if not follow:
         follower.finish()
     shown = False

@@ -53,9 +53,9 @@ def command(
 
     INPUT is a topic when --broker or --kafka-config is given. Nothing is written to Kafka.
     """
-    from stream_ad.inputs.files import FileOptions, numbered, open_messages
-    from stream_ad.inputs.files.reading import input_name
-    from stream_ad.inputs.images.folder import holds_pictures, picture_messages
+    from stream_ad.inputs.files.reader import numbered, open_messages
+    from stream_ad.inputs.files.streams import FileOptions, input_name
+    from stream_ad.inputs.images import holds_images, image_messages
     from stream_ad.inputs.messages import MessageBatch
     from stream_ad.offline.inference.advice import advise
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, infer_pipeline, read_sample
@@ -74,8 +74,8 @@ def command(
     elif source != "-" and not path.exists():
         raise UserError(f"there is no file {path}; to read a topic, add --broker")
     else:
-        if holds_pictures(path):
-            found, batches = "images", numbered(picture_messages(path, say))
+        if holds_images(path):
+            found, batches = "images", numbered(image_messages(path, say))
         else:
             found, batches = open_messages(path, FileOptions(encoding, decimal, dates, say), kind)
         sample, name = next(batches, MessageBatch.numbered([])), input_name(path)

@@ -77,8 +77,9 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def start_job(flags: JobFlags) -> Job:
-    from stream_ad.inputs.files import FileOptions, numbered, open_messages
-    from stream_ad.inputs.images.folder import holds_pictures, picture_messages, root_of
+    from stream_ad.inputs.files.reader import numbered, open_messages
+    from stream_ad.inputs.files.streams import FileOptions
+    from stream_ad.inputs.images import holds_images, image_messages, root_of
     from stream_ad.offline.config import (
         choose_pipeline,
         fit_to_source,
@@ -119,10 +120,10 @@ def start_job(flags: JobFlags) -> Job:
         raise UserError("--since and --until bound a topic's history: add --broker if INPUT is a topic")
     elif not is_file and not path.exists():
         raise UserError(f"there is no file {path}; to read a topic, add --broker")
-    elif holds_pictures(path):
+    elif holds_images(path):
         kind = flags.kind or (None if declared or flags.model else "images")
         config = for_folder(resolve(replace(overrides, kind=kind)), root_of(path))
-        source = file_source(path, numbered(picture_messages(path, note, config.settings.key)))
+        source = file_source(path, numbered(image_messages(path, note, config.settings.key)))
     else:
         options = FileOptions(flags.encoding, flags.decimal, flags.dates, note)
         if declared or flags.model or any(map(_says_how_to_read, overrides.assignments)):
@@ -150,14 +151,14 @@ def _topic_source(
     flags: JobFlags, topology: Topology | None
 ) -> tuple[BatchSource, Callable[[], MessageBatch]]:
     """Also gives a way to sample the topic."""
-    from stream_ad.cli.moments import to_moment
+    from stream_ad.cli.time_options import parse_time_option
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES
     from stream_ad.offline.source import BatchSource
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.routing import partition_for_key
     from stream_ad.service.tools.history import read_topic
 
-    since, until = to_moment("--since", flags.since), to_moment("--until", flags.until)
+    since, until = parse_time_option("--since", flags.since), parse_time_option("--until", flags.until)
     if since is not None and until is not None and since >= until:
         raise UserError("--since must be earlier than --until")
     connection = resolve_connection(topology.kafka if topology else None, flags.broker, flags.kafka_config)

@@ -33,8 +33,9 @@ def command(
     kafka_config: KafkaConfig = None,
 ) -> None:
     """Send a file to Kafka, one message for each row, line or picture."""
-    from stream_ad.inputs.files import FileOptions, numbered, open_messages
-    from stream_ad.inputs.images.folder import holds_pictures, picture_messages
+    from stream_ad.inputs.files.reader import numbered, open_messages
+    from stream_ad.inputs.files.streams import FileOptions
+    from stream_ad.inputs.images import holds_images, image_messages
     from stream_ad.inputs.paths import parse_path
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.produce import produce
@@ -48,8 +49,8 @@ def command(
     except ValueError as error:
         raise UserError(f"--key: {error}") from None
     connection = resolve_connection(None, broker, kafka_config)
-    if kind in (None, "images") and holds_pictures(source):
-        batches = numbered(picture_messages(source, say, [key] if key else [], with_content=True))
+    if kind in (None, "images") and holds_images(source):
+        batches = numbered(image_messages(source, say, [key] if key else [], with_content=True))
     else:
         _, batches = open_messages(source, FileOptions(encoding, decimal, dates, say), kind)
 

@@ -190,7 +190,8 @@ def _connection(flags: JobFlags) -> Connection:
 
 
 def _labels_in(file: Path, pipeline: str) -> Labels:
-    from stream_ad.inputs.files import FileOptions, open_messages
+    from stream_ad.inputs.files.reader import open_messages
+    from stream_ad.inputs.files.streams import FileOptions
     from stream_ad.kinds.feedback.labels import read_labels
 
     _, batches = open_messages(file, FileOptions("utf-8", None, None, note), "records")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.alerting.reasons import Reason
-from stream_ad.inputs.messages import DeadLetter
+from stream_ad.inputs.messages import Rejection
 
 
 class Waiting(msgspec.Struct, omit_defaults=True, gc=False):
@@ -81,7 +81,7 @@ class Outputs:
     score_sources: list[int] = field(default_factory=list)  # the position of each score's message
     score_keys: list[str | None] | None = None  # of windows, whose keys are not those of their messages
     alerts: list[Alert] = field(default_factory=list)
-    dead_letters: list[DeadLetter] = field(default_factory=list)
+    dead_letters: list[Rejection] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # for the operator, such as a field left out
     # events, scored, warming_up, anomalies, tombstones, evicted_keys, refits
     counts: Counter[str] = field(default_factory=Counter)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_ad.inputs.values import as_text, is_gap
+from stream_ad.inputs.values import as_text, is_missing
 from stream_ad.kernels import Floats
 
 _NO_CATEGORY = (np.nan, np.nan, np.nan)
@@ -30,5 +30,5 @@ def _columns_of_code(code: int) -> tuple[float, float, float]:
 def category_columns(values: Sequence[Any]) -> Floats:
     texts = [value if type(value) is str else "" if value is None else as_text(value) for value in values]
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-    columns = [_NO_CATEGORY if is_gap(text) else _columns_of_code(category_code(text)) for text in places]
+    columns = [_NO_CATEGORY if is_missing(text) else _columns_of_code(category_code(text)) for text in places]
     return np.array(columns)[[places[text] for text in texts]]

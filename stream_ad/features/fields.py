@@ -18,7 +18,7 @@ from stream_ad.features.scaling import Roles
 from stream_ad.features.survey import ENOUGH, Survey
 from stream_ad.features.vectors import IDENTITY, NUMBER, RARITY
 from stream_ad.inputs.paths import Path, leaves
-from stream_ad.inputs.values import as_text, column, is_gap, number_table
+from stream_ad.inputs.values import as_text, column, is_missing, number_table
 from stream_ad.kernels import Floats, Ints
 from stream_ad.state.section import Section
 
@@ -97,7 +97,7 @@ class Fields(Section):
                 gaps = column(
                     [parents[row] for row in np.isnan(table[:, at]).nonzero()[0].tolist()], (names[at],)
                 )
-                misfits += sum(value is not None and not is_gap(value) for value in gaps)
+                misfits += sum(value is not None and not is_missing(value) for value in gaps)
         return raw, misfits
 
     def search(self, documents: Sequence[Any], slots: Ints) -> None:
@@ -115,7 +115,7 @@ class Fields(Section):
             }
             for path, value in leaves(open_parts):
                 field = self._used.get(path)
-                if (field and field.kind == "number" and field.certain) or is_gap(value):
+                if (field and field.kind == "number" and field.certain) or is_missing(value):
                     continue
                 if field and field.kind == "category":
                     self._remember_name(field, as_text(value))
@@ -130,7 +130,7 @@ class Fields(Section):
             parents = [parent if type(parent) is dict else {} for parent in column(documents, path)]
             if not all(map(decided.issuperset, parents)):
                 for at, parent in enumerate(parents):
-                    if not all(is_gap(parent[name]) for name in parent.keys() - decided):
+                    if not all(is_missing(parent[name]) for name in parent.keys() - decided):
                         found.append(at)
         return found
 

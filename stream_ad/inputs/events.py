@@ -1,28 +1,32 @@
 """Messages to events: each with its document, key, time and origin. Stateless."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import compress, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stream_ad import limits
-from stream_ad.inputs.envelope import Envelope
 from stream_ad.inputs.json_records import read_plain_records, read_records
-from stream_ad.inputs.messages import NO_TIME, DeadLetter, MessageBatch, Unreadable
-from stream_ad.inputs.paths import Path, format_path, lookup
+from stream_ad.inputs.messages import NO_TIME, Headers, MessageBatch, Rejection, Unreadable
+from stream_ad.inputs.paths import Path, format_path, lookup, parse_path
 from stream_ad.inputs.times import to_millis
-from stream_ad.inputs.values import as_text, is_gap
+from stream_ad.inputs.values import as_text, is_missing
 from stream_ad.kernels import Ints
+
+if TYPE_CHECKING:
+    from stream_ad.inputs.schema_registry import SchemaDecoder
 
 _EARLIEST, _LATEST = -62_135_596_800_000, 253_402_300_799_999  # the years 1 to 9999
 
 # Each partition that a message goes to, with its `picks` there. Empty when no event has a key.
 Routes = dict[int, list[int] | None]
+
+KAFKA = "_kafka"  # the field that holds `key` and `headers`
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +52,7 @@ class Events:
 class Prepared:
     batch: MessageBatch
     events: Events
-    dead_letters: list[DeadLetter]
+    dead_letters: list[Rejection]
     skipped: Counter[str]
 
     def with_encoded(self, encoded: Any) -> "Prepared":
@@ -59,12 +63,69 @@ class Prepared:
         faults = {
             at: it for at, it in zip(events.sources, encoded, strict=True) if isinstance(it, Unreadable)
         }
-        letters = self.dead_letters + [DeadLetter(at, it.cause, it.detail) for at, it in faults.items()]
+        letters = self.dead_letters + [Rejection(at, it.cause, it.detail) for at, it in faults.items()]
         kept = np.array([source not in faults for source in events.sources], np.bool_)
         columns: list[Any] = [events.documents, events.keys, events.sources, events.indexes, encoded]
         documents, keys, sources, indexes, encoded = (list(compress(column, kept)) for column in columns)
         events = Events(documents, keys, events.times[kept], sources, indexes, encoded)
         return replace(self, events=events, dead_letters=sorted(letters, key=lambda letter: letter.message))
+
+
+def kafka_paths(names: Iterable[str]) -> list[Path]:
+    """The paths below `_kafka` that are among these names."""
+    paths = []
+    for name in names:
+        with suppress(ValueError):
+            if name.startswith(f"{KAFKA}."):
+                paths.append(parse_path(name)[1:])
+    return paths
+
+
+class KafkaEnvelope:
+    """What comes with a Kafka message's value: the schema that it names, its key and its headers."""
+
+    def __init__(self, decoder: "SchemaDecoder | None", named: list[Path]) -> None:
+        """Only what is `named` becomes a field: a trace id in a header is nothing to score."""
+        self._decoder = decoder
+        self._has_key = any(path[0] == "key" for path in named)
+        self._key_has_fields = any(path[0] == "key" and path[1:] for path in named)
+        self._headers = {".".join(path[1:]) for path in named if path[0] == "headers"}  # "" is all of them
+
+    def open(self, batch: MessageBatch, at: int, read: Callable[[bytes], list[Any]]) -> list[Any]:
+        """The documents of one message. Raises Unreadable and Unavailable."""
+        value, headers = batch.values[at] or b"", (batch.headers[at] if batch.headers else None) or ()
+        documents = read(self._decoder.value(value, headers) if self._decoder else value)
+        fields: dict[str, Any] = {}
+        if self._has_key:
+            fields["key"] = self._key(batch.keys[at] if batch.keys else None, headers)
+        if self._headers:
+            wanted, everything = self._headers, "" in self._headers
+            fields["headers"] = dict.fromkeys(sorted(wanted - {""})) | {
+                name: _printable(content) for name, content in headers if everything or name in wanted
+            }
+        for document in documents if fields else ():
+            document.setdefault(KAFKA, fields)  # a file has no keys, but its events may carry them so
+        return documents
+
+    def _key(self, key: bytes | None, headers: Headers) -> Any:
+        if key and self._decoder:
+            key = self._decoder.key(key, headers)
+        if key and self._key_has_fields:
+            with suppress(Unreadable, IndexError):
+                record = read_records(key)[0]
+                # Kafka Connect's JSON converter wraps a key as it does a value.
+                return record["payload"] if record.keys() == {"schema", "payload"} else record
+        return _printable(key)
+
+
+def _printable(content: bytes | None) -> str | None:
+    """Binary ones, such as a Java Long, become hexadecimal."""
+    if content is None:
+        return None
+    with suppress(UnicodeError):
+        if (text := content.decode()).isprintable():
+            return text
+    return f"0x{content.hex()}"
 
 
 @dataclass(frozen=True)
@@ -76,7 +137,7 @@ class EventReader:
     time: Path | None
     hide_key: bool
     own_time: Callable[[Any, int], int] | None = None  # used when no `time` is named
-    envelope: Envelope | None = None  # where reading needs a message's key or headers
+    envelope: KafkaEnvelope | None = None  # where reading needs a message's key or headers
     keeps: Callable[[Any], bool] | None = None  # the filter
     require: Callable[[Any], None] | None = None  # refuses a kept document that its kind cannot score
 
@@ -129,7 +190,7 @@ class EventReader:
                         times.append(self.own_time(document, sent) if self.own_time else sent)
             except Unreadable as fault:
                 del keys[before:], times[before:]
-                dead_letters.append(DeadLetter(source, fault.cause, fault.detail))
+                dead_letters.append(Rejection(source, fault.cause, fault.detail))
                 continue
             documents += found
             if selects and filtered:
@@ -194,7 +255,7 @@ class EventReader:
         try:
             return to_millis(value)
         except ValueError as error:
-            if is_gap(value):
+            if is_missing(value):
                 return sent
             raise Unreadable("bad_time", f"{format_path(path)}: {error}") from None
 

@@ -1,4 +1,4 @@
-"""A message of JSON to its records."""
+"""A JSON message to its records, within the limits on their size and depth."""
 
 import json
 import re
@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_ad import limits
 from stream_ad.inputs.messages import Unreadable
+from stream_ad.inputs.paths import Path, format_path, lookup
 
 STARTS_AS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*["}]')
 
@@ -99,3 +100,29 @@ def check_shape(record: dict[str, Any], copies: int = 1) -> None:
 
 def _too_deep() -> Unreadable:
     return Unreadable("too_deep", f"the record is nested over {limits.NESTING} levels deep")
+
+
+def read_split(path: Path, message: bytes) -> list[Any]:
+    """Each event is the whole document, with one item in place of the list."""
+    events = []
+    for document in read_records(message, are_events=False):
+        items = lookup(document, path)
+        if items is None:
+            raise Unreadable("no_list", f"the message lacks {format_path(path)}, which `split` names")
+        items = items if type(items) is list else [items]
+        check_shape(_with_item(document, path, None), copies=len(items))
+        for item in items:
+            check_shape({"": item})
+            events.append(_with_item(document, path, item))
+    return events
+
+
+def _with_item(parent: Any, path: Path, item: Any) -> Any:
+    if not path:
+        return item
+    if type(parent) is list:
+        at = int(path[0])
+        return [*parent[:at], _with_item(parent[at], path[1:], item), *parent[at + 1 :]]
+    if path[0] not in parent:
+        return parent | {".".join(path): item}
+    return parent | {path[0]: _with_item(parent[path[0]], path[1:], item)}

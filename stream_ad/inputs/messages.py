@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 NO_TIME = -(2**62)
 
@@ -55,7 +55,7 @@ class MessageBatch:
 
 
 @dataclass(frozen=True, slots=True)
-class DeadLetter:
+class Rejection:
     message: int  # position in its MessageBatch
     cause: str  # one of a few fixed words, so it can be a metric label
     detail: str  # never quotes the message's values
@@ -68,3 +68,20 @@ class Unreadable(Exception):
         super().__init__(detail)
         self.cause = cause
         self.detail = detail
+
+
+class BadRow(bytes):
+    """A row that is no record, in its own bytes. It is not a JSON object, so it ends as a dead letter."""
+
+    detail: str
+
+    @classmethod
+    def of(cls, text: str, detail: str) -> Self:
+        row = cls(to_bytes(text.rstrip("\r\n")))
+        row.detail = detail
+        return row
+
+
+def to_bytes(text: str) -> bytes:
+    """UTF-8, in which bytes that could not be decoded are themselves again."""
+    return text.encode(errors="surrogateescape")

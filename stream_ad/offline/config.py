@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
-from stream_ad.inputs.files.records import has_fixed_fields
+from stream_ad.inputs.files.reader import has_fixed_fields
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.inputs.paths import Path as FieldPath
 from stream_ad.inputs.paths import covers, format_path, leaves, parse_path

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from stream_ad.engine.outputs import Score
 from stream_ad.inputs.paths import lookup, parse_path
 from stream_ad.inputs.times import to_millis
-from stream_ad.inputs.truth import as_truth, as_word
-from stream_ad.inputs.values import is_gap
+from stream_ad.inputs.values import as_truth, as_word, is_missing
 from stream_ad.kernels import Floats, Ints
 from stream_ad.limits import KEYS_PER_PARTITION
 from stream_ad.offline.results import ScoredBatch
@@ -36,7 +35,7 @@ def read_labels(documents: list[Any], field: str) -> NDArray[np.int8]:
 
 
 def _parse_label(label: object) -> int:
-    if is_gap(label):
+    if is_missing(label):
         return UNKNOWN
     return NORMAL if as_truth(label) is False or as_word(label) in _NORMAL_WORDS else ANOMALOUS
 

@@ -24,8 +24,7 @@ from stream_ad.alerting.reasons import Reason
 from stream_ad.engine.outputs import Alert, Outputs, Score, rank
 from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
-from stream_ad.inputs.files import BadRow
-from stream_ad.inputs.messages import DeadLetter, MessageBatch
+from stream_ad.inputs.messages import BadRow, MessageBatch, Rejection
 from stream_ad.topology.schema import PipelineSettings
 
 _decode_score = msgspec.json.Decoder(Score).decode
@@ -130,7 +129,7 @@ def _identity(path: Path, standard: int) -> object:
     return "-" if path == STANDARD_STREAM else os.path.realpath(path)
 
 
-def dead_letter_cause(letter: DeadLetter, batch: MessageBatch) -> tuple[str, str]:
+def dead_letter_cause(letter: Rejection, batch: MessageBatch) -> tuple[str, str]:
     """The cause and the detail. A file's reader knows more of a bad row than the engine does."""
     message = batch.values[letter.message]
     return ("bad_row", message.detail) if isinstance(message, BadRow) else (letter.cause, letter.detail)
@@ -181,7 +180,7 @@ class ResultFiles(ExitStack):
                 file.write(text + b"\n")
 
 
-def _dead_letter(letter: DeadLetter, batch: MessageBatch, redacted: bool) -> bytes:
+def _dead_letter(letter: Rejection, batch: MessageBatch, redacted: bool) -> bytes:
     cause, detail = dead_letter_cause(letter, batch)
     origin = {"partition": batch.partitions[letter.message], "offset": batch.offsets[letter.message]}
     message = batch.values[letter.message] or b""

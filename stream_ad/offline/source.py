@@ -8,8 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 
 from stream_ad.inputs.events import EventReader, Routes
-from stream_ad.inputs.files import BATCH_MESSAGES
-from stream_ad.inputs.files.reading import input_name
+from stream_ad.inputs.files.reader import BATCH_MESSAGES
+from stream_ad.inputs.files.streams import input_name
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.limits import KEYS_PER_PARTITION
 

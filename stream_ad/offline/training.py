@@ -14,7 +14,7 @@ from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import format_path, lookup, parse_path
-from stream_ad.inputs.truth import as_truth, as_word
+from stream_ad.inputs.values import as_truth, as_word
 from stream_ad.kinds.base import Progress, unheard
 from stream_ad.kinds.feedback.labels import EventId
 from stream_ad.kinds.feedback.rulebook import Rulebook

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_ad.alerting.reasons import REDACTED, Reason, plain, shortened
 from stream_ad.features.rules import FieldRules
 from stream_ad.inputs.paths import Path, format_path
-from stream_ad.inputs.values import as_number, as_text, column, is_gap, number_table
+from stream_ad.inputs.values import as_number, as_text, column, is_missing, number_table
 from stream_ad.kernels import Flags, Floats
 
 _MAX_LISTED = 6
@@ -38,7 +38,7 @@ class EventColumns:
         """Empty where there is no value."""
         if path not in self._texts:
             values = column(self.documents, path)
-            self._texts[path] = np.array(["" if is_gap(it) else as_text(it) for it in values], object)
+            self._texts[path] = np.array(["" if is_missing(it) else as_text(it) for it in values], object)
         return self._texts[path]
 
 
@@ -113,7 +113,7 @@ def reason_for(
     if fields.hides(path):
         return Reason(fields.public_name(path), REDACTED, [], round(share, 2))
     [value] = column([document], path)
-    quoted: float | str | None = None if is_gap(value) else shortened(as_text(value))
+    quoted: float | str | None = None if is_missing(value) else shortened(as_text(value))
     if is_number and np.isfinite(number := as_number(value)):
         quoted = plain(number)
     expected = [shortened(it) if isinstance(it, str) else plain(it) for it in usual]

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stream_ad.inputs.envelope import Envelope, kafka_paths
-from stream_ad.inputs.events import EventReader
+from stream_ad.inputs.events import EventReader, KafkaEnvelope, kafka_paths
 from stream_ad.inputs.formats import debezium, logs, otel, telegraf
 from stream_ad.inputs.formats.csv_lines import CsvReader
-from stream_ad.inputs.formats.splitting import read_split
-from stream_ad.inputs.images.messages import PictureReader
-from stream_ad.inputs.json_records import read_records
+from stream_ad.inputs.images import ImageReader
+from stream_ad.inputs.json_records import read_records, read_split
 from stream_ad.inputs.paths import parse_path
 from stream_ad.inputs.texts import USUAL_FIELDS, TextReader
 from stream_ad.topology.conditions import Condition, matcher
@@ -19,7 +17,7 @@ from stream_ad.topology.schema import PipelineSettings
 from stream_ad.topology.secrets import secret_of
 
 if TYPE_CHECKING:
-    from stream_ad.inputs.registry.decoding import Decoder
+    from stream_ad.inputs.schema_registry import SchemaDecoder
 
 _Read = Callable[[bytes], list[Any]]
 
@@ -43,7 +41,7 @@ def event_reader(
     require = None
     if settings.kind == "images":
         pictures = picture_reader(settings)
-        read, require = pictures.read, pictures.require_picture
+        read, require = pictures.read, pictures.require_image
     elif settings.kind in ("logs", "text"):
         texts = text_reader(settings)
         read, require = texts.read, texts.require_text
@@ -63,7 +61,7 @@ def event_reader(
         time=parse_path(settings.time) if settings.time else None,
         hide_key=hide_key,
         own_time=own_time,
-        envelope=Envelope(decoder, named) if decoder or named else None,
+        envelope=KafkaEnvelope(decoder, named) if decoder or named else None,
         keeps=_filter(settings),
         require=require,
     )
@@ -85,18 +83,17 @@ def text_reader(settings: PipelineSettings) -> TextReader:
     return TextReader(settings.format, settings.fields, (*settings.ignore, *settings.key), raw_names=names)
 
 
-def picture_reader(settings: PipelineSettings) -> PictureReader:
-    return PictureReader(settings.fields, settings.images.folder, only_json=settings.format == "json")
+def picture_reader(settings: PipelineSettings) -> ImageReader:
+    return ImageReader(settings.fields, settings.images.folder, only_json=settings.format == "json")
 
 
-def registry_decoder(settings: RegistrySettings) -> "Decoder":
-    from stream_ad.inputs.registry.client import Registry  # slow to import
-    from stream_ad.inputs.registry.decoding import Decoder
+def registry_decoder(settings: RegistrySettings) -> "SchemaDecoder":
+    from stream_ad.inputs.schema_registry import RegistryClient, SchemaDecoder  # slow to import
 
     password = secret_of("schema_registry", settings.password, settings.password_file)
     login = f"{settings.username}:{password}" if settings.username else None
     files = settings.ca_file, settings.cert_file, settings.key_file
-    return Decoder(Registry(",".join(settings.url), login, *files))
+    return SchemaDecoder(RegistryClient(",".join(settings.url), login, *files))
 
 
 def _texts_in(section: Any) -> Iterator[str]:

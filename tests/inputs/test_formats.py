@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from stream_ad.engine.pipeline import Pipeline
-from stream_ad.inputs.files import FileOptions, open_messages
+from stream_ad.inputs.files.reader import open_messages
+from stream_ad.inputs.files.streams import FileOptions
 from stream_ad.topology.schema import PipelineSettings
 from tests.support import producers
 from tests.support.reading import batch_of, causes, read, reader

@@ -1,19 +1,322 @@
-"""CSV and its kin to JSON objects, one for each row."""
+"""CSV and other delimited tables to JSON objects, one for each row.
 
+In order: lines are split into rows, the header is found, column types are inferred, and rows are converted.
+"""
+
+import csv
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
 from json.encoder import encode_basestring
+from typing import NamedTuple
 
 from stream_ad.errors import UserError
-from stream_ad.inputs.files.columns import TextColumn, judge_columns
-from stream_ad.inputs.files.header import Header, find_header
-from stream_ad.inputs.files.reading import BadRow, FileOptions, opening_lines, require_text
-from stream_ad.inputs.files.rows import Row, choose_separator, split_rows
+from stream_ad.inputs.files.streams import FileOptions, opening_lines, require_text
+from stream_ad.inputs.messages import BadRow
+from stream_ad.inputs.times import LOCAL_DATE, looks_like_time
+from stream_ad.inputs.values import JSON_NUMBER, DecimalMark, ParsedNumber, parse_number
+from stream_ad.limits import MESSAGE_BYTES, VALUES_PER_EVENT
+
+SEPARATORS = "\t;|,"  # in a tie the comma loses, as it also occurs within numbers and text
+LINES_PER_ROW = 1_000
+
+_SEARCHED_ROWS = 200
+
+_MISSING_NUMBER = re.compile(r"|n/?a|n\.a\.|-?nan|nat|null|none|nil|\\n|-+|\?|#[a-z/0]+[!?]?", re.IGNORECASE)
+_BOOLEANS = ("true", "false")
+_LEADING_ZERO = re.compile(r"0[0-9]+")
+_PLAIN_NUMBERS = re.compile(rf"(?:{JSON_NUMBER}\n)*+")
+_PLAIN_NUMBER = re.compile(JSON_NUMBER)
 
 CHUNK_ROWS = 4096
 CHUNK_CHARACTERS = 2**20
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt)\b", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    text: str
+    cells: list[str]
+    fault: str | None = None
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+def choose_separator(lines: list[str]) -> str:
+    """The one that gives most rows the same number of cells."""
+
+    def agreement(separator: str) -> tuple[float, int]:
+        widths = [len(row.cells) for row in split_rows(lines, separator) if row.text.strip()]
+        [(width, rows)] = Counter(widths or [0]).most_common(1)
+        return (rows / len(widths), -SEPARATORS.index(separator)) if width > 1 else (0, separator == ",")
+
+    return max(SEPARATORS, key=agreement)
+
+
+def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    """A quote that never closes spoils its own line only: the lines that it swallowed are read again."""
+    csv.field_size_limit(2 * MESSAGE_BYTES)
+    fresh = iter(lines)
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        size = 0
+        while len(taken) < LINES_PER_ROW and (line := again.popleft() if again else next(fresh, "")):
+            size = size + len(line) if taken else len(line)
+            taken.append(line)
+            if size > MESSAGE_BYTES:
+                return
+            yield line
+
+    number = 1
+    while True:
+        try:
+            for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
+                yield Row(number, "".join(taken), cells)
+                number += len(taken)
+                taken.clear()
+        except csv.Error:
+            pass
+        if not taken:
+            return
+        yield _salvage(number, taken[0], separator)
+        number += 1
+        again.extendleft(reversed(taken[1:]))
+        taken.clear()
+
+
+def _salvage(number: int, line: str, separator: str) -> Row:
+    if len(line) > MESSAGE_BYTES:
+        return Row(number, line, [], f"is longer than {MESSAGE_BYTES // 2**20} MiB")
+    # Text after a closing quote, such as a space, does no harm. An open quote reads on into the next line.
+    reader = csv.reader([line, "\n"], delimiter=separator, skipinitialspace=True)
+    cells = next(reader)
+    return (
+        Row(number, line, cells) if reader.line_num == 1 else Row(number, line, [], "has an unclosed quote")
+    )
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    cells: int  # in most rows; more than there are names where lines end in a separator
+    line: int  # 0 where the table has no header
+    notes: frozenset[int]  # lines between the header and the values that hold only words, such as units
+
+
+def find_header(sample: list[Row]) -> Header:
+    rows = [row for row in sample[:_SEARCHED_ROWS] if row.filled or row.fault]
+    [(width, _)] = Counter(len(row.cells) for row in reversed(rows) if row.cells).most_common(1) or [(0, 0)]
+    if not 0 < width <= VALUES_PER_EVENT:
+        raise UserError(f"it is not JSON, Parquet or a table of up to {VALUES_PER_EVENT:,} columns")
+    measured = _measured_columns([row for row in rows if len(row.cells) == width])
+    above = _rows_above_values(rows, measured, width)
+    if not above:
+        return Header(_unique_names([""] * width), width, 0, frozenset())
+
+    # Of equally full rows, a later one wins only from beyond an empty row or a comment.
+    header = above[0]
+    for before, row in pairwise(above):
+        apart = row.line > before.line + 1 or before.text.startswith("#")
+        if (_names_in(row), apart) > (_names_in(header), False):
+            header = row
+    notes = (row.line for row in above if row.line > header.line and set(_kinds(row, measured)) == {False})
+    cells = [unicodedata.normalize("NFC", cell.strip()) for cell in header.cells]
+    body = [row.cells for row in rows if row.line > header.line and len(row.cells) == len(cells)]
+    while cells and not cells[-1] and not any(values[len(cells) - 1].strip() for values in body):
+        cells.pop()  # left by a separator at the end of each line
+    if not cells:
+        raise UserError(f"line {header.line} {header.fault}")
+    return Header(_unique_names(cells), width, header.line, frozenset(notes))
+
+
+def _measured_columns(rows: list[Row]) -> list[int]:
+    """The positions that hold numbers or times, in the rows furthest from any header."""
+    last = rows[len(rows) // 2 :][-20:] if len(rows) > 1 else []
+    measured = []
+    for position, column in enumerate(zip(*(row.cells for row in last), strict=True)):
+        present = [cell for cell in map(str.strip, column) if not is_missing_number(cell)]
+        if 2 * sum(map(is_measurement, present)) > len(present):
+            measured.append(position)
+    return measured
+
+
+def _kinds(row: Row, measured: list[int]) -> list[bool]:
+    """For each value in a measured column, whether it is a measurement."""
+    cells = (row.cells[position].strip() for position in measured if position < len(row.cells))
+    return [is_measurement(cell) for cell in cells if not is_missing_number(cell)]
+
+
+def _rows_above_values(rows: list[Row], measured: list[int], width: int) -> list[Row]:
+    if not measured:
+        filled = Counter(row.filled for row in rows).most_common(1)[0][0]
+        return next(
+            rows[: position + 1] for position, row in enumerate(rows) if 2 * row.filled > filled or not filled
+        )
+    if width > 2 and rows[0].cells in ([*map(str, range(width))], ["", *map(str, range(width - 1))]):
+        return rows[:1]  # as pandas names columns that have no names
+    for position, row in enumerate(rows):
+        kinds = _kinds(row, measured)
+        if len(row.cells) == width and kinds and all(kinds):
+            return rows[:position]
+    return rows[:1]
+
+
+def _names_in(row: Row) -> int:
+    return len({cell for cell in map(str.strip, row.cells) if cell and not is_measurement(cell)})
+
+
+def _unique_names(cells: list[str]) -> list[str]:
+    written = set(cells)
+    names: dict[str, None] = {}
+    for number, cell in enumerate(cells, 1):
+        name = cell or f"column{number}"
+        while name in names or (name != cell and name in written):
+            name = f"{name}_{number}"
+        names[name] = None
+    return list(names)
+
+
+def is_missing_number(cell: str) -> bool:
+    return bool(_MISSING_NUMBER.fullmatch(cell))
+
+
+def is_measurement(cell: str) -> bool:
+    """Whether the cell is a number or a time, as a column's name seldom is."""
+    return parse_number(cell) is not None or looks_like_time(cell)
+
+
+class TextColumn:
+    """Also the base of the others, which fall back on text for a cell that does not fit."""
+
+    def to_json(self, cells: Sequence[str]) -> Sequence[str]:
+        known = {cell: self.cell_to_json(cell.strip(" \t\0\xa0")) for cell in set(cells)}
+        return [known[cell] for cell in cells]
+
+    def cell_to_json(self, cell: str) -> str:
+        return encode_basestring(unicodedata.normalize("NFC", cell)) if cell else "null"
+
+
+class BooleanColumn(TextColumn):
+    def cell_to_json(self, cell: str) -> str:
+        if cell.lower() in _BOOLEANS:
+            return cell.lower()
+        return "null" if is_missing_number(cell) else super().cell_to_json(cell)
+
+
+@dataclass
+class NumberColumn(TextColumn):
+    name: str
+    unit: str
+    mark: DecimalMark | None  # None until a value holds a point or a comma
+    points_may_group: bool
+
+    def to_json(self, cells: Sequence[str]) -> Sequence[str]:
+        joined = "\n".join(cells) + "\n"
+        if self.mark is None and ("." in joined or "," in joined):
+            self._settle_mark(cells)
+        same_in_json = (self.mark == "point" or "." not in joined) and joined.count("\n") == len(cells)
+        return cells if same_in_json and _PLAIN_NUMBERS.fullmatch(joined) else super().to_json(cells)
+
+    def _settle_mark(self, cells: Sequence[str]) -> None:
+        numbers = {cell: number for cell in map(str.strip, cells) if (number := parse_number(cell))}
+        self.mark = _shown_mark(numbers.values())
+        for cell, number in () if self.mark else numbers.items():
+            in_doubt = number.point and number.comma and number.point != number.comma
+            if in_doubt and ("," in cell or self.points_may_group):
+                raise UserError(
+                    f"a value in column {self.name!r} has the form {re.sub('[0-9]', '9', cell)}, "
+                    "which could be thousands or decimals: add --decimal point or --decimal comma"
+                )
+
+    def cell_to_json(self, cell: str) -> str:
+        if self.mark == "point" and _PLAIN_NUMBER.fullmatch(cell):
+            return cell
+        number = parse_number(cell)
+        if number and number.unit in ("", self.unit) and not _LEADING_ZERO.fullmatch(cell):
+            return str(getattr(number, self.mark or "point") or number.point or number.comma)
+        return "null" if is_missing_number(cell) else super().cell_to_json(cell)
+
+
+@dataclass
+class LocalDateColumn(TextColumn):
+    day_first: bool
+
+    def cell_to_json(self, cell: str) -> str:
+        if parts := LOCAL_DATE.fullmatch(cell):
+            first, _, second, year, clock = parts.groups("")
+            day, month = (first, second) if self.day_first else (second, first)
+            century = "" if len(year) == 4 else "19" if year >= "69" else "20"  # as POSIX has it
+            cell = f"{century}{year}-{month:0>2}-{day:0>2}{clock.lstrip(',')}"
+        return super().cell_to_json(cell)
+
+
+def judge_columns(
+    samples: dict[str, Sequence[str]], separator: str, options: FileOptions
+) -> list[TextColumn]:
+    """One column for each name. Raises UserError where the values could be read in two ways."""
+    values = {
+        name: Counter(cell for cell in map(str.strip, cells) if not is_missing_number(cell))
+        for name, cells in samples.items()
+    }
+    numbers = {name: found for name, cells in values.items() if (found := _numbers(cells)) is not None}
+    table_mark = _shown_mark(number for found in numbers.values() for number in found.values())
+    # Semicolons come from places where the decimal mark is a comma, so there 1.234 is in doubt too.
+    points_may_group = separator == ";" or table_mark == "comma"
+    if separator == "," and table_mark == "comma":
+        table_mark = None  # a quoted "1,2" may as well be a list, so it does not speak for other columns
+    columns: list[TextColumn] = []
+    for name, cells in values.items():
+        if name in numbers:
+            mark = options.decimal or _shown_mark(numbers[name].values()) or table_mark
+            unit = next((number.unit for number in numbers[name].values() if number.unit), "")
+            columns.append(NumberColumn(name, unit, mark, points_may_group))
+        elif _mostly(cells, (cell for cell in cells if cell.lower() in _BOOLEANS)):
+            columns.append(BooleanColumn())
+        elif _mostly(cells, dates := [c for c in cells if LOCAL_DATE.fullmatch(c) and looks_like_time(c)]):
+            day_first = options.dates == "day-first" if options.dates else _shows_day_first(name, dates)
+            columns.append(LocalDateColumn(day_first))
+        else:
+            columns.append(TextColumn())
+    return columns
+
+
+def _mostly(cells: Counter[str], some: Iterable[str]) -> bool:
+    return 2 * sum(cells[cell] for cell in some) >= cells.total()
+
+
+def _numbers(cells: Counter[str]) -> dict[str, ParsedNumber] | None:
+    """The numbers in a column of numbers. One that is empty so far is taken to be such a column."""
+    numbers = {cell: number for cell in cells if (number := parse_number(cell))}
+    units = {number.unit for number in numbers.values()} - {""}
+    if len(units) > 1 or any(map(_LEADING_ZERO.fullmatch, numbers)):
+        return None
+    return numbers if _mostly(cells, numbers) else None
+
+
+def _shown_mark(numbers: Iterable[ParsedNumber]) -> DecimalMark | None:
+    balance = sum((number.comma is None) - (number.point is None) for number in numbers)
+    return None if balance == 0 else "point" if balance > 0 else "comma"
+
+
+def _shows_day_first(name: str, dates: list[str]) -> bool:
+    parts = [match for date in dates if (match := LOCAL_DATE.fullmatch(date))]
+    day_first = any(int(match[1]) > 12 for match in parts)
+    month_first = any(int(match[3]) > 12 for match in parts)
+    if day_first != month_first:
+        return day_first
+    if not month_first and parts[0][2] == ".":
+        return True
+    raise UserError(
+        f"the first dates in column {name!r} do not show whether the day or the month comes first: "
+        "add --dates day-first or --dates month-first"
+    )
 
 
 def read_table(lines: Iterator[str], options: FileOptions) -> Iterator[bytes]:

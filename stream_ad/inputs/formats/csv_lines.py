@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from stream_ad.inputs.files.reading import BadRow
 from stream_ad.inputs.json_records import STARTS_AS_JSON, read_records
-from stream_ad.inputs.messages import Unreadable
-from stream_ad.inputs.values import is_gap
+from stream_ad.inputs.messages import BadRow, Unreadable
+from stream_ad.inputs.values import is_missing
 
 # A code with leading zeros stays text, and so does a number too long to keep its digits.
 _NUMBER = re.compile(r"[+-]?(?:0|[1-9]\d{0,18}|(?=\.\d))(\.\d*)?([eE][+-]?\d{1,3})?", re.ASCII)
@@ -50,4 +49,4 @@ def rows_of(message: bytes, delimiter: str) -> list[list[str]]:
 def cell_value(cell: str) -> Any:
     if number := _NUMBER.fullmatch(cell):
         return float(cell) if number.lastindex else int(cell)
-    return None if is_gap(cell) else cell
+    return None if is_missing(cell) else cell

@@ -10,8 +10,7 @@ from stream_ad.alerting.reasons import shortened
 from stream_ad.errors import UserError
 from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.messages import Unreadable
-from stream_ad.inputs.truth import as_truth
-from stream_ad.inputs.values import as_text, is_gap
+from stream_ad.inputs.values import as_text, as_truth, is_missing
 from stream_ad.wording import counted
 
 _ID = re.compile(r"([\w.-]{1,200})/(\d{1,9})/(\d{1,18})(?:/(\d{1,9}))?", re.ASCII)
@@ -71,7 +70,7 @@ def _label_in(record: dict[str, Any]) -> tuple[EventId, bool | None]:
     if not fields.keys() >= {"id", "label"}:
         raise UserError('a label needs an "id", and a "label" of true or false')
     event, given = parse_id(as_text(fields["id"])), fields["label"]
-    if (label := as_truth(given)) is None and not is_gap(given):
+    if (label := as_truth(given)) is None and not is_missing(given):
         raise UserError(f'{event} needs a "label" of true or false, not {shortened(as_text(given))!r}')
     return event, label
 

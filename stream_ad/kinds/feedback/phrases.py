@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from stream_ad.inputs.values import as_number, is_gap
+from stream_ad.inputs.values import as_number, is_missing
 from stream_ad.kinds.feedback.patterns import SEVERAL
 from stream_ad.kinds.feedback.rulebook import Example
 from stream_ad.supervised.conditions import Among, Condition, Range
@@ -42,7 +42,7 @@ class PhrasePatterns:
         others: list[Condition] = []
         for at, column in enumerate(zip(*(view["words"] for view in views), strict=True)):
             path, words = ("words", str(at)), sorted(set(column))
-            others.append(Among(path, tuple("" if is_gap(word) else word for word in words)))
+            others.append(Among(path, tuple("" if is_missing(word) else word for word in words)))
             is_fixed = len(group) >= SEVERAL or not _PARAMETER.match(words[0]) or _CODE.fullmatch(words[0])
             if len(words) == 1 and is_fixed:
                 telling.append(others[-1])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stream_ad.alerting.scores import odds
 from stream_ad.errors import UserError
-from stream_ad.inputs.images.decoding import Picture
+from stream_ad.inputs.image_decoding import DecodedImage
 from stream_ad.kinds.base import Progress
 from stream_ad.kinds.images.gallery import spread
 from stream_ad.kinds.images.looks import Look
@@ -41,7 +41,7 @@ class Learner:
     def shape(self, width: int, height: int) -> tuple[int, int]:
         return self.settings.side, self.settings.side
 
-    def see(self, pictures: Sequence[Picture]) -> list[Pixels]:
+    def see(self, pictures: Sequence[DecodedImage]) -> list[Pixels]:
         return [picture.pixels for picture in pictures]
 
     def load(self, files: Mapping[str, bytes]) -> E3Model:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.inputs.images.decoding import Picture, resized
+from stream_ad.inputs.image_decoding import DecodedImage, resized
 from stream_ad.kernels import Singles
 from stream_ad.kinds.images.looks import Look, in_bytes, most_distinct
 from stream_ad.kinds.images.settings import Embedding
@@ -30,7 +30,7 @@ class Viewer:
         columns, rows = (max(1, round(length * tiles_a_pixel)) for length in (width, height))
         return columns * self._side, rows * self._side
 
-    def see(self, pictures: Sequence[Picture]) -> list[Look]:
+    def see(self, pictures: Sequence[DecodedImage]) -> list[Look]:
         views = [self._views(picture.pixels) for picture in pictures]
         encoded = iter(self._encoder.encode([view for some in views for view in some]))
         return [
@@ -46,7 +46,7 @@ class Viewer:
         tiles = [tile for row in np.split(pixels, rows) for tile in np.split(row, columns, axis=1)]
         return [resized(pixels, (self._side, self._side)), *tiles]
 
-    def _look(self, picture: Picture, views: list[Singles]) -> Look:
+    def _look(self, picture: DecodedImage, views: list[Singles]) -> Look:
         whole = views[0][0].copy()
         if not self._with_patches:
             return Look(whole)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from stream_ad.inputs.images.decoding import Picture, decode
-from stream_ad.inputs.images.messages import PictureReader
+from stream_ad.inputs.image_decoding import DecodedImage, decode
+from stream_ad.inputs.images import ImageReader
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.kinds.base import is_redacted
 from stream_ad.topology.schema import PipelineSettings
@@ -14,11 +14,11 @@ class Eye(Protocol):
     pixels_at_once: int
 
     def shape(self, width: int, height: int) -> tuple[int, int]: ...
-    def see(self, pictures: Sequence[Picture]) -> list[Any]: ...
+    def see(self, pictures: Sequence[DecodedImage]) -> list[Any]: ...
 
 
 class PictureSource:
-    def __init__(self, settings: PipelineSettings, reader: PictureReader) -> None:
+    def __init__(self, settings: PipelineSettings, reader: ImageReader) -> None:
         self.settings, self.reader = settings, reader
 
     def name_of(self, document: Any) -> str | None:
@@ -29,7 +29,7 @@ class PictureSource:
         """What `eye` sees in each, or why it is Unreadable. Only one batch of pixels is held at a time."""
         self.reader.require_folder()  # a lost mount must halt the stream, and not make it all dead letters
         encoded: list[Any] = [None] * len(documents)
-        waiting: dict[int, Picture] = {}
+        waiting: dict[int, DecodedImage] = {}
         for at, document in enumerate(documents):
             try:
                 with self.reader.open(document) as file:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_ad.inputs.envelope import KAFKA
-from stream_ad.inputs.events import Prepared
+from stream_ad.inputs.events import KAFKA, Prepared
 from stream_ad.inputs.texts import USUAL_FIELDS
 from stream_ad.inputs.values import as_text
 from stream_ad.limits import FIELDS_PER_PIPELINE

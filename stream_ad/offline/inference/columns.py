@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_ad.features.survey import Survey
 from stream_ad.inputs.paths import Path, covers, format_path, leaves, parse_path
-from stream_ad.inputs.values import as_number, as_text, column, is_gap
+from stream_ad.inputs.values import as_number, as_text, column, is_missing
 from stream_ad.kernels import Floats, Ints
 
 _SURVEYED = 512
@@ -63,11 +63,11 @@ def columns_of(documents: list[Any], without: Iterable[str], most: int = 64) -> 
     excluded = [parse_path(field) for field in without]
     glimpsed = documents[:: len(documents) // most + 1]
     paths = dict.fromkeys(
-        path for document in glimpsed for path, value in leaves(document) if not is_gap(value)
+        path for document in glimpsed for path, value in leaves(document) if not is_missing(value)
     )
     wanted = (path for path in paths if not any(covers(rule, path) for rule in excluded))
     return [
-        Column(path, [None if is_gap(value) else value for value in column(documents, path)])
+        Column(path, [None if is_missing(value) else value for value in column(documents, path)])
         for path in islice(wanted, most)
     ]
 

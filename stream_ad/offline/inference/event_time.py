@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
 from stream_ad.inputs.times import looks_like_time, to_millis
-from stream_ad.inputs.values import is_gap
+from stream_ad.inputs.values import is_missing
 
 _TIME_NAME = re.compile(
     r"(?i:(^|[\W_])(time|timestamp|datetime|date|ts|epoch|at)($|[\W_]))|[a-z](Time|At$|Date)"
@@ -24,7 +24,7 @@ def infer_time(documents: list[Any], taken: Iterable[str], notify: Callable[[str
     doubts = []
     for path in dict.fromkeys(path for document in documents[:20] for path, _ in leaves(document)):
         name = format_path(path)
-        values = [value for document in documents if not is_gap(value := lookup(document, path))]
+        values = [value for document in documents if not is_missing(value := lookup(document, path))]
         if len(values) < 0.9 * len(documents) or any(covers(parse_path(field), path) for field in taken):
             continue
         written = any(type(value) is str and looks_like_time(value) for value in values[:3])

@@ -1,18 +1,19 @@
-"""Which format a sample of messages is in."""
+"""Which format a sample of messages is in, and whether its records are really logs or text."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from stream_ad.inputs.files.lines import delimiter_of, kind_of_lines
+from stream_ad.inputs.files.lines import delimiter_of, has_phrase, kind_of_lines
 from stream_ad.inputs.formats.csv_lines import cell_value, rows_of
 from stream_ad.inputs.formats.telegraf import is_line_protocol
-from stream_ad.inputs.images.messages import BASE64_PICTURE, PICTURE
+from stream_ad.inputs.images import BASE64_IMAGE, IMAGE_BYTES
 from stream_ad.inputs.json_records import STARTS_AS_JSON, decode_json
 from stream_ad.inputs.messages import Unreadable
-from stream_ad.inputs.paths import format_path, leaves, lookup
+from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
+from stream_ad.inputs.texts import TextReader
 from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.findings import Findings
 
@@ -39,10 +40,14 @@ _PRODUCERS: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
     ),
 }
 
+_LOG_FIELDS = {"message", "msg", "log", "line", "@message", "textpayload"}
+_LEVEL_FIELDS = {"level", "severity", "levelname", "lvl", "loglevel", "log.level", "stream", "priority"}
+_NO_MEASURE = re.compile(r"(?i)(^|[\W_])(id|index|label|time|timestamp|ts|at|date)$")
+
 
 def find_format(values: Sequence[bytes], findings: Findings, is_file: bool) -> None:
     """Also finds the kind, where the messages have no fields."""
-    if _most(values, PICTURE.match):
+    if _most(values, IMAGE_BYTES.match):
         findings.add("kind", "images", "the messages are pictures")
     elif _most(values, STARTS_AS_JSON.match):
         _of_json(_objects(values), findings)
@@ -60,7 +65,7 @@ def _of_json(records: list[dict[str, Any]], findings: Findings) -> None:
     if _most(records, lambda it: it.keys() == {"schema", "payload"} and _has(it["schema"], "fields")):
         findings.add("ignore", ["schema"], "Kafka Connect's description of the payload")
     pictures = Counter(
-        path for it in records for path, value in leaves(it) if type(value) is str and _is_picture(value)
+        path for it in records for path, value in leaves(it) if type(value) is str and _is_image(value)
     )
     for path, count in pictures.most_common(1):
         if 2 * count > len(records):
@@ -117,8 +122,8 @@ def _are_words(cells: list[str]) -> bool:
     return all(type(cell_value(cell)) is str and not cell[0].isdigit() for cell in cells)
 
 
-def _is_picture(text: str) -> bool:
-    return len(text) > 64 and bool(BASE64_PICTURE.match(text) or text.startswith("data:image/"))
+def _is_image(text: str) -> bool:
+    return len(text) > 64 and bool(BASE64_IMAGE.match(text) or text.startswith("data:image/"))
 
 
 def _objects(values: Sequence[bytes]) -> list[dict[str, Any]]:
@@ -136,3 +141,42 @@ def _has(document: Any, *names: str) -> bool:
 
 def _most(items: Sequence[Any], fits: Callable[[Any], Any]) -> bool:
     return 2 * sum(bool(fits(item)) for item in items) > len(items)
+
+
+def infer_kind(
+    documents: list[Any], taken: Iterable[str], findings: Findings, notify: Callable[[str], None]
+) -> None:
+    """Records stay records when they have numbers to score, unless they have a log level."""
+    taken = list(taken)
+    reader = TextReader("json", (), taken, ())
+    worded = [document for document in documents if has_phrase(reader.text_of(document))]
+    if 2 * len(worded) <= len(documents):
+        if field := _prose_field(documents[:20]):
+            notify(f"scoring the events as records; --kind text --field {field} would score its words")
+        return
+    [field] = reader.fields_of(worded[0])
+    values = [
+        (".".join(path), value)
+        for document in documents[:20]
+        for path, value in leaves(document)
+        if not any(covers(parse_path(name), path) for name in taken)
+    ]
+    has_level = any(name.lower() in _LEVEL_FIELDS for name, _ in values)
+    looks_logged = kind_of_lines([reader.text_of(document) for document in worded]) == "logs"
+    is_log = field.lower() in _LOG_FIELDS and (has_level or looks_logged or field.lower() == "log")
+    kind = "logs" if is_log else "text"
+    if kind == "text" and any(
+        type(it) in (int, float) and not _NO_MEASURE.search(name) for name, it in values
+    ):
+        notify(f"scoring the events as records; --kind text would score the words in {field!r}")
+    else:
+        findings.add("kind", kind, f"the field {field!r} holds {'log lines' if kind == 'logs' else 'prose'}")
+
+
+def _prose_field(documents: list[Any]) -> str | None:
+    """The field in which most documents have a sentence."""
+    values = (leaf for document in documents for leaf in leaves(document))
+    worded = Counter(path for path, value in values if type(value) is str and value.count(" ") >= 4)
+    return next(
+        (format_path(path) for path, count in worded.most_common(1) if 2 * count > len(documents)), None
+    )

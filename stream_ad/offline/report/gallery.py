@@ -10,7 +10,7 @@ from PIL import Image
 
 from stream_ad.alerting.reasons import REDACTED, shortened
 from stream_ad.engine.outputs import Score
-from stream_ad.inputs.images.decoding import Box, decode
+from stream_ad.inputs.image_decoding import Box, decode
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import is_redacted

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_ad.alerting.reasons import shortened
 from stream_ad.inputs.paths import Path, leaves
-from stream_ad.inputs.values import is_gap
+from stream_ad.inputs.values import is_missing
 from stream_ad.kernels import Ints
 from stream_ad.kinds.records import field_rules
 from stream_ad.offline.evaluation import ANOMALOUS
@@ -62,7 +62,7 @@ class RecordView(KindView):
         for path, value in leaves(document):
             if path not in self._shown and len(self._shown) < 16 * _MOST_FIELDS:
                 self._shown[path] = path if self._rules.allows(path) and not self._rules.hides(path) else None
-            if (shown := self._shown.get(path)) and not is_gap(value):
+            if (shown := self._shown.get(path)) and not is_missing(value):
                 yield shown, shortened(value) if isinstance(value, str) else value
 
     def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]:

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from stream_ad.inputs.files import BadRow, FileOptions, open_messages
+from stream_ad.inputs.files.reader import open_messages
+from stream_ad.inputs.files.streams import FileOptions
+from stream_ad.inputs.messages import BadRow
 
 
 @pytest.fixture

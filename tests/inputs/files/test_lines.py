@@ -2,7 +2,8 @@ import gzip
 
 import pytest
 
-from stream_ad.inputs.files import FileOptions, open_messages
+from stream_ad.inputs.files.reader import open_messages
+from stream_ad.inputs.files.streams import FileOptions
 
 LOG = "".join(f"2026-03-01 09:00:{at:02},120 INFO request served in {at} ms\n" for at in range(9))
 PROSE = "The parcel came late, and wet.\nPlease send me an invoice.\nWhere is my order?\n"

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stream_ad.errors import UserError
-from stream_ad.inputs.files import BadRow
-from stream_ad.inputs.files.numbers import read_number
+from stream_ad.inputs.messages import BadRow
+from stream_ad.inputs.values import parse_number
 from stream_ad.limits import MESSAGE_BYTES
 from tests.support.fuzz import mutate
 
@@ -183,8 +183,8 @@ def test_what_a_csv_writer_wrote_reads_back(records, rows, separator, quoting):
 @given(st.decimals(-(10**12), 10**12, places=2))
 def test_grouped_numbers_read_back_under_either_mark(number):
     english = f"{number:,}"
-    assert read_number(english).point == str(number)
-    assert read_number(english.translate(str.maketrans(",.", ".,"))).comma == str(number)
+    assert parse_number(english).point == str(number)
+    assert parse_number(english.translate(str.maketrans(",.", ".,"))).comma == str(number)
 
 
 def test_a_damaged_table_gives_json_objects_bad_rows_or_one_clear_error(messages):

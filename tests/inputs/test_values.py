@@ -1,4 +1,4 @@
-from stream_ad.inputs.truth import as_truth
+from stream_ad.inputs.values import as_truth
 from stream_ad.offline.evaluation import NORMAL, read_labels
 
 NOES = [False, 0, -0.0, "0.00", "FALSE", "f", " No ", "N"]

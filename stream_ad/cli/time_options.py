@@ -7,7 +7,7 @@ from stream_ad.inputs.times import to_millis
 from stream_ad.topology.durations import parse_seconds
 
 
-def to_moment(option: str, text: str | None) -> int | None:
+def parse_time_option(option: str, text: str | None) -> int | None:
     """Milliseconds since 1970, from a time, `now`, or a length of time before now."""
     if text is None:
         return None

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from stream_ad.errors import UserError
 from stream_ad.limits import MESSAGE_BYTES
@@ -37,23 +37,6 @@ class FileOptions:
     dates: Literal["day-first", "month-first"] | None = None
     notify: Callable[[str], None] = lambda notice: None  # hears how an unusual file was understood
     columns: Sequence[str] = ()  # of `format: csv`
-
-
-class BadRow(bytes):
-    """A row that is no record, in its own bytes. It is not a JSON object, so it ends as a dead letter."""
-
-    detail: str
-
-    @classmethod
-    def of(cls, text: str, detail: str) -> Self:
-        row = cls(to_bytes(text.rstrip("\r\n")))
-        row.detail = detail
-        return row
-
-
-def to_bytes(text: str) -> bytes:
-    """UTF-8, in which bytes that could not be decoded are themselves again."""
-    return text.encode(errors="surrogateescape")
 
 
 def input_name(path: Path) -> str:

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from stream_ad.errors import UserError
-from stream_ad.inputs.images.messages import PictureReader
+from stream_ad.inputs.images import ImageReader
 from stream_ad.inputs.messages import Unreadable
 from tests.support.pictures import in_base64, sound
 
@@ -26,10 +26,10 @@ def folder(tmp_path):
 
 
 def content_of(message, folder=None, fields=()):
-    reader = PictureReader(fields, folder, only_json=False)
+    reader = ImageReader(fields, folder, only_json=False)
     try:
         [document] = reader.read(message if isinstance(message, bytes) else json.dumps(message).encode())
-        reader.require_picture(document)
+        reader.require_image(document)
         with reader.open(document) as file:
             return file.read()
     except Unreadable as fault:
@@ -85,4 +85,4 @@ def test_a_message_without_a_picture_says_why(message, cause):
 
 def test_a_missing_folder_is_an_error_and_not_a_stream_of_dead_letters(tmp_path):
     with pytest.raises(UserError, match="there is no folder"):
-        PictureReader((), tmp_path / "unmounted", only_json=False).require_folder()
+        ImageReader((), tmp_path / "unmounted", only_json=False).require_folder()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from stream_ad.inputs.images.decoding import decode
+from stream_ad.inputs.image_decoding import decode
 from stream_ad.inputs.messages import Unreadable
 from tests.support.pictures import saved
 

@@ -1,14 +1,24 @@
-"""Tells file formats apart by their content, and reads them as messages."""
+"""Files to messages. `produce` sends these bytes unchanged, so a backtest and Kafka see the same events.
 
+The content tells the layout: a table, lines, JSON that spans lines, or Parquet. DuckDB reads the last two.
+"""
+
+import io
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from stream_ad.inputs.files.documents import read_json_values, read_parquet
+import msgspec
+
+from stream_ad.errors import UserError
 from stream_ad.inputs.files.lines import kind_of_lines, log_events
-from stream_ad.inputs.files.reading import (
+from stream_ad.inputs.files.streams import (
+    STANDARD_INPUT,
     FileOptions,
     cut_lines,
     not_text,
@@ -16,17 +26,54 @@ from stream_ad.inputs.files.reading import (
     opening_lines,
     read_text,
     require_text,
-    to_bytes,
 )
 from stream_ad.inputs.files.table import read_table
 from stream_ad.inputs.formats import Format
 from stream_ad.inputs.formats.telegraf import is_line_protocol
+from stream_ad.inputs.messages import MessageBatch, to_bytes
+from stream_ad.limits import MESSAGE_BYTES
+
+BATCH_MESSAGES = 4096
+BATCH_BYTES = 4 * 2**20
 
 _FIXED_SUFFIXES = {".csv", ".tsv", ".parquet"}
 _LINES_SUFFIXES = {".jsonl", ".ndjson"}
 _REMARK = re.compile(r"\s*(//|#|```|$)")
 _ARRAY = re.compile(r"\s*\[\s*(\{|\]|$)")
 _OBJECT = re.compile(r'\s*\{\s*("|\}|$)')
+
+
+def open_messages(
+    path: Path | str, options: FileOptions, kind: str | None, format: Format = "auto"
+) -> tuple[str, Iterator[MessageBatch]]:
+    """The kind, and one message for each event of a file, or of standard input for `-`. Raises UserError.
+
+    When no kind is given, the file's name and content decide.
+    """
+    messages = read_events(Path(path), options, kind, format)
+    found = next(messages)
+    if kind is None and found != "records":
+        options.notify(f"reading the lines as {found}; --kind names another kind")
+    return found, numbered(messages)
+
+
+def numbered(messages: Iterable[bytes]) -> Iterator[MessageBatch]:
+    offset = 0
+    for values in _batches(messages):
+        yield MessageBatch.numbered(values, offset)
+        offset += len(values)
+
+
+def _batches(messages: Iterable[bytes]) -> Iterator[list[bytes]]:
+    batch, size = [], 0
+    for message in messages:
+        batch.append(message)
+        size += len(message)
+        if size >= BATCH_BYTES or len(batch) == BATCH_MESSAGES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def has_fixed_fields(path: Path) -> bool:
@@ -104,3 +151,52 @@ def _each_line(lines: Iterable[str]) -> Iterator[bytes]:
 
 def _suffixes(path: Path) -> set[str]:
     return {suffix.lower() for suffix in path.suffixes[-2:]}
+
+
+def read_parquet(stream: io.BufferedReader, path: Path) -> Iterator[bytes]:
+    with _scratch_file() as scratch:
+        if path != STANDARD_INPUT and isinstance(stream.raw, io.FileIO) and stream.seekable():
+            scratch.symlink_to(path.resolve())
+        else:
+            with scratch.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+        query = 'SELECT to_json("whole row") FROM read_parquet(?, hive_partitioning = false) AS "whole row"'
+        yield from _rows(query, scratch, "Parquet")
+
+
+def read_json_values(text: Iterable[str], is_array: bool) -> Iterator[bytes]:
+    """The items of an array, or objects that follow one another."""
+    layout = "array" if is_array else "unstructured"
+    with _scratch_file() as scratch:
+        with scratch.open("wb") as copy:
+            copy.writelines(to_bytes(piece) for piece in text if piece.rstrip() != "```")
+        query = f"FROM read_json_objects(?, format = '{layout}', maximum_object_size = {MESSAGE_BYTES})"
+        yield from map(_compact, _rows(query, scratch, "JSON"))
+
+
+def _compact(value: bytes) -> bytes:
+    try:
+        return msgspec.json.format(value, indent=-1)
+    except (msgspec.DecodeError, RecursionError):
+        return value  # such as NaN, which is for the engine to judge
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="stream-ad-") as folder:
+        yield Path(folder, "input")
+
+
+def _rows(query: str, file: Path, format_name: str) -> Iterator[bytes]:
+    import duckdb  # slow to import, and other formats do without it
+
+    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+        try:
+            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            result = database.execute(query, [str(file)])
+            while rows := result.fetchmany(1024):
+                yield from ((row or "null").encode() for (row,) in rows)
+        except duckdb.Error as error:
+            cause = re.split(r"Error: ", str(error))[-1].partition("\n")[0].strip()
+            cause = re.sub(rf"""( in file)? ?["']{re.escape(str(file))}["']""", "", cause)
+            raise UserError(f"it is not valid {format_name} ({cause[:200]})") from None

@@ -1,13 +1,16 @@
-"""Where a message has its picture: as its own bytes, as base64 in a field, or as a path under a folder."""
+"""Finds the image in a message (its bytes, base64 in a field, or a path), and reads a folder as messages."""
 
+import base64
 import binascii
 import io
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
+
+import msgspec
 
 from stream_ad import limits
 from stream_ad.errors import UserError
@@ -19,10 +22,13 @@ USUAL_FIELDS = ("image", "picture", "photo", "frame", "file", "path")
 
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]\s*[\"{}\]]")
 _DATA_URL = re.compile(r"data:[^,]{0,100},")
-BASE64_PICTURE = re.compile(r"[/_]9j[/_]|iVBORw0KGg|UklGR|SUk[qr]A|TU0AK")  # how the four formats begin
-PICTURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II[*+]\0|MM\0[*+]", re.DOTALL)
+BASE64_IMAGE = re.compile(r"[/_]9j[/_]|iVBORw0KGg|UklGR|SUk[qr]A|TU0AK")  # how the four formats begin
+IMAGE_BYTES = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II[*+]\0|MM\0[*+]", re.DOTALL)
 _URL_SAFE = str.maketrans("-_", "+/")
 _LONGEST_PATH = 4096
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".tif", ".tiff")
+_FILE_FIELDS = ("file", "folder")
 
 
 class _Raw(dict[str, Any]):
@@ -32,7 +38,7 @@ class _Raw(dict[str, Any]):
         self.content = content
 
 
-class PictureReader:
+class ImageReader:
     def __init__(self, fields: Sequence[str], folder: Path | None, only_json: bool) -> None:
         """The picture is in the first of `fields` that a message has, or else in the first usual one."""
         self._paths = [parse_path(field) for field in fields or USUAL_FIELDS]
@@ -47,7 +53,7 @@ class PictureReader:
             raise Unreadable("several_images", "a message holds one picture, and this is a list of several")
         return documents
 
-    def require_picture(self, document: dict[str, Any]) -> None:
+    def require_image(self, document: dict[str, Any]) -> None:
         if not isinstance(document, _Raw) and not self._source(document)[1]:
             wanted = ", ".join(map(format_path, self._paths))
             raise Unreadable("no_image", f"no picture is in any of {wanted}: name its field in `fields`")
@@ -93,7 +99,7 @@ class PictureReader:
 
 
 def _is_path(value: str) -> bool:
-    return len(value) < _LONGEST_PATH and not _DATA_URL.match(value) and not BASE64_PICTURE.match(value)
+    return len(value) < _LONGEST_PATH and not _DATA_URL.match(value) and not BASE64_IMAGE.match(value)
 
 
 def _open_under(folder: Path, name: str) -> IO[bytes]:
@@ -125,3 +131,63 @@ def _descend(root: str, names: Sequence[str]) -> int:
         finally:
             os.close(parent)
     return descriptor
+
+
+def image_messages(
+    path: Path, notify: Callable[[str], None], key: Sequence[str] = (), with_content: bool = False
+) -> Iterator[bytes]:
+    """A JSON message for each picture under a folder, in name order, or for the one that `path` is.
+
+    `file` is its path from `root_of(path)`, and `folder` is the first name on that path. The first field
+    of `key` that is neither repeats `folder`. `image` is the file in base64.
+    """
+    root, names = root_of(path), _names(path, notify) if path.is_dir() else [Path(path.name)]
+    alias = [field for field in key if field not in _FILE_FIELDS][:1]
+    if alias:
+        notify(f"each picture's {alias[0]} is the name of its subfolder")
+    for name in names:
+        file = os.fsencode(name.as_posix()).decode(errors="replace")
+        message = {"file": file} | dict.fromkeys(
+            ("folder", *alias), file.split("/")[0] if "/" in file else ""
+        )
+        # No message may name a file outside the folder, but the user's own links may lead there.
+        if with_content or ((root / name).is_symlink() and (root / name).is_file()):
+            message["image"] = _in_base64(root / name)
+        yield msgspec.json.encode(message)
+
+
+def holds_images(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in SUFFIXES
+
+
+def root_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def _names(folder: Path, notify: Callable[[str], None]) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise UserError(f"cannot read {error.filename}: {error.strerror}")
+
+    pictures, others = list[Path](), list[Path]()
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        for name in (name for name in files + links if not name.startswith(".")):
+            found = Path(parent, name).relative_to(folder)
+            (pictures if name.lower().endswith(SUFFIXES) else others).append(found)
+    if not pictures:
+        raise UserError(f"{folder} is a folder with no PNG, JPEG, WebP or TIFF files")
+    if others:
+        notify(f"leaving out what is not named as a picture: {len(others):,}, such as {min(others)}")
+    return sorted(pictures)
+
+
+def _in_base64(path: Path) -> str:
+    try:
+        if not path.is_file():
+            raise UserError(f"cannot read {path}: it is not an ordinary file")
+        if path.stat().st_size > (most := limits.MESSAGE_BYTES // 4 * 3 - 2**14):
+            raise UserError(f"{path} has over {most:,} bytes: send its path, and set `images.folder`")
+        return base64.b64encode(path.read_bytes()).decode()
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None

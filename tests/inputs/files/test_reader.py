@@ -8,7 +8,8 @@ import duckdb
 import pytest
 
 from stream_ad.errors import UserError
-from stream_ad.inputs.files import FileOptions, open_messages
+from stream_ad.inputs.files.reader import open_messages
+from stream_ad.inputs.files.streams import FileOptions
 from stream_ad.inputs.times import to_millis
 
 RECORDS = [{"shop": {"id": "007"}, "amount": 1.5}, {"shop": {"id": "é"}, "amount": None}]

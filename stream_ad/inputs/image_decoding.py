@@ -1,4 +1,4 @@
-"""A picture's file to upright RGB pixels, whatever its size, mode and depth."""
+"""An image file to upright RGB pixels, whatever its size, mode and depth. Needs Pillow."""
 
 import math
 import threading
@@ -26,12 +26,12 @@ warnings.filterwarnings("ignore", module=r"PIL\.")  # odd metadata is harmless, 
 
 
 @dataclass(frozen=True, slots=True)
-class Picture:
+class DecodedImage:
     pixels: NDArray[np.uint8]  # [rows, columns, 3]
     box: Box  # the part of the original that they show
 
 
-def decode(file: IO[bytes], crop: Box | None, shape: Shape) -> Picture:
+def decode(file: IO[bytes], crop: Box | None, shape: Shape) -> DecodedImage:
     """Of a file with several frames, the first. Raises Unreadable."""
     try:
         with _AT_ONCE, Image.open(file, formats=_FORMATS) as image:
@@ -53,7 +53,7 @@ def resized(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.uint
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
 
 
-def _decoded(image: Image.Image, crop: Box | None, shape: Shape) -> Picture:
+def _decoded(image: Image.Image, crop: Box | None, shape: Shape) -> DecodedImage:
     stored = image.size
     left, top, right, bottom = crop or (0, 0, *stored)
     # Which way is up is not known yet, so the side that needs more pixels decides.
@@ -76,7 +76,7 @@ def _decoded(image: Image.Image, crop: Box | None, shape: Shape) -> Picture:
         )
         image = image.crop((*near, *far))
     small = _in_eight_bits(image).resize(shape(right - left, bottom - top), Image.Resampling.BICUBIC, None, 3)
-    return Picture(np.asarray(small.convert("RGB")), box)
+    return DecodedImage(np.asarray(small.convert("RGB")), box)
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:

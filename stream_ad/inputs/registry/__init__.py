@@ -1,1 +1,0 @@
-"""Avro, Protobuf and JSON Schema messages, whose schemas a Schema Registry holds."""
