@@ -14,14 +14,12 @@ from stream_ad import limits
 from stream_ad.inputs.json_records import read_plain_records, read_records
 from stream_ad.inputs.messages import NO_TIME, Headers, MessageBatch, Rejection, Unreadable
 from stream_ad.inputs.paths import Path, format_path, lookup, parse_path
-from stream_ad.inputs.times import to_millis
+from stream_ad.inputs.times import MAX_MILLIS, MIN_MILLIS, to_millis
 from stream_ad.inputs.values import as_text, is_missing
 from stream_ad.kernels import Ints
 
 if TYPE_CHECKING:
     from stream_ad.inputs.schema_registry import SchemaDecoder
-
-_EARLIEST, _LATEST = -62_135_596_800_000, 253_402_300_799_999  # the years 1 to 9999
 
 # Each partition that a message goes to, with its `picks` there. Empty when no event has a key.
 Routes = dict[int, list[int] | None]
@@ -262,5 +260,5 @@ class EventReader:
 
 def _stamps(times: Sequence[int]) -> Ints:
     stamps = np.fromiter(times, np.int64, len(times))
-    stamps[(stamps < _EARLIEST) | (stamps > _LATEST)] = NO_TIME
+    stamps[(stamps < MIN_MILLIS) | (stamps > MAX_MILLIS)] = NO_TIME
     return stamps

@@ -14,13 +14,13 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from stream_ad import limits
 from stream_ad.inputs.messages import Unreadable
 
-Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels of the upright picture
+Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels of the upright image
 Shape = Callable[[int, int], tuple[int, int]]  # from the width and height given to those wanted
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF")
 _WHITES = (255, 4095, 65_535)  # cameras put 12 bits in 16, and files do not say so
-_OVERSAMPLING = 2  # a JPEG that is decoded any smaller differs from the same picture in another format
-_AT_ONCE = threading.BoundedSemaphore(2)  # the largest picture takes some 700 MB while it is decoded
+_OVERSAMPLING = 2  # a JPEG that is decoded any smaller differs from the same image in another format
+_DECODING_SLOTS = threading.BoundedSemaphore(2)  # the largest image takes some 700 MB while it is decoded
 
 warnings.filterwarnings("ignore", module=r"PIL\.")  # odd metadata is harmless, and faults are dead letters
 
@@ -34,7 +34,7 @@ class DecodedImage:
 def decode(file: IO[bytes], crop: Box | None, shape: Shape) -> DecodedImage:
     """Of a file with several frames, the first. Raises Unreadable."""
     try:
-        with _AT_ONCE, Image.open(file, formats=_FORMATS) as image:
+        with _DECODING_SLOTS, Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > limits.IMAGE_PIXELS or max(image.size) > limits.IMAGE_SIDE:
                 raise Image.DecompressionBombError
             return _decoded(image, crop, shape)

@@ -25,13 +25,13 @@ _DATA_URL = re.compile(r"data:[^,]{0,100},")
 BASE64_IMAGE = re.compile(r"[/_]9j[/_]|iVBORw0KGg|UklGR|SUk[qr]A|TU0AK")  # how the four formats begin
 IMAGE_BYTES = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|II[*+]\0|MM\0[*+]", re.DOTALL)
 _URL_SAFE = str.maketrans("-_", "+/")
-_LONGEST_PATH = 4096
+_MAX_PATH_CHARACTERS = 4096
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".tif", ".tiff")
 _FILE_FIELDS = ("file", "folder")
 
 
-class _Raw(dict[str, Any]):
+class _RawImage(dict[str, Any]):
     """The document of a message that is not JSON. It has no fields."""
 
     def __init__(self, content: bytes) -> None:
@@ -40,21 +40,21 @@ class _Raw(dict[str, Any]):
 
 class ImageReader:
     def __init__(self, fields: Sequence[str], folder: Path | None, only_json: bool) -> None:
-        """The picture is in the first of `fields` that a message has, or else in the first usual one."""
+        """The image is in the first of `fields` that a message has, or else in the first usual one."""
         self._paths = [parse_path(field) for field in fields or USUAL_FIELDS]
         self._folder, self._only_json = folder, only_json
 
     def read(self, message: bytes) -> list[dict[str, Any]]:
-        """Quick: the picture is not looked at. Raises Unreadable."""
+        """Quick: the image is not looked at. Raises Unreadable."""
         if not self._only_json and not _JSON.match(message):
-            return [_Raw(message)]
+            return [_RawImage(message)]
         documents = read_records(message)
         if len(documents) > 1:
             raise Unreadable("several_images", "a message holds one picture, and this is a list of several")
         return documents
 
     def require_image(self, document: dict[str, Any]) -> None:
-        if not isinstance(document, _Raw) and not self._source(document)[1]:
+        if not isinstance(document, _RawImage) and not self._source(document)[1]:
             wanted = ", ".join(map(format_path, self._paths))
             raise Unreadable("no_image", f"no picture is in any of {wanted}: name its field in `fields`")
 
@@ -62,7 +62,7 @@ class ImageReader:
         return self._source(document)[0]
 
     def name_of(self, document: dict[str, Any]) -> tuple[str, str] | None:
-        """The field that names the picture's file, and that name."""
+        """The field that names the image's file, and that name."""
         for field, value in (self._source(document), *((it, document.get(it)) for it in ("file", "path"))):
             if isinstance(value, str) and _is_path(value):
                 return field, value
@@ -88,9 +88,9 @@ class ImageReader:
             raise UserError(f"images.folder: there is no folder {self._folder}")
 
     def _source(self, document: dict[str, Any]) -> tuple[str, str | bytes]:
-        if isinstance(document, _Raw):
+        if isinstance(document, _RawImage):
             field, content = format_path(self._paths[0]), document.content
-            names_a_file = self._folder and len(content) < _LONGEST_PATH and b"\0" not in content
+            names_a_file = self._folder and len(content) < _MAX_PATH_CHARACTERS and b"\0" not in content
             return field, content.decode(errors="replace").strip() if names_a_file else content
         for path in self._paths:
             if type(value := lookup(document, path)) is str and value:
@@ -99,7 +99,7 @@ class ImageReader:
 
 
 def _is_path(value: str) -> bool:
-    return len(value) < _LONGEST_PATH and not _DATA_URL.match(value) and not BASE64_IMAGE.match(value)
+    return len(value) < _MAX_PATH_CHARACTERS and not _DATA_URL.match(value) and not BASE64_IMAGE.match(value)
 
 
 def _open_under(folder: Path, name: str) -> IO[bytes]:
@@ -136,7 +136,7 @@ def _descend(root: str, names: Sequence[str]) -> int:
 def image_messages(
     path: Path, notify: Callable[[str], None], key: Sequence[str] = (), with_content: bool = False
 ) -> Iterator[bytes]:
-    """A JSON message for each picture under a folder, in name order, or for the one that `path` is.
+    """A JSON message for each image under a folder, in name order, or for the one that `path` is.
 
     `file` is its path from `root_of(path)`, and `folder` is the first name on that path. The first field
     of `key` that is neither repeats `folder`. `image` is the file in base64.
@@ -168,18 +168,18 @@ def _names(folder: Path, notify: Callable[[str], None]) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise UserError(f"cannot read {error.filename}: {error.strerror}")
 
-    pictures, others = list[Path](), list[Path]()
+    images, others = list[Path](), list[Path]()
     for parent, folders, files in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
         links = [name for name in folders if Path(parent, name).is_symlink()]
         for name in (name for name in files + links if not name.startswith(".")):
             found = Path(parent, name).relative_to(folder)
-            (pictures if name.lower().endswith(SUFFIXES) else others).append(found)
-    if not pictures:
+            (images if name.lower().endswith(SUFFIXES) else others).append(found)
+    if not images:
         raise UserError(f"{folder} is a folder with no PNG, JPEG, WebP or TIFF files")
     if others:
         notify(f"leaving out what is not named as a picture: {len(others):,}, such as {min(others)}")
-    return sorted(pictures)
+    return sorted(images)
 
 
 def _in_base64(path: Path) -> str:

@@ -18,9 +18,9 @@ STARTS_AS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*["}]')
 _decoder = msgspec.json.Decoder()
 _decode = _decoder.decode
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
-_PLAIN_BYTES = 2 * limits.VALUES_PER_EVENT  # no more values than the limit fit in these
-_MOST_REPEATED_VALUES = 500 * limits.VALUES_PER_EVENT
-_KINDS = {str: "a string", list: "a list", bool: "true or false", type(None): "null"}
+_SMALL_MESSAGE_BYTES = 2 * limits.VALUES_PER_EVENT  # no more values than the limit fit in these
+_MAX_REPEATED_VALUES = 500 * limits.VALUES_PER_EVENT
+_TYPE_NAMES = {str: "a string", list: "a list", bool: "true or false", type(None): "null"}
 
 
 def read_records(message: bytes, are_events: bool = True) -> list[dict[str, Any]]:
@@ -31,10 +31,12 @@ def read_records(message: bytes, are_events: bool = True) -> list[dict[str, Any]
     document = decode_json(message)
     records = document if type(document) is list else [document]
     # Counting bytes is far cheaper than a walk, and clears nearly every message.
-    suspect = len(message) > _PLAIN_BYTES or message.count(b"{") + message.count(b"[") > limits.NESTING
+    suspect = (
+        len(message) > _SMALL_MESSAGE_BYTES or message.count(b"{") + message.count(b"[") > limits.NESTING
+    )
     for record in records:
         if type(record) is not dict:
-            found = _KINDS.get(type(record), "a number")
+            found = _TYPE_NAMES.get(type(record), "a number")
             raise Unreadable("not_an_object", f"a record must be a JSON object, and this is {found}")
         if suspect and are_events:
             check_shape(record)
@@ -46,7 +48,7 @@ def read_plain_records(messages: Sequence[Any]) -> list[dict[str, Any]] | None:
     if not messages or None in messages:
         return None
     sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-    if sizes.max() > _PLAIN_BYTES:
+    if sizes.max() > _SMALL_MESSAGE_BYTES:
         return None
     brackets = np.flatnonzero((np.frombuffer(b"".join(messages), np.uint8) | 0x20) == ord("{"))  # and "["
     if np.diff(brackets.searchsorted(sizes.cumsum()), prepend=0).max() > limits.NESTING:
@@ -90,8 +92,8 @@ def check_shape(record: dict[str, Any], copies: int = 1) -> None:
         values += sum(map(len, level))
         if values > limits.VALUES_PER_EVENT:
             raise Unreadable("too_many_fields", f"the record has over {limits.VALUES_PER_EVENT:,} values")
-        if values * copies > _MOST_REPEATED_VALUES:
-            raise Unreadable("too_many_fields", f"its events repeat over {_MOST_REPEATED_VALUES:,} values")
+        if values * copies > _MAX_REPEATED_VALUES:
+            raise Unreadable("too_many_fields", f"its events repeat over {_MAX_REPEATED_VALUES:,} values")
         children = (child for one in level for child in (one.values() if type(one) is dict else one))
         if not (level := [child for child in children if type(child) in (dict, list)]):
             return

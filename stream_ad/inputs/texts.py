@@ -23,11 +23,23 @@ USUAL_FIELDS = (
     "textPayload",
     "event",
 )
+# What programs call a level, and its standard name.
+LOG_LEVELS = {
+    name: level
+    for level, names in {
+        "DEBUG": "TRACE DEBUG FINEST FINER FINE VERBOSE DBG TRC",
+        "INFO": "INFORMATION INFO NOTICE INF LOG",
+        "WARN": "WARNING WARN WRN",
+        "ERROR": "ERROR SEVERE FAILURE ERR",
+        "FATAL": "FATAL CRITICAL CRIT PANIC ALERT EMERGENCY EMERG FTL",
+    }.items()
+    for name in names.split()
+}
 _USUAL_NAMES = [spelt for name in USUAL_FIELDS for spelt in dict.fromkeys((name, name.title(), name.upper()))]
 LETTER_OR_DIGIT = re.compile(r"[^\W_]")  # a line without one says nothing
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}[mK]")
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*+[mK]")  # a terminal's colours, and the erasing that goes with them
 _PADDING = " \t\r\n\0"
-_MOST_UNDECODABLE = 1 / 8  # a stray byte of another encoding does not make a line binary
+_MAX_UNDECODABLE = 1 / 8  # a stray byte of another encoding does not make a line binary
 
 
 class TextReader:
@@ -65,10 +77,10 @@ class TextReader:
         """Cut at the limit: the rest of a longer text is not read."""
         if self._paths:
             values = (lookup(document, path) for path in self._paths)
-            return _tidied("\n".join(as_text(it) for it in values if it is not None))
+            return _cleaned("\n".join(as_text(it) for it in values if it is not None))
         for name in self._usual:
             if type(text := document.get(name)) is str and text:
-                return _tidied(text)
+                return _cleaned(text)
         return ""
 
     def fields_of(self, document: dict[str, Any]) -> list[str]:
@@ -82,10 +94,10 @@ class TextReader:
 
 
 def _decoded(message: bytes) -> str:
-    text = _tidied(message[: 4 * limits.TEXT_CHARACTERS].decode(errors="replace").removeprefix("\ufeff"))
+    text = _cleaned(message[: 4 * limits.TEXT_CHARACTERS].decode(errors="replace").removeprefix("\ufeff"))
     if not text:
         raise _empty()
-    if "\0" in text or (not text.isascii() and text.count("\ufffd") > _MOST_UNDECODABLE * len(text)):
+    if "\0" in text or (not text.isascii() and text.count("\ufffd") > _MAX_UNDECODABLE * len(text)):
         raise Unreadable("binary", "the message is not UTF-8 text")
     return text
 
@@ -94,7 +106,11 @@ def _empty() -> Unreadable:
     return Unreadable("empty_text", "the text is empty")
 
 
-def _tidied(text: str) -> str:
+def _cleaned(text: str) -> str:
     """Without what a terminal, a web page or a fixed-width export has added."""
     text = text[: limits.TEXT_CHARACTERS].replace("\xa0", " ")
-    return (_COLOUR.sub("", text) if "\x1b" in text else text).rstrip(_PADDING)
+    return without_colours(text).rstrip(_PADDING)
+
+
+def without_colours(text: str) -> str:
+    return COLOUR_CODE.sub("", text) if "\x1b" in text else text

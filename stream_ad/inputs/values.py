@@ -1,4 +1,7 @@
-"""What a JSON value or a cell of CSV means: a number, a truth value, text, or nothing."""
+"""What a JSON value or a cell of CSV means: a number, a truth value, text, or nothing.
+
+A table in a file reads its cells with the same functions as a Kafka message does, but a column at a time.
+"""
 
 import math
 import re
@@ -15,16 +18,28 @@ import numpy as np
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Floats
 
-_MISSING = frozenset({"", "-", "--", "?", "n/a", "#n/a", "na", "nan", "null", "\\n"})
-
-_TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(
-    ("false", "f", "no", "n"), False
+# All in lower case. The second line is what spreadsheets leave of a formula that failed.
+_MISSING = frozenset(
+    {"", "-", "--", "---", "?", "n/a", "n.a.", "na", "nan", "-nan", "null", "\\n"}
+    | {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
+_NULLS = frozenset({"None", "NaT"})  # of Python and pandas; in another case they are ordinary categories
+# These could be a category, but not among numbers. Spreadsheets translate their errors.
+_MISSING_AMONG_NUMBERS = re.compile(r"none|nil|nat|-+|#[a-z/0]+[!?]?", re.IGNORECASE)
+
+BOOLEANS = {"true": True, "false": False}
+_LABEL_WORDS = (
+    BOOLEANS | dict.fromkeys(("t", "yes", "y", "1"), True) | dict.fromkeys(("f", "no", "n", "0"), False)
+)
+_LITERALS = BOOLEANS | dict.fromkeys(_MISSING)
 
 DecimalMark = Literal["point", "comma"]
 
 JSON_NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
-_LONGEST_NUMBER = 64
+# With more digits it is an id, and would not survive as a number.
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:0|[1-9]\d{0,18}|(?=\.\d))(\.\d*)?([eE][+-]?\d{1,3})?", re.ASCII)
+_ZERO_PADDED = re.compile(r"0[0-9]+")
+_MAX_NUMBER_CHARACTERS = 64
 _CURRENCY = "[$€£¥₹₩₽]"
 _UNIT = r"[^\W\d_]{1,5}(?:/[a-z]{1,3})?"
 _FORMATTED_NUMBER = re.compile(
@@ -46,12 +61,22 @@ _PLAIN_CHARACTERS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTA
 def is_missing(value: Any) -> bool:
     """Whether this is one of the ways in which people write "no value"."""
     if type(value) is str:
-        # "none" is a category like any other, but "None" is Python's null.
-        return len(value) < 16 and (value.strip().lower() in _MISSING or value == "None")
+        return len(value) < 16 and (value.strip().lower() in _MISSING or value in _NULLS)
     return value is None or value != value
 
 
+def is_missing_number(cell: str) -> bool:
+    """Whether the cell is missing, given that its column holds numbers, times or truth values."""
+    return cell.lower() in _MISSING or bool(_MISSING_AMONG_NUMBERS.fullmatch(cell))
+
+
+def is_zero_padded(text: str) -> bool:
+    """Such as a postal code, which is no number."""
+    return bool(_ZERO_PADDED.fullmatch(text))
+
+
 def as_number(value: Any) -> float:
+    """NaN for what is none."""
     try:
         return float(value)
     except OverflowError:
@@ -115,9 +140,8 @@ def as_word(value: Any) -> str:
 
 
 def as_truth(value: Any) -> bool | None:
-    """None for anything else."""
-    word = as_word(value)
-    return word == "1" if word in ("0", "1") else _TRUTH_WORDS.get(word)
+    """A label's yes or no, as people, spreadsheets and databases write it. None for anything else."""
+    return _LABEL_WORDS.get(as_word(value))
 
 
 class ParsedNumber(NamedTuple):
@@ -129,7 +153,8 @@ class ParsedNumber(NamedTuple):
 
 
 def parse_number(text: str) -> ParsedNumber | None:
-    if len(text) > _LONGEST_NUMBER:
+    """As spreadsheets and people write one: 1,234.5 or 1.234,5 or (12) or $5 or 3 kg."""
+    if len(text) > _MAX_NUMBER_CHARACTERS:
         return None
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
@@ -147,3 +172,20 @@ def parse_number(text: str) -> ParsedNumber | None:
 
     point, comma = as_json("point"), as_json("comma")
     return ParsedNumber(point, comma, parts["before"] + parts["after"].strip()) if point or comma else None
+
+
+def parse_cell(cell: str) -> bool | float | str | None:
+    """A cell with no column to compare it with, as in a message.
+
+    So a number stays text if it has a unit, which may differ in the next cell, or two readings, as 1,234 has.
+    Groups that only spaces or points divide stay text too: they may be a phone number or an IP address.
+    """
+    if plain := _PLAIN_NUMBER.fullmatch(cell):
+        return float(cell) if plain.lastindex else int(cell)
+    if (lowered := cell.lower()) in _LITERALS or cell in _NULLS:
+        return _LITERALS.get(lowered)
+    if ("," in cell or cell[0] in "(\N{MINUS SIGN}") and (number := parse_number(cell)) and not number.unit:
+        readings = {number.point, number.comma if "," in cell else None} - {None}
+        if len(readings) == 1 and _PLAIN_NUMBER.fullmatch(reading := str(readings.pop())):
+            return parse_cell(reading)
+    return unicodedata.normalize("NFC", cell)

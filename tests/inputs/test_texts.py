@@ -3,6 +3,7 @@ import json
 import pytest
 
 from stream_ad.inputs.messages import Unreadable
+from stream_ad.inputs.texts import without_colours
 from stream_ad.kinds.base import is_redacted
 from stream_ad.limits import TEXT_CHARACTERS
 from stream_ad.topology.reading import text_reader
@@ -65,3 +66,8 @@ def test_a_message_without_text_is_refused_with_its_cause(message, settings, cau
 def test_any_usual_name_redacts_a_raw_message(name):
     [(field, _)] = texts(b"private", redact=name)
     assert is_redacted(PipelineSettings(topic="t", redact=name), field)
+
+
+@pytest.mark.parametrize("code", ["\x1b[31m", "\x1b[K", "\x1b[1;38;2;255;255;255;48;2;100;100;100m"])
+def test_colour_codes_of_any_length_are_removed(code):
+    assert without_colours(f"{code}disk full\x1b[0m") == "disk full"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_ad.inputs.times import looks_like_time, to_millis
+from stream_ad.inputs.times import epoch_unit, has_stamp, looks_like_time, time_in, to_millis
 from tests.support.fuzz import mutate
 
 NOON = 1_772_366_407_000  # 2026-03-01T12:00:07Z
@@ -28,6 +28,9 @@ SPELLINGS = [
     "Sun Mar  1 12:00:07 UTC 2026",
     "01/Mar/2026:05:00:07 -0700",
     "20260301T120007Z",
+    "2026-03-01-12.00.07.000123",
+    "20260301-12:00:07:000",
+    "20260301 13:00:07 +0100",
 ]
 
 
@@ -57,7 +60,10 @@ def test_twelve_in_the_morning_is_midnight():
     ("value", "cause"),
     [
         ("01/03/2026", "day first or month first"),
+        ("01/03/2026 12:00:07", "day first or month first"),
         ("2026-02-30", "no such date"),
+        ("2026-03-01-25.00.07", "no such date"),
+        ("Mar  1 12:00:07", "not a time"),
         ("2026-03-01 12:00 CST", "not a time"),
         ("0001-01-01T00:00:00+01:00", "years 1 to 9999"),
         (-9e10, "years 1 to 9999"),
@@ -95,3 +101,21 @@ def test_damaged_times_raise_only_value_errors():
         text = mutate(generator, generator.choice(SPELLINGS).encode()).decode(errors="replace")
         with suppress(ValueError):
             assert -62_135_596_800_000 <= to_millis(text) < 253_402_300_800_000
+
+
+@pytest.mark.parametrize(
+    "stamp", ["2026-03-01T12:00:07Z", "01/Mar/2026:05:00:07 -0700", "2026-03-01 13:00:07 PM", "1772366407000"]
+)
+def test_a_stamp_tells_the_same_time_in_a_log_line_as_in_a_field(stamp):
+    assert has_stamp(line := f"{stamp} disk full")
+    assert time_in(line, 0) == to_millis(stamp)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "is_epoch"),
+    [(10**9, False), (2**30, False), (1_100_000_000, True), (2_599_999_999, True), (2_600_000_000, False)],
+)
+def test_one_range_of_numbers_counts_as_epoch_time(seconds, is_epoch):
+    units = [1, 10**3, 10**6, 10**9]
+    assert [epoch_unit(seconds * unit) for unit in units] == (units if is_epoch else [None] * 4)
+    assert time_in(f"{seconds} disk full", 0) == (seconds * 1000 if is_epoch else 0)

@@ -6,25 +6,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from stream_ad.inputs.texts import LETTER_OR_DIGIT
+from stream_ad.inputs.texts import LETTER_OR_DIGIT, LOG_LEVELS
+from stream_ad.inputs.times import has_stamp
 from stream_ad.limits import TEXT_CHARACTERS
 
-_STAMP = re.compile(r"\d\d?[:.]\d\d?[:.]\d|\d{4}-\d\d-\d\d|\b\d{6} \d{6}\b|\b1\d{9}\b")
-_STAMP_WITHIN = 80  # characters
-_LEVEL = re.compile(r"\W*(TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|SEVERE|FATAL|CRITICAL)\b")
-_TRACE = re.compile(
+_LEVEL = re.compile(rf"\W*({'|'.join(LOG_LEVELS)})\b")
+_STACK_TRACE = re.compile(
     r"[ \t]|Caused by: |Traceback \(|During handling of |The above exception |goroutine \d"
     r"|[\w.$]{1,200}(Error|Exception|Throwable)(:|\s*$)"
 )
 # Three words in a row, or a stretch of a script that is written without spaces.
 _PHRASE = re.compile(r"[^\W\d_]{2}\W? [^\W\d_]{1,40}\W? [^\W\d_]{2}|[\u0e00-\u0eff\u3040-\u9fff]{8}")
 _WORD = re.compile(r"[^\W\d_]{3}")
-_LINES_OF_AN_EVENT = 1_000
+_MAX_EVENT_LINES = 1_000
 
 
-def kind_of_lines(opening: list[str]) -> Literal["logs", "text"] | None:
+def kind_of_lines(head: list[str]) -> Literal["logs", "text"] | None:
     """None for what may be a table."""
-    lines = [line[:1000] for line in opening if LETTER_OR_DIGIT.search(line) and not _TRACE.match(line)]
+    lines = [line[:1000] for line in head if LETTER_OR_DIGIT.search(line) and not _STACK_TRACE.match(line)]
     if not lines:
         return None
     dated = [line for line in lines if _begins_an_event(line) and " " in line and _WORD.search(line)]
@@ -53,20 +52,22 @@ def delimiter_of(lines: list[str]) -> str | None:
 
 
 def _begins_an_event(line: str) -> bool:
-    return bool(_STAMP.search(line, 0, _STAMP_WITHIN) or _LEVEL.match(line) or line.startswith("{"))
+    return line.startswith("{") or has_stamp(line) or bool(_LEVEL.match(line))
 
 
-def log_events(lines: Iterable[str], opening: list[str]) -> Iterator[str]:
-    """Each line with those that continue it, such as a stack trace. `opening` shows how events begin."""
-    starts = [_begins_an_event(it) for it in opening if LETTER_OR_DIGIT.search(it) and not _TRACE.match(it)]
+def log_events(lines: Iterable[str], head: list[str]) -> Iterator[str]:
+    """Each line with those that continue it, such as a stack trace. `head` shows how events begin."""
+    starts = [
+        _begins_an_event(it) for it in head if LETTER_OR_DIGIT.search(it) and not _STACK_TRACE.match(it)
+    ]
     dated = 2 * sum(starts) > len(starts)
     event: list[str] = []
     size, meaningful = 0, False
     for line in lines:
         if line.isspace():
             continue
-        continues = _TRACE.match(line) or (dated and not _begins_an_event(line))
-        full = len(event) == _LINES_OF_AN_EVENT or size > TEXT_CHARACTERS
+        continues = _STACK_TRACE.match(line) or (dated and not _begins_an_event(line))
+        full = len(event) == _MAX_EVENT_LINES or size > TEXT_CHARACTERS
         # Nothing can be added to JSON. A row of dashes belongs to the line after it.
         if event and (full or event[0].startswith("{") or (meaningful and not continues)):
             yield "\n".join(event)

@@ -21,9 +21,9 @@ from stream_ad.inputs.files.streams import (
     STANDARD_INPUT,
     FileOptions,
     cut_lines,
+    first_lines,
     not_text,
     open_bytes,
-    opening_lines,
     read_text,
     require_text,
 )
@@ -38,7 +38,7 @@ BATCH_BYTES = 4 * 2**20
 
 _FIXED_SUFFIXES = {".csv", ".tsv", ".parquet"}
 _LINES_SUFFIXES = {".jsonl", ".ndjson"}
-_REMARK = re.compile(r"\s*(//|#|```|$)")
+_COMMENT = re.compile(r"\s*(//|#|```|$)")
 _ARRAY = re.compile(r"\s*\[\s*(\{|\]|$)")
 _OBJECT = re.compile(r'\s*\{\s*("|\}|$)')
 
@@ -50,7 +50,7 @@ def open_messages(
 
     When no kind is given, the file's name and content decide.
     """
-    messages = read_events(Path(path), options, kind, format)
+    messages = _read_messages(Path(path), options, kind, format)
     found = next(messages)
     if kind is None and found != "records":
         options.notify(f"reading the lines as {found}; --kind names another kind")
@@ -81,7 +81,7 @@ def has_fixed_fields(path: Path) -> bool:
     return bool(_suffixes(path) & _FIXED_SUFFIXES)
 
 
-def read_events(path: Path, options: FileOptions, kind: str | None, format: Format) -> Iterator[Any]:
+def _read_messages(path: Path, options: FileOptions, kind: str | None, format: Format) -> Iterator[Any]:
     """First the kind, which is inferred when it is None, and then each message."""
     with open_bytes(path) as stream:
         if stream.peek(5).startswith(b"PAR1\x15"):
@@ -89,27 +89,27 @@ def read_events(path: Path, options: FileOptions, kind: str | None, format: Form
             yield from read_parquet(stream, path)
             return
         lines = read_text(stream, options.encoding)
-        opening = opening_lines(lines)
-        start = next((number for number, line in enumerate(opening) if not _REMARK.match(line)), 0)
-        layout = _layout(path, opening[start:])
-        if layout == "table" and _has_own_syntax(format, opening[start:], options.columns):
+        head = first_lines(lines)
+        start = next((number for number, line in enumerate(head) if not _COMMENT.match(line)), 0)
+        layout = _layout(path, head[start:])
+        if layout == "table" and _has_own_syntax(format, head[start:], options.columns):
             layout = "lines"
-        kind = kind or _kind(path, layout, opening)
+        kind = kind or _kind(path, layout, head)
         yield kind
-        if not opening:
+        if not head:
             return
-        require_text(opening[0], 1, options.encoding)
-        if "\0" in opening[0].rstrip("\r\n").removesuffix("\0"):
+        require_text(head[0], 1, options.encoding)
+        if "\0" in head[0].rstrip("\r\n").removesuffix("\0"):
             raise not_text(1, options.encoding)
-        whole = cut_lines(chain(opening, lines))
+        whole = cut_lines(chain(head, lines))
         if kind in ("logs", "text") and _is_raw(path, layout, format):
-            yield from map(to_bytes, log_events(whole, opening)) if kind == "logs" else _each_line(whole)
+            yield from map(to_bytes, log_events(whole, head)) if kind == "logs" else _each_line(whole)
         elif layout == "lines":
             yield from _each_line(whole)
         elif layout == "table":
             yield from read_table(whole, options)
         else:
-            yield from read_json_values(chain(opening[start:], lines), is_array=layout == "array")
+            yield from read_json_values(chain(head[start:], lines), is_array=layout == "array")
 
 
 def _has_own_syntax(format: Format, lines: list[str], columns: Sequence[str]) -> bool:
@@ -121,10 +121,10 @@ def _has_own_syntax(format: Format, lines: list[str], columns: Sequence[str]) ->
     return 2 * sum(is_line_protocol(to_bytes(line)) for line in lines) > len(lines)
 
 
-def _kind(path: Path, layout: str, opening: list[str]) -> str:
+def _kind(path: Path, layout: str, head: list[str]) -> str:
     if ".log" in _suffixes(path):
         return "logs"
-    return (layout == "table" and not has_fixed_fields(path) and kind_of_lines(opening)) or "records"
+    return (layout == "table" and not has_fixed_fields(path) and kind_of_lines(head)) or "records"
 
 
 def _is_raw(path: Path, layout: str, format: Format) -> bool:
@@ -161,7 +161,7 @@ def read_parquet(stream: io.BufferedReader, path: Path) -> Iterator[bytes]:
             with scratch.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
         query = 'SELECT to_json("whole row") FROM read_parquet(?, hive_partitioning = false) AS "whole row"'
-        yield from _rows(query, scratch, "Parquet")
+        yield from _duckdb_rows(query, scratch, "Parquet")
 
 
 def read_json_values(text: Iterable[str], is_array: bool) -> Iterator[bytes]:
@@ -171,7 +171,7 @@ def read_json_values(text: Iterable[str], is_array: bool) -> Iterator[bytes]:
         with scratch.open("wb") as copy:
             copy.writelines(to_bytes(piece) for piece in text if piece.rstrip() != "```")
         query = f"FROM read_json_objects(?, format = '{layout}', maximum_object_size = {MESSAGE_BYTES})"
-        yield from map(_compact, _rows(query, scratch, "JSON"))
+        yield from map(_compact, _duckdb_rows(query, scratch, "JSON"))
 
 
 def _compact(value: bytes) -> bytes:
@@ -183,11 +183,12 @@ def _compact(value: bytes) -> bytes:
 
 @contextmanager
 def _scratch_file() -> Iterator[Path]:
+    """DuckDB reads a name as a pattern or a URL, so it is only ever given this one."""
     with TemporaryDirectory(prefix="stream-ad-") as folder:
         yield Path(folder, "input")
 
 
-def _rows(query: str, file: Path, format_name: str) -> Iterator[bytes]:
+def _duckdb_rows(query: str, file: Path, format_name: str) -> Iterator[bytes]:
     import duckdb  # slow to import, and other formats do without it
 
     with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:

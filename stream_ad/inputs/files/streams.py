@@ -1,4 +1,4 @@
-"""What every file format needs: the user's options, and bytes and lines from a path."""
+"""A path to decompressed bytes and decoded lines, and the user's options for reading it."""
 
 import bz2
 import gzip
@@ -17,7 +17,7 @@ from stream_ad.errors import UserError
 from stream_ad.limits import MESSAGE_BYTES
 
 STANDARD_INPUT = Path("-")
-_OPENING_LINES = 200
+_FIRST_LINES = 200
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh91AY": bz2.open,
@@ -88,15 +88,15 @@ def cut_lines(pieces: Iterator[str]) -> Iterator[str]:
             piece = next(pieces, "")
 
 
-def opening_lines(lines: Iterator[str]) -> list[str]:
+def first_lines(lines: Iterator[str]) -> list[str]:
     """Take enough lines to tell a format by."""
-    opening, size = [], 0
+    head, size = [], 0
     for line in lines:
-        opening.append(line)
+        head.append(line)
         size += len(line)
-        if len(opening) == _OPENING_LINES or size > MESSAGE_BYTES:
+        if len(head) == _FIRST_LINES or size > MESSAGE_BYTES:
             break
-    return opening
+    return head
 
 
 def require_text(line: str, number: int, encoding: str) -> None:

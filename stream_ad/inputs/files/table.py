@@ -14,10 +14,18 @@ from json.encoder import encode_basestring
 from typing import NamedTuple
 
 from stream_ad.errors import UserError
-from stream_ad.inputs.files.streams import FileOptions, opening_lines, require_text
+from stream_ad.inputs.files.streams import FileOptions, first_lines, require_text
 from stream_ad.inputs.messages import BadRow
-from stream_ad.inputs.times import LOCAL_DATE, looks_like_time
-from stream_ad.inputs.values import JSON_NUMBER, DecimalMark, ParsedNumber, parse_number
+from stream_ad.inputs.times import LocalDate, looks_like_time, shows_day_first
+from stream_ad.inputs.values import (
+    BOOLEANS,
+    JSON_NUMBER,
+    DecimalMark,
+    ParsedNumber,
+    is_missing_number,
+    is_zero_padded,
+    parse_number,
+)
 from stream_ad.limits import MESSAGE_BYTES, VALUES_PER_EVENT
 
 SEPARATORS = "\t;|,"  # in a tie the comma loses, as it also occurs within numbers and text
@@ -25,11 +33,8 @@ LINES_PER_ROW = 1_000
 
 _SEARCHED_ROWS = 200
 
-_MISSING_NUMBER = re.compile(r"|n/?a|n\.a\.|-?nan|nat|null|none|nil|\\n|-+|\?|#[a-z/0]+[!?]?", re.IGNORECASE)
-_BOOLEANS = ("true", "false")
-_LEADING_ZERO = re.compile(r"0[0-9]+")
-_PLAIN_NUMBERS = re.compile(rf"(?:{JSON_NUMBER}\n)*+")
-_PLAIN_NUMBER = re.compile(JSON_NUMBER)
+_JSON_NUMBERS = re.compile(rf"(?:{JSON_NUMBER}\n)*+")
+_JSON_NUMBER = re.compile(JSON_NUMBER)
 
 CHUNK_ROWS = 4096
 CHUNK_CHARACTERS = 2**20
@@ -37,6 +42,8 @@ _TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt)\b", re.IGNORECASE)
 
 
 class Row(NamedTuple):
+    """It keeps its own text, in case it becomes a dead letter."""
+
     line: int
     text: str
     cells: list[str]
@@ -85,13 +92,13 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
             pass
         if not taken:
             return
-        yield _salvage(number, taken[0], separator)
+        yield _reparse_line(number, taken[0], separator)
         number += 1
         again.extendleft(reversed(taken[1:]))
         taken.clear()
 
 
-def _salvage(number: int, line: str, separator: str) -> Row:
+def _reparse_line(number: int, line: str, separator: str) -> Row:
     if len(line) > MESSAGE_BYTES:
         return Row(number, line, [], f"is longer than {MESSAGE_BYTES // 2**20} MiB")
     # Text after a closing quote, such as a space, does no harm. An open quote reads on into the next line.
@@ -111,12 +118,13 @@ class Header:
 
 
 def find_header(sample: list[Row]) -> Header:
+    """Among the first rows, below any title and above any row of units."""
     rows = [row for row in sample[:_SEARCHED_ROWS] if row.filled or row.fault]
     [(width, _)] = Counter(len(row.cells) for row in reversed(rows) if row.cells).most_common(1) or [(0, 0)]
     if not 0 < width <= VALUES_PER_EVENT:
         raise UserError(f"it is not JSON, Parquet or a table of up to {VALUES_PER_EVENT:,} columns")
-    measured = _measured_columns([row for row in rows if len(row.cells) == width])
-    above = _rows_above_values(rows, measured, width)
+    numeric = _numeric_columns([row for row in rows if len(row.cells) == width])
+    above = _rows_above_values(rows, numeric, width)
     if not above:
         return Header(_unique_names([""] * width), width, 0, frozenset())
 
@@ -126,7 +134,9 @@ def find_header(sample: list[Row]) -> Header:
         apart = row.line > before.line + 1 or before.text.startswith("#")
         if (_names_in(row), apart) > (_names_in(header), False):
             header = row
-    notes = (row.line for row in above if row.line > header.line and set(_kinds(row, measured)) == {False})
+    notes = (
+        row.line for row in above if row.line > header.line and set(_numeric_flags(row, numeric)) == {False}
+    )
     cells = [unicodedata.normalize("NFC", cell.strip()) for cell in header.cells]
     body = [row.cells for row in rows if row.line > header.line and len(row.cells) == len(cells)]
     while cells and not cells[-1] and not any(values[len(cells) - 1].strip() for values in body):
@@ -136,25 +146,25 @@ def find_header(sample: list[Row]) -> Header:
     return Header(_unique_names(cells), width, header.line, frozenset(notes))
 
 
-def _measured_columns(rows: list[Row]) -> list[int]:
+def _numeric_columns(rows: list[Row]) -> list[int]:
     """The positions that hold numbers or times, in the rows furthest from any header."""
     last = rows[len(rows) // 2 :][-20:] if len(rows) > 1 else []
-    measured = []
+    numeric = []
     for position, column in enumerate(zip(*(row.cells for row in last), strict=True)):
         present = [cell for cell in map(str.strip, column) if not is_missing_number(cell)]
-        if 2 * sum(map(is_measurement, present)) > len(present):
-            measured.append(position)
-    return measured
+        if 2 * sum(map(_is_number_or_time, present)) > len(present):
+            numeric.append(position)
+    return numeric
 
 
-def _kinds(row: Row, measured: list[int]) -> list[bool]:
-    """For each value in a measured column, whether it is a measurement."""
-    cells = (row.cells[position].strip() for position in measured if position < len(row.cells))
-    return [is_measurement(cell) for cell in cells if not is_missing_number(cell)]
+def _numeric_flags(row: Row, numeric: list[int]) -> list[bool]:
+    """For each of the row's values in those columns, whether it is a number or a time."""
+    cells = (row.cells[position].strip() for position in numeric if position < len(row.cells))
+    return [_is_number_or_time(cell) for cell in cells if not is_missing_number(cell)]
 
 
-def _rows_above_values(rows: list[Row], measured: list[int], width: int) -> list[Row]:
-    if not measured:
+def _rows_above_values(rows: list[Row], numeric: list[int], width: int) -> list[Row]:
+    if not numeric:
         filled = Counter(row.filled for row in rows).most_common(1)[0][0]
         return next(
             rows[: position + 1] for position, row in enumerate(rows) if 2 * row.filled > filled or not filled
@@ -162,14 +172,14 @@ def _rows_above_values(rows: list[Row], measured: list[int], width: int) -> list
     if width > 2 and rows[0].cells in ([*map(str, range(width))], ["", *map(str, range(width - 1))]):
         return rows[:1]  # as pandas names columns that have no names
     for position, row in enumerate(rows):
-        kinds = _kinds(row, measured)
-        if len(row.cells) == width and kinds and all(kinds):
+        flags = _numeric_flags(row, numeric)
+        if len(row.cells) == width and flags and all(flags):
             return rows[:position]
     return rows[:1]
 
 
 def _names_in(row: Row) -> int:
-    return len({cell for cell in map(str.strip, row.cells) if cell and not is_measurement(cell)})
+    return len({cell for cell in map(str.strip, row.cells) if cell and not _is_number_or_time(cell)})
 
 
 def _unique_names(cells: list[str]) -> list[str]:
@@ -183,12 +193,8 @@ def _unique_names(cells: list[str]) -> list[str]:
     return list(names)
 
 
-def is_missing_number(cell: str) -> bool:
-    return bool(_MISSING_NUMBER.fullmatch(cell))
-
-
-def is_measurement(cell: str) -> bool:
-    """Whether the cell is a number or a time, as a column's name seldom is."""
+def _is_number_or_time(cell: str) -> bool:
+    """A column's name seldom is."""
     return parse_number(cell) is not None or looks_like_time(cell)
 
 
@@ -205,7 +211,7 @@ class TextColumn:
 
 class BooleanColumn(TextColumn):
     def cell_to_json(self, cell: str) -> str:
-        if cell.lower() in _BOOLEANS:
+        if cell.lower() in BOOLEANS:
             return cell.lower()
         return "null" if is_missing_number(cell) else super().cell_to_json(cell)
 
@@ -220,26 +226,26 @@ class NumberColumn(TextColumn):
     def to_json(self, cells: Sequence[str]) -> Sequence[str]:
         joined = "\n".join(cells) + "\n"
         if self.mark is None and ("." in joined or "," in joined):
-            self._settle_mark(cells)
+            self._decide_mark(cells)
         same_in_json = (self.mark == "point" or "." not in joined) and joined.count("\n") == len(cells)
-        return cells if same_in_json and _PLAIN_NUMBERS.fullmatch(joined) else super().to_json(cells)
+        return cells if same_in_json and _JSON_NUMBERS.fullmatch(joined) else super().to_json(cells)
 
-    def _settle_mark(self, cells: Sequence[str]) -> None:
+    def _decide_mark(self, cells: Sequence[str]) -> None:
         numbers = {cell: number for cell in map(str.strip, cells) if (number := parse_number(cell))}
-        self.mark = _shown_mark(numbers.values())
+        self.mark = _infer_mark(numbers.values())
         for cell, number in () if self.mark else numbers.items():
-            in_doubt = number.point and number.comma and number.point != number.comma
-            if in_doubt and ("," in cell or self.points_may_group):
+            is_ambiguous = number.point and number.comma and number.point != number.comma
+            if is_ambiguous and ("," in cell or self.points_may_group):
                 raise UserError(
                     f"a value in column {self.name!r} has the form {re.sub('[0-9]', '9', cell)}, "
                     "which could be thousands or decimals: add --decimal point or --decimal comma"
                 )
 
     def cell_to_json(self, cell: str) -> str:
-        if self.mark == "point" and _PLAIN_NUMBER.fullmatch(cell):
+        if self.mark == "point" and _JSON_NUMBER.fullmatch(cell):
             return cell
         number = parse_number(cell)
-        if number and number.unit in ("", self.unit) and not _LEADING_ZERO.fullmatch(cell):
+        if number and number.unit in ("", self.unit) and not is_zero_padded(cell):
             return str(getattr(number, self.mark or "point") or number.point or number.comma)
         return "null" if is_missing_number(cell) else super().cell_to_json(cell)
 
@@ -249,15 +255,11 @@ class LocalDateColumn(TextColumn):
     day_first: bool
 
     def cell_to_json(self, cell: str) -> str:
-        if parts := LOCAL_DATE.fullmatch(cell):
-            first, _, second, year, clock = parts.groups("")
-            day, month = (first, second) if self.day_first else (second, first)
-            century = "" if len(year) == 4 else "19" if year >= "69" else "20"  # as POSIX has it
-            cell = f"{century}{year}-{month:0>2}-{day:0>2}{clock.lstrip(',')}"
-        return super().cell_to_json(cell)
+        date = LocalDate.parse(cell)
+        return super().cell_to_json(date.year_first(self.day_first) if date else cell)
 
 
-def judge_columns(
+def infer_columns(
     samples: dict[str, Sequence[str]], separator: str, options: FileOptions
 ) -> list[TextColumn]:
     """One column for each name. Raises UserError where the values could be read in two ways."""
@@ -266,7 +268,7 @@ def judge_columns(
         for name, cells in samples.items()
     }
     numbers = {name: found for name, cells in values.items() if (found := _numbers(cells)) is not None}
-    table_mark = _shown_mark(number for found in numbers.values() for number in found.values())
+    table_mark = _infer_mark(number for found in numbers.values() for number in found.values())
     # Semicolons come from places where the decimal mark is a comma, so there 1.234 is in doubt too.
     points_may_group = separator == ";" or table_mark == "comma"
     if separator == "," and table_mark == "comma":
@@ -274,13 +276,13 @@ def judge_columns(
     columns: list[TextColumn] = []
     for name, cells in values.items():
         if name in numbers:
-            mark = options.decimal or _shown_mark(numbers[name].values()) or table_mark
+            mark = options.decimal or _infer_mark(numbers[name].values()) or table_mark
             unit = next((number.unit for number in numbers[name].values() if number.unit), "")
             columns.append(NumberColumn(name, unit, mark, points_may_group))
-        elif _mostly(cells, (cell for cell in cells if cell.lower() in _BOOLEANS)):
+        elif _mostly(cells, (cell for cell in cells if cell.lower() in BOOLEANS)):
             columns.append(BooleanColumn())
-        elif _mostly(cells, dates := [c for c in cells if LOCAL_DATE.fullmatch(c) and looks_like_time(c)]):
-            day_first = options.dates == "day-first" if options.dates else _shows_day_first(name, dates)
+        elif _mostly(cells, dates := _local_dates(cells)):
+            day_first = options.dates == "day-first" if options.dates else _infer_day_first(name, dates)
             columns.append(LocalDateColumn(day_first))
         else:
             columns.append(TextColumn())
@@ -295,24 +297,23 @@ def _numbers(cells: Counter[str]) -> dict[str, ParsedNumber] | None:
     """The numbers in a column of numbers. One that is empty so far is taken to be such a column."""
     numbers = {cell: number for cell in cells if (number := parse_number(cell))}
     units = {number.unit for number in numbers.values()} - {""}
-    if len(units) > 1 or any(map(_LEADING_ZERO.fullmatch, numbers)):
+    if len(units) > 1 or any(map(is_zero_padded, numbers)):
         return None
     return numbers if _mostly(cells, numbers) else None
 
 
-def _shown_mark(numbers: Iterable[ParsedNumber]) -> DecimalMark | None:
+def _infer_mark(numbers: Iterable[ParsedNumber]) -> DecimalMark | None:
     balance = sum((number.comma is None) - (number.point is None) for number in numbers)
     return None if balance == 0 else "point" if balance > 0 else "comma"
 
 
-def _shows_day_first(name: str, dates: list[str]) -> bool:
-    parts = [match for date in dates if (match := LOCAL_DATE.fullmatch(date))]
-    day_first = any(int(match[1]) > 12 for match in parts)
-    month_first = any(int(match[3]) > 12 for match in parts)
-    if day_first != month_first:
+def _local_dates(cells: Iterable[str]) -> dict[str, LocalDate]:
+    return {cell: date for cell in cells if (date := LocalDate.parse(cell)) and looks_like_time(cell)}
+
+
+def _infer_day_first(name: str, dates: dict[str, LocalDate]) -> bool:
+    if (day_first := shows_day_first(list(dates.values()))) is not None:
         return day_first
-    if not month_first and parts[0][2] == ".":
-        return True
     raise UserError(
         f"the first dates in column {name!r} do not show whether the day or the month comes first: "
         "add --dates day-first or --dates month-first"
@@ -320,9 +321,9 @@ def _shows_day_first(name: str, dates: list[str]) -> bool:
 
 
 def read_table(lines: Iterator[str], options: FileOptions) -> Iterator[bytes]:
-    opening = opening_lines(lines)
-    separator = choose_separator(opening)
-    rows = split_rows(chain(opening, lines), separator)
+    head = first_lines(lines)
+    separator = choose_separator(head)
+    rows = split_rows(chain(head, lines), separator)
     blank = f'{separator}" \t\r\n\0\x1a'
     chunks = _chunks(row for row in rows if row.text.strip(blank))
     sample = next(chunks, None)
@@ -336,18 +337,18 @@ def read_table(lines: Iterator[str], options: FileOptions) -> Iterator[bytes]:
         options.notify(f"line {header.line} is the header; the lines above it are left out")
 
     body = [row for row in sample if row.line > header.line]
-    fitted = [_fit(row, header) for row in body]
+    fitted = [_cells_of(row, header) for row in body]
     good = [cells for cells in fitted if isinstance(cells, list)]
     if 2 * len(good) < len(body):
         first = next(row for row in fitted if isinstance(row, BadRow))
         raise UserError(f"most rows do not fit the table: {first.detail}")
     samples = zip(*good, strict=True) if good else [()] * len(header.names)
-    columns = judge_columns(dict(zip(header.names, samples, strict=True)), separator, options)
+    columns = infer_columns(dict(zip(header.names, samples, strict=True)), separator, options)
 
     ordinary_totals = sum(bool(_TOTAL.match(row.text)) for row in body) > 1
     for following in chain(chunks, [[]]):
         _require_text(body, options)
-        fitted = [_fit(row, header) for row in body]
+        fitted = [_cells_of(row, header) for row in body]
         if body and not following and not ordinary_totals and _TOTAL.match(body[-1].text):
             fitted[-1] = BadRow.of(body[-1].text, f"line {body[-1].line} is a row of totals")
         yield from _to_json(fitted, header, columns)
@@ -372,7 +373,7 @@ def _require_text(rows: list[Row], options: FileOptions) -> None:
             require_text(row.text, row.line, options.encoding)
 
 
-def _fit(row: Row, header: Header) -> list[str] | BadRow:
+def _cells_of(row: Row, header: Header) -> list[str] | BadRow:
     """The row's cells, one for each name."""
     width = len(header.names)
     if row.fault:

@@ -2,16 +2,12 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from stream_ad.inputs.json_records import STARTS_AS_JSON, read_records
 from stream_ad.inputs.messages import BadRow, Unreadable
-from stream_ad.inputs.values import is_missing
-
-# A code with leading zeros stays text, and so does a number too long to keep its digits.
-_NUMBER = re.compile(r"[+-]?(?:0|[1-9]\d{0,18}|(?=\.\d))(\.\d*)?([eE][+-]?\d{1,3})?", re.ASCII)
+from stream_ad.inputs.values import parse_cell
 
 
 class CsvReader:
@@ -31,7 +27,7 @@ class CsvReader:
                 detail = f"a line has {len(cells)} cells, and `csv.columns` names {len(self._columns)}"
                 raise Unreadable("invalid_csv", detail)
             if [cell.lower() for cell in cells] != self._header:
-                records.append(dict(zip(self._columns, map(cell_value, cells), strict=True)))
+                records.append(dict(zip(self._columns, map(parse_cell, cells), strict=True)))
         return records
 
 
@@ -44,9 +40,3 @@ def rows_of(message: bytes, delimiter: str) -> list[list[str]]:
         raise Unreadable("invalid_csv", "the message is not UTF-8") from None
     except csv.Error as error:
         raise Unreadable("invalid_csv", f"the line is not CSV: {error}") from None
-
-
-def cell_value(cell: str) -> Any:
-    if number := _NUMBER.fullmatch(cell):
-        return float(cell) if number.lastindex else int(cell)
-    return None if is_missing(cell) else cell

@@ -6,9 +6,10 @@ from typing import Any
 
 from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.paths import Path, lookup, parse_path
+from stream_ad.inputs.texts import COLOUR_CODE
 
 SERVICE = "_service"
-_BLANK = re.compile(r"(?:[\s\0]|\x1b\[[0-9;]*+[mK])*+")  # a terminal's colours may be all that is left
+_BLANK = re.compile(rf"(?:[\s\0]|{COLOUR_CODE.pattern})*+")
 
 # Never a pod or a container id: those change with each deployment, and the history would be lost.
 _FLUENT_BIT = [

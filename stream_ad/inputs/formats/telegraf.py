@@ -82,9 +82,9 @@ def _from_lines(message: bytes) -> list[dict[str, Any]]:
         if not (line := _LINE.match(text, at)):
             raise Unreadable("wrong_format", f"metric {len(metrics) + 1} is not JSON or Influx line protocol")
         metric = {
-            "name": _plain(line["name"]),
-            "tags": {_plain(tag): _plain(value) for tag, value in _TAG.findall(line["tags"])},
-            "fields": {_plain(name): _value(it) for name, it in _FIELD.findall(line["fields"])},
+            "name": _unescaped(line["name"]),
+            "tags": {_unescaped(tag): _unescaped(value) for tag, value in _TAG.findall(line["tags"])},
+            "fields": {_unescaped(name): _value(it) for name, it in _FIELD.findall(line["fields"])},
             "timestamp": line["time"] and int(line["time"]),
         }
         check_shape(metric)
@@ -93,7 +93,7 @@ def _from_lines(message: bytes) -> list[dict[str, Any]]:
     return metrics
 
 
-def _plain(name: str) -> str:
+def _unescaped(name: str) -> str:
     return _ESCAPE.sub(r"\1", name) if "\\" in name else name
 
 

@@ -5,8 +5,8 @@ from enum import IntEnum
 from typing import Any
 
 from stream_ad import limits
-from stream_ad.inputs.texts import LETTER_OR_DIGIT
-from stream_ad.kinds.logs.stamps import find_stamp, has_words
+from stream_ad.inputs.texts import LETTER_OR_DIGIT, LOG_LEVELS, without_colours
+from stream_ad.inputs.times import find_stamp, has_words
 
 
 class Level(IntEnum):
@@ -17,17 +17,7 @@ class Level(IntEnum):
     FATAL = 4
 
 
-_LEVELS = {
-    name: level
-    for level, names in {
-        Level.DEBUG: "TRACE DEBUG FINEST FINER FINE VERBOSE DBG TRC",
-        Level.INFO: "INFORMATION INFO NOTICE INF LOG",
-        Level.WARN: "WARNING WARN WRN",
-        Level.ERROR: "ERROR SEVERE FAILURE ERR",
-        Level.FATAL: "FATAL CRITICAL CRIT PANIC ALERT EMERGENCY EMERG FTL",
-    }.items()
-    for name in names.split()
-}
+_LEVELS = {name: Level[level] for name, level in LOG_LEVELS.items()}
 _GLOG = {"I": Level.INFO, "W": Level.WARN, "E": Level.ERROR, "F": Level.FATAL}
 _SYSLOG = (*[Level.FATAL] * 3, Level.ERROR, Level.WARN, Level.INFO, Level.INFO, Level.DEBUG)
 _PRIORITIES = {str(number): level for number, level in enumerate(_SYSLOG)}  # journald writes them as text
@@ -55,7 +45,6 @@ _TROUBLE = re.compile(
     r"|out of memory|segfault|corrupt|warning"
 )
 _SERVER_ERROR = re.compile(r'HTTP/[\d.]{1,3}" 5\d\d ')
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 _PYTHON_TRACE = "Traceback (most recent call last)"
 
 
@@ -72,8 +61,7 @@ def first_line(text: str) -> str:
     """The first line that says something."""
     if "\n" in text:
         text = next((line for line in text.split("\n") if LETTER_OR_DIGIT.search(line)), "")
-    text = text[: limits.LOG_LINE_CHARACTERS]
-    return _COLOUR.sub("", text) if "\x1b" in text else text
+    return without_colours(text[: limits.LOG_LINE_CHARACTERS])
 
 
 def split_entry(text: str, level: Level | None = None) -> tuple[Level, str]:

@@ -12,12 +12,11 @@ from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import covers, leaves, lookup, parse_path
 from stream_ad.inputs.texts import TextReader
-from stream_ad.inputs.times import to_millis
+from stream_ad.inputs.times import time_in, to_millis
 from stream_ad.inputs.values import as_text
 from stream_ad.kinds.base import is_redacted
 from stream_ad.kinds.logs.gist import gist
 from stream_ad.kinds.logs.headers import Level, first_line, named_level, split_entry
-from stream_ad.kinds.logs.stamps import time_in
 from stream_ad.topology.reading import text_reader
 from stream_ad.topology.schema import PipelineSettings
 

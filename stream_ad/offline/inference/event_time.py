@@ -6,14 +6,15 @@ from itertools import pairwise
 from typing import Any
 
 from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
-from stream_ad.inputs.times import looks_like_time, to_millis
+from stream_ad.inputs.times import epoch_unit, looks_like_time, to_millis
 from stream_ad.inputs.values import is_missing
 
 _TIME_NAME = re.compile(
     r"(?i:(^|[\W_])(time|timestamp|datetime|date|ts|epoch|at)($|[\W_]))|[a-z](Time|At$|Date)"
 )
-_RECENT_MILLIS = range(946_684_800_000, 4_102_444_800_000)  # the years 2000 to 2099
-_SPREADSHEET_MILLIS = range(36_526_000, 73_051_000)  # the same years as day numbers, misread as seconds
+_SPREADSHEET_MILLIS = range(
+    36_526_000, 73_051_000
+)  # the years 2000 to 2099 as day numbers, misread as seconds
 _MOSTLY_RISING = 0.7
 _DAY_NUMBERS = "its values look like a spreadsheet's day numbers; save them formatted as dates"
 
@@ -31,7 +32,7 @@ def infer_time(documents: list[Any], taken: Iterable[str], notify: Callable[[str
         if not written and not _TIME_NAME.search(name):
             continue
         times, fault = _times(values)
-        if not written and not (times and times[len(times) // 2] in _RECENT_MILLIS):
+        if not written and not (times and epoch_unit(times[len(times) // 2]) == 1000):
             if _are_day_numbers(times):
                 doubts.append(f"{name} is not used as the time: {_DAY_NUMBERS}")
         elif len(times) < 0.9 * len(values):

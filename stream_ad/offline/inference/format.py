@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from stream_ad.inputs.files.lines import delimiter_of, has_phrase, kind_of_lines
-from stream_ad.inputs.formats.csv_lines import cell_value, rows_of
+from stream_ad.inputs.formats.csv_lines import rows_of
 from stream_ad.inputs.formats.telegraf import is_line_protocol
 from stream_ad.inputs.images import BASE64_IMAGE, IMAGE_BYTES
 from stream_ad.inputs.json_records import STARTS_AS_JSON, decode_json
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
 from stream_ad.inputs.texts import TextReader
+from stream_ad.inputs.values import parse_cell
 from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.findings import Findings
 
@@ -85,7 +86,7 @@ def _of_json(records: list[dict[str, Any]], findings: Findings) -> None:
 
 def _of_lines(values: Sequence[bytes], findings: Findings) -> None:
     lines = [line for value in values for line in value.decode(errors="replace").splitlines()[:1]]
-    if _most(lines, lambda line: type(cell_value(line.strip())) in (int, float)):
+    if _most(lines, lambda line: "," not in line and type(parse_cell(line.strip())) in (int, float)):
         findings.add("format", "csv", "each message is a bare number")
         findings.add("csv", {"columns": ["value"]}, "the name of that number")
     elif not (kind := kind_of_lines(lines)) and (delimiter := delimiter_of(lines)):
@@ -119,7 +120,7 @@ def _is_header(first: list[str], rows: list[list[str]]) -> bool:
 
 
 def _are_words(cells: list[str]) -> bool:
-    return all(type(cell_value(cell)) is str and not cell[0].isdigit() for cell in cells)
+    return all(type(parse_cell(cell)) is str and not cell[0].isdigit() for cell in cells)
 
 
 def _is_image(text: str) -> bool:

@@ -79,3 +79,8 @@ def test_a_table_of_texts_is_read_by_its_name_or_on_request(read):
     table, row = 'id,text\n7,"late, and wet"\n', '{"id":7,"text":"late, and wet"}'
     assert read(table, "t.csv", "text")[1] == read(table, "t", "text", "json")[1] == [row]
     assert read(table, "t.csv", "text", "text")[1] == table.splitlines()
+
+
+@pytest.mark.parametrize("header", ["ERR", "FINE:", "1772366407120"])
+def test_any_level_or_stamp_that_a_header_may_have_begins_an_event(read, header):
+    assert read(f"{LOG}{header} disk full\nof old logs\n")[1][-1] == f"{header} disk full\nof old logs"
