@@ -25,9 +25,13 @@ def quality(odd: np.ndarray, scores: np.ndarray) -> list[float]:
 
 
 def isolation(reference: np.ndarray, judged: np.ndarray) -> np.ndarray:
-    forest, models, slots = IsolationForest(IsolationForestSettings()), Blocks(), np.zeros(len(judged), int)
+    forest, models, slots = (
+        IsolationForest(IsolationForestSettings()),
+        Blocks(np.float32),
+        np.zeros(len(judged), int),
+    )
     models[0] = forest.fit(np.ascontiguousarray(reference.T), seed=0)
-    return forest.score(Queries(judged, slots, slots, models.table), models.table)
+    return forest.score(Queries(judged, slots, slots, models), models)
 
 
 def mixture(pictures: dict[str, np.ndarray], usual: str, seed: int) -> tuple[np.ndarray, np.ndarray]:

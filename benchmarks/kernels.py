@@ -40,12 +40,12 @@ def stream(window, fields):
 def ours(name, rows, window, events):
     """The refit, with any work that the first score does after it; and the scoring of that many events."""
     detector = registry.lookup(name)(registry.lookup(name).Settings(window=window))
-    windows, models, reference = Blocks(), Blocks(), np.ascontiguousarray(rows[:window].T)
+    windows, models, reference = Blocks(np.float32), Blocks(np.float32), np.ascontiguousarray(rows[:window].T)
     windows[0] = rows.T
 
     def score(first, last):
         ends = np.arange(first, last)
-        detector.score(Queries(rows[first:last], np.zeros_like(ends), ends, windows.table), models.table)
+        detector.score(Queries(rows[first:last], np.zeros_like(ends), ends, windows), models)
 
     def refit():
         models[0] = detector.fit(reference, 1)

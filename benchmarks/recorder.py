@@ -35,7 +35,7 @@ def train(case: dict, messages: list[bytes], folder: Path) -> None:
 
 
 def run(inputs: Path, outputs: Path, stored: Path) -> None:
-    """Writes what each way of running gives. The snapshot and the model to go on from are those in `stored`."""
+    """Writes what each way of running gives. It goes on from the snapshot and the model in `stored`."""
     case = json.loads((inputs / "case.json").read_text())
     messages = msgspec.msgpack.decode((inputs / "messages").read_bytes())
     before, after = messages[: case["cut"]], messages[case["cut"] :]

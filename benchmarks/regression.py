@@ -49,7 +49,9 @@ def compare(folder: Path, side: str, only: list[str]) -> bool:
         if pairs := [pair for pair in zip_longest(old, new) if pair[0] != pair[1]]:
             differing += len(pairs)
             print(f"{place}: {len(pairs):,} of {len(old):,} lines differ, first:", *pairs[0], sep="\n  ")
-    print(f"{len(names)} cases, {totals['scores']:,} scores, {totals['alerts']:,} alerts: {differing:,} differ")
+    print(
+        f"{len(names)} cases, {totals['scores']:,} scores, {totals['alerts']:,} alerts: {differing:,} differ"
+    )
     return bool(names) and not differing
 
 

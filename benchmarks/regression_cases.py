@@ -20,7 +20,11 @@ POLICIES = {
     "default": {},
     "for": {"for": "15m", "resolve_after": "30m", "escalate": True},
     "filtered": {"direction": "up", "min_change": "20%", "min_severity": "critical"},
-    "quiet": {"quiet": [{"from": "20:00", "to": "06:00"}], "storm": False, "labels": {"zone": {"field": "zone"}}},
+    "quiet": {
+        "quiet": [{"from": "20:00", "to": "06:00"}],
+        "storm": False,
+        "labels": {"zone": {"field": "zone"}},
+    },
 }
 LOOSE = {"false_alarms": "1/200"}
 
@@ -44,7 +48,12 @@ def _fleet(hosts: int = 12, rounds: int = 1200) -> list[dict[str, Any]]:
     dice, rows = np.random.default_rng(0), []
     for turn, second in enumerate(series.clock(rounds).tolist()):
         for host in range(hosts):
-            cpu = 40 + 10 * math.sin(second / series.DAY * 2 * np.pi) + dice.normal() + 60 * (dice.random() < 1e-3)
+            cpu = (
+                40
+                + 10 * math.sin(second / series.DAY * 2 * np.pi)
+                + dice.normal()
+                + 60 * (dice.random() < 1e-3)
+            )
             cpu += 45 * (700 <= turn < 730 and host < 9) - 30 * (turn > 400 + 60 * host and host % 3 == 0)
             memory = 500 + dice.normal(0, 5) + 400 * (turn > 650 and host == 4)
             row = {"at": second, "host": f"web-{host}", "zone": "ab"[host % 2], "cpu": cpu, "memory": memory}
@@ -68,7 +77,11 @@ def _records() -> Iterator[Case]:
     for name, policy in POLICIES.items():
         yield Case(f"records-policy-{name}", _fleet(), {"key": "host", "time": "at", "alerts": policy})
     sales, offsets = feedback.stream(0, [feedback.settlement, *feedback.FAULTS.values()] * 8, every=60)
-    labels = tuple({"id": f"stream/0/{it}", "label": at % 8 == 5} for at, it in enumerate(offsets[:32]) if at % 8 in (0, 5))
+    labels = tuple(
+        {"id": f"stream/0/{it}", "label": at % 8 == 5}
+        for at, it in enumerate(offsets[:32])
+        if at % 8 in (0, 5)
+    )
     yield Case("records-feedback", sales, {"alerts": LOOSE}, ["--rules-only"], feedback=labels)
     marked = [row | {"fraud": row["amount"] > 200} for row in sales]
     for name in ("pnrule", "classifier"):
@@ -93,7 +106,12 @@ def _logs() -> Iterator[Case]:
     for at in range(6000, 12_000, 3):
         lines[at] = logs.line(at, "Slow query took 300 ms in mode shared", "WARN")
     yield Case("logs-plain", lines, {"kind": "logs"}, [])
-    yield Case("logs-ngram", lines, {"kind": "logs", "detectors": ["templates", "ngram"]}, [])
+    yield Case(
+        "logs-ngram",
+        lines,
+        {"kind": "logs", "detectors": [{"templates": {"session_timeout": "5m"}}, "ngram"]},
+        [],
+    )
     keyed = [{"message": line.decode(), "pod": f"p{at % 5}"} for at, line in enumerate(lines)]
     yield Case("logs-keyed", keyed, {"kind": "logs", "key": "pod"})
     yield Case("logs-redacted", keyed, {"kind": "logs", "redact": ["message"]})
@@ -112,7 +130,9 @@ def _text() -> Iterator[Case]:
     for name, given in chosen.items():
         settings = {"kind": "text", "key": "desk", "detectors": [{name: given}], "alerts": LOOSE}
         yield Case(f"text-{name}", rows[-900:] if name == "embedding" else rows, settings, [])
-    yield Case("text-redacted", rows, {"kind": "text", "detectors": ["ngram"], "redact": "text", "alerts": LOOSE})
+    yield Case(
+        "text-redacted", rows, {"kind": "text", "detectors": ["ngram"], "redact": "text", "alerts": LOOSE}
+    )
     late = {"kind": "text", "detectors": [{"date": texts.SMALL_DATE | {"warm_up": 1000}}], "alerts": LOOSE}
     yield Case("text-date-late", rows, late)
 
@@ -126,7 +146,11 @@ def _images(folder: Path) -> Iterator[Case]:
 
     plates = pictures.sound_plates(300)
     plates[200::30] = [pictures.stained(at).file() for at in range(4)]
-    embedding = {"encoder": pictures.tiny_encoder(folder / "encoder"), "patches": 32, "inference": texts.ALONE}
+    embedding = {
+        "encoder": pictures.tiny_encoder(folder / "encoder"),
+        "patches": 32,
+        "inference": texts.ALONE,
+    }
     base = {"kind": "images", "alerts": {"false_alarms": "1/50"}}
     settings = base | {"key": "line", "detectors": [{"embedding": embedding}, "iforest"]}
     yield Case("images-embedding", messages(plates), settings, [])

@@ -41,11 +41,11 @@ def kernel(function: Any = None, /, *, allocates: bool = True) -> Any:
     return compiled
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
+class _Cache(FunctionCache):
     """numba notices a change to a kernel's own file, but not to the constants and kernels that it imports."""
 
     def __init__(self, compiled: Any) -> None:
-        super().__init__(compiled.py_func)
+        super().__init__(compiled.py_func)  # type: ignore[no-untyped-call]
         self._compiled = compiled
 
     def _index_key(self, signature: Any, codegen: Any) -> str:
@@ -79,13 +79,15 @@ def _compiler_inputs(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iter
     elif callable(value):
         yield repr(getattr(value, "targetoptions", {}))
         function = inspect.unwrap(value)
-        yield function.__name__
+        yield getattr(function, "__name__", None) or str(function)
         if isinstance(function, FunctionType) and function not in seen and not _is_library(function):
             seen.add(function)
             names = tuple(_names_in(function.__code__))
             closure = tuple(cell.cell_contents for cell in function.__closure__ or ())
             used = tuple(map(function.__globals__.get, names))
-            yield from _compiler_inputs((function.__code__, function.__defaults__, closure, used), names, seen)
+            yield from _compiler_inputs(
+                (function.__code__, function.__defaults__, closure, used), names, seen
+            )
     elif isinstance(value, str | bytes | int | float | np.generic | np.dtype | None):
         yield repr(value)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_ad.kernels import Floats
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 _CELLS, _PER_DECADE = 4096, 128
 _SHORTEST_MEMORY = 4096
@@ -12,19 +12,19 @@ _SHORTEST_MEMORY = 4096
 _ADVANCE = 6.4
 
 
-class Budget(Section):
+class Budget(Stateful):
     """Gives `threshold` from a false-alarm budget, or from the share of events to flag."""
 
-    shared = ("partitions", "rate", "events", "recent", "reviewed")
+    partitions = stored("partitions", 1)
+    rate: float | None = stored("rate", None)
+    events = stored("events", 0)
+    # Histograms of scores: up to now, and as it stood at the last review.
+    recent = stored("recent", np.zeros(_CELLS, np.float32))
+    reviewed = stored("reviewed", np.zeros(_CELLS, np.float32))
 
     def __init__(self, per_second: float | None, per_event: float | None, top_share: float | None) -> None:
+        super().__init__()
         self._per_second, self._per_event, self._top_share = per_second, per_event, top_share
-        self.partitions = 1
-        self.rate: float | None = None
-        self.events = 0
-        # Histograms of scores: up to now, and as it stood at the last review.
-        self.recent = np.zeros(_CELLS, np.float32)
-        self.reviewed = self.recent.copy()
 
     @property
     def threshold(self) -> float:

@@ -19,7 +19,7 @@ from stream_ad.alerting import tails
 from stream_ad.alerting.runs import FIELD_RUNS, NOTABLE, is_exceptional, judge_runs
 from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, as_int64, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Rows
 
 ENSEMBLE, FIELDS, BREADTH, PERSISTENCE = range(4)
@@ -41,20 +41,22 @@ class Judgement(NamedTuple):
     faults: Flags  # to be kept out of learning
 
 
-class EnsembleHistory(Section):
+class EnsembleHistory(Stateful):
     """Tails are shared by all keys, since no one key has enough history. Each key's scores are first
     put on a common scale by their typical level and spread."""
 
-    shared = ("tails",)
+    tails = stored("tails", np.zeros(0, np.float32))
+    levels = stored("levels", Rows(np.float64, 0))
+    spreads = stored("spreads", Rows(np.float64, 0))
+    scored = stored("scored", Rows(np.int64))
+    fullness = stored("fullness", Rows(np.float64))  # how many fields the key's fuller events have
 
-    def __init__(self, resolutions: Sequence[float], fingerprint: str, keyed: bool) -> None:
-        self.fingerprint, self.keyed = fingerprint, keyed
+    def __init__(self, resolutions: Sequence[float], fingerprint: Fingerprint, keyed: bool) -> None:
+        super().__init__(fingerprint, keyed)
         self.resolutions = np.array(resolutions, np.float64)
         self.tails = tails.new_tails(len(resolutions) + 1)
-        self.levels = Rows(np.float64, len(resolutions))
-        self.spreads = Rows(np.float64, len(resolutions))
-        self.scored = Rows(np.int64)
-        self.fullness = Rows(np.float64)  # how many fields the key's fuller events have
+        self.levels.widen(len(resolutions))
+        self.spreads.widen(len(resolutions))
 
     @property
     def ready(self) -> bool:
@@ -69,16 +71,16 @@ class EnsembleHistory(Section):
         tails.shorten_history(self.tails, 4 * _FEWEST_KNOWN)
 
 
-class FieldHistory(Section):
+class FieldHistory(Stateful):
     """Each field has one channel for its rises and the next for its drops."""
 
-    shared = ("tails",)
+    tails = stored("tails", np.zeros(0, np.float32))
+    runs = stored("runs", Rows(np.float32, FIELD_RUNS))
+    faulty_for = stored("faulty_for", Rows(np.int64))
 
-    def __init__(self, fingerprint: str, keyed: bool) -> None:
-        self.fingerprint, self.keyed = fingerprint, keyed
+    def __init__(self, fingerprint: Fingerprint, keyed: bool) -> None:
+        super().__init__(fingerprint, keyed)
         self.tails = tails.new_tails(_FIRST_FIELD)
-        self.runs = Rows(np.float32, FIELD_RUNS)
-        self.faulty_for = Rows(np.int64)
 
     @property
     def width(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Flags, Floats, Ints, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Objects, Rows
 
 FLAPPING_TIME = 300_000  # milliseconds
@@ -41,11 +41,10 @@ class Change(NamedTuple):
     lasted: bool = False  # as long as `for` asks
 
 
-class Incidents(Section):
-    def __init__(self) -> None:
-        self.counters = Rows(np.float64, 5)
-        # Not counted as memory: evictions change scores, and scores must not depend on the alert policy.
-        self.alerts = Objects(bytes_each=0)  # each open incident's firing alert
+class Incidents(Stateful):
+    counters = stored("counters", Rows(np.float64, 5))
+    # Not counted as memory: evictions change scores, and scores must not depend on the alert policy.
+    alerts = stored("alerts", Objects())  # each open incident's firing alert
 
     def end(self, slot: int, event: int) -> Change:
         """Ends an incident for a cause other than calm."""
@@ -55,16 +54,16 @@ class Incidents(Section):
         return change
 
 
-class Timing(Section):
+class Timing(Stateful):
     """The side of incidents that goes by time."""
 
     optional, counted = True, False
-    shared = ("keys",)
+    rows = stored("rows", Rows(np.int64, 5))
+    keys = stored("keys", 0)  # at the last review: a round of the keys takes about as many events
 
     def __init__(self, incidents: Incidents, patience: Patience) -> None:
+        super().__init__()
         self._incidents, self._patience = incidents, np.array(patience, np.int64)
-        self.rows = Rows(np.int64, 5)
-        self.keys = 0  # at the last review: a round of the keys takes about as many events
 
     def track(
         self, slots: Ints, times: Ints, p_values: Floats, anomalies: Flags, ongoing: Flags, damp: bool

@@ -5,7 +5,7 @@ import numpy as np
 from stream_ad.alerting import tails
 from stream_ad.alerting.calibration import EnsembleHistory, FieldHistory, Judgement, judge
 from stream_ad.kernels import Floats, Ints
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful
 
 _CLOSEST = 0.01  # to a ceiling
 
@@ -16,11 +16,11 @@ def odds(scores: Floats, ceiling: float) -> Floats:
 
 
 class ScoreHistory:
-    def __init__(self, resolutions: list[float], fingerprint: str, keyed: bool) -> None:
+    def __init__(self, resolutions: list[float], fingerprint: Fingerprint, keyed: bool) -> None:
         self.scores = EnsembleHistory(resolutions, fingerprint, keyed)
         self.runs = FieldHistory(fingerprint, keyed)
 
-    def sections(self, prefix: str) -> dict[str, Section]:
+    def sections(self, prefix: str) -> dict[str, Stateful]:
         return {f"{prefix}.scores": self.scores, f"{prefix}.runs": self.runs}
 
     def judge(self, scores: Floats, slots: Ints, learning: bool, persistence: bool) -> Judgement:

@@ -28,7 +28,7 @@ from stream_ad.alerting.cadence import (
 )
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Objects, Rows
 
 _GIVEN_UP_AFTER = 7 * 86_400_000.0
@@ -51,18 +51,18 @@ class News(NamedTuple):
     cadence: float
 
 
-class Silence(Section):
+class Silence(Stateful):
     optional, counted = True, False
-    shared = ("clock",)
+    clock = stored("clock", np.array([float(NO_TIME), 0.0, 0.0, 0.0]))
+    rows = stored("rows", Rows(np.float64, STEADY_SINCE + 1))
+    deadlines = stored("deadlines", Rows(np.float64, 2))  # by `elapsed`, or zero for none; and by the mark
+    pauses = stored("pauses", Rows(np.float32, 2 * HABITS))  # in hours: when each began, and how long it was
+    details = stored("details", Objects())  # the fields that a key's labels and annotations quote
 
-    def __init__(self, fixed: int, fingerprint: str) -> None:
+    def __init__(self, fixed: int, fingerprint: Fingerprint) -> None:
         """`fixed` is how many milliseconds make any key silent, or zero to go by each key's cadence."""
-        self._fixed, self.fingerprint = float(fixed), fingerprint
-        self.clock: Floats = np.array([float(NO_TIME), 0.0, 0.0, 0.0])
-        self.rows = Rows(np.float64, STEADY_SINCE + 1)
-        self.deadlines = Rows(np.float64, 2)  # by `elapsed`, or zero for none; and by the mark
-        self.pauses = Rows(np.float32, 2 * HABITS)  # in hours: when each began, and how long it was
-        self.details = Objects(bytes_each=0)  # the fields that a key's labels and annotations quote
+        super().__init__(fingerprint)
+        self._fixed = float(fixed)
 
     def watch(self, slots: Ints, times: Ints, ceilings: Ints) -> list[News]:
         """`ceilings` is how far time has come in the source that lags most."""

@@ -8,7 +8,8 @@ from pydantic import ConfigDict, Field
 
 from stream_ad import settings
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles
+from stream_ad.kernels import Floats, Singles
+from stream_ad.state.stores import Blocks
 
 
 class WindowSettings(settings.Settings):
@@ -37,8 +38,8 @@ class Detector(ABC):
         return np.zeros((0, 0), np.float32)
 
     @abstractmethod
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         """A finite score for each query, higher when more anomalous.
 
-        `block_of(models, slot)` is a key's model. A query may have more fields than the model knows.
+        `models[slot]` is a key's model. A query may have more fields than the model knows.
         """

@@ -11,6 +11,7 @@ from stream_ad.detectors.neighbours import kth_distances, squared_distances
 from stream_ad.detectors.sampling import generator, uniform
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
+from stream_ad.state.stores import Blocks
 
 _ROUNDS = 16
 
@@ -33,8 +34,8 @@ class ClusterDistance(Detector):
         last[:-1] |= sizes[:-1] >= self.settings.drop * sizes[1:]
         return np.ascontiguousarray(centres[order[: last.argmax() + 1]].T)
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
-        large = models[queries.slots, 2]
+    def score(self, queries: Queries, models: Blocks) -> Floats:
+        large = models.sizes(queries.slots, axis=1)
         return kth_distances(queries.rows, queries.slots, large, models, self.settings.clusters, 1)
 
 

@@ -13,7 +13,8 @@ from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.neighbours import kth_distances, kth_distances_to
 from stream_ad.detectors.sampling import sample_of
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles
+from stream_ad.kernels import Floats, Singles
+from stream_ad.state.stores import Blocks
 
 _PIVOTS = 64  # isolation is the distance within which a quarter of this many sampled events lie
 
@@ -37,8 +38,8 @@ class CoreDistance(Detector):
         kept = np.argsort(isolation, kind="stable")[: math.ceil(size * (1 - self.settings.trim))]
         return sample.take(kept, axis=1)
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
-        sizes = models[queries.slots, 2]
+    def score(self, queries: Queries, models: Blocks) -> Floats:
+        sizes = models.sizes(queries.slots, axis=1)
         return kth_distances(
             queries.rows, queries.slots, sizes, models, self.settings.sample, self.settings.k
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 _ABREAST = 16
 
@@ -24,10 +24,10 @@ def empty_forest(trees: int, depth: int) -> Singles:
 
 
 @kernel
-def mean_leaf_values(rows: Singles, slots: Ints, models: Ints) -> Floats:
+def mean_leaf_values(rows: Singles, slots: Ints, models: Blocks) -> Floats:
     means, nodes = np.empty(len(rows)), np.empty(_ABREAST, np.uint64)
     for event in range(len(rows)):
-        forest, row, total = block_of(models, slots[event]), rows[event], 0.0
+        forest, row, total = models[slots[event]], rows[event], 0.0
         leaves = np.uint64(forest.shape[1] // 3)
         for first in range(0, len(forest), _ABREAST):
             # Several trees at once, so that one's loads overlap another's.

@@ -13,7 +13,7 @@ from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.sampling import sample_of
 from stream_ad.features.vectors import Queries, is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 _GROUP = 64  # correlations are kept within groups of this many fields, so that cost grows linearly
 _MOST_EVENTS = 1024
@@ -42,7 +42,7 @@ class RobustGaussian(Detector):
                 distances = _distances_under(rows, model)
         return model
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return _distances(queries.rows, queries.slots, models)
 
 
@@ -130,8 +130,8 @@ def _distances_under(rows: Singles, model: Singles) -> Floats:
 
 
 @kernel
-def _distances(rows: Singles, slots: Ints, models: Ints) -> Floats:
+def _distances(rows: Singles, slots: Ints, models: Blocks) -> Floats:
     scores, scratch = np.empty(len(rows)), np.empty((2, _GROUP), np.float32)
     for event in range(len(rows)):
-        scores[event] = _distance(rows[event], block_of(models, slots[event]), scratch[0], scratch[1])
+        scores[event] = _distance(rows[event], models[slots[event]], scratch[0], scratch[1])
     return scores

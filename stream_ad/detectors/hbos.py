@@ -9,7 +9,7 @@ from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.features.scaling import with_gaps_as_nan, without_gaps
 from stream_ad.features.vectors import Queries, is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 _LOW, _WIDTH, _EMPTY, _BINS = range(4)  # a field's row of the model
 _WILD = 500  # one in this many values at each end does not stretch the range
@@ -28,7 +28,7 @@ class Histograms(Detector):
     def fit(self, window: Singles, seed: int) -> Singles:
         return _count(np.sort(with_gaps_as_nan(window), axis=1), self.settings.bins)
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return _surprises(queries.rows, queries.slots, models)
 
 
@@ -55,10 +55,10 @@ def _count(ordered: Floats, bins: int) -> Singles:
 
 
 @kernel
-def _surprises(rows: Singles, slots: Ints, models: Ints) -> Floats:
+def _surprises(rows: Singles, slots: Ints, models: Blocks) -> Floats:
     scores = np.zeros(len(rows))
     for event in range(len(rows)):
-        model = block_of(models, slots[event])
+        model = models[slots[event]]
         bins = model.shape[1] - _BINS
         for field in range(len(model)):
             if is_missing(rows[event, field]) or model[field, _WIDTH] == 0:

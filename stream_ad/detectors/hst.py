@@ -9,7 +9,8 @@ from pydantic import Field
 from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.forest import empty_forest, mean_leaf_values, partition
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.kernels import Floats, Singles, kernel
+from stream_ad.state.stores import Blocks
 
 _PADDING = 0.15  # no cut comes nearer to the end of a range
 _SPARSE = 0.1  # a walk ends at a node with less than this share of the window
@@ -30,7 +31,7 @@ class HalfSpaceTrees(Detector):
         draws = np.random.RandomState([seed % 2**32]).random_sample(shape)  # as random.Random(seed) gives
         return _grow(window, limits_of(window), draws, self.settings.height)
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return 1 - mean_leaf_values(queries.rows, queries.slots, models)
 
 

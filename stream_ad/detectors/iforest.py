@@ -10,6 +10,7 @@ from stream_ad.detectors.forest import empty_forest, mean_leaf_values, partition
 from stream_ad.detectors.sampling import generator, shuffle_front, uniform
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
+from stream_ad.state.stores import Blocks
 
 
 class IsolationForestSettings(WindowSettings):
@@ -25,7 +26,7 @@ class IsolationForest(Detector):
         sample = min(self.settings.sample, window.shape[1])
         return _grow(window, self.settings.trees, sample, math.ceil(math.log2(sample)), seed)
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return _powers_of_half(mean_leaf_values(queries.rows, queries.slots, models))
 
 

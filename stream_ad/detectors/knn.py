@@ -5,7 +5,8 @@ from pydantic import Field
 from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.neighbours import kth_distances
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints
+from stream_ad.kernels import Floats
+from stream_ad.state.stores import Blocks
 
 
 class KnnSettings(WindowSettings):
@@ -17,5 +18,5 @@ class NearestNeighbours(Detector):
 
     Settings = KnnSettings
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return kth_distances(*queries, self.settings.window, self.settings.k)

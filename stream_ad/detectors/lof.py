@@ -27,7 +27,7 @@ from stream_ad.detectors.neighbours import (
 )
 from stream_ad.features.vectors import Queries, is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 # Added to every mean reachability, in units of a field's spread. Among repeated rows that mean is
 # zero, and a token amount would rank their near neighbours above events that are far from everything.
@@ -55,7 +55,7 @@ class LocalOutlierFactor(Detector):
         span = min(self.settings.window, 2 * window.shape[1])
         return np.zeros((span, NOTES + 2 * self._room), np.float32)
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return _factors(*queries, models, self.settings.window, self.settings.k, self._room)
 
     @property
@@ -65,7 +65,7 @@ class LocalOutlierFactor(Detector):
 
 @kernel
 def _factors(
-    rows: Singles, slots: Ints, ends: Ints, windows: Ints, models: Ints, window: int, most: int, room: int
+    rows: Singles, slots: Ints, ends: Ints, windows: Blocks, models: Blocks, window: int, most: int, room: int
 ) -> Floats:
     scores, own = np.empty(len(rows)), np.empty(2 * room, np.float32)
     search = new_search(window, rows.shape[1], room)
@@ -73,7 +73,7 @@ def _factors(
     distances, count = spare, 0
     group, first, after = room_for_distances(window), 0, 0  # the distances of the events first to after
     for event in range(len(rows)):
-        block, model, end = block_of(windows, slots[event]), block_of(models, slots[event]), ends[event]
+        block, model, end = windows[slots[event]], models[slots[event]], ends[event]
         span, cells = len(model), model.reshape(model.size)
         notes, lists = (
             cells[: NOTES * span].reshape(NOTES, span),

@@ -23,7 +23,7 @@ from stream_ad.detectors.lanes import (
 )
 from stream_ad.features.vectors import is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 Places = NDArray[np.uint32]
 
@@ -200,7 +200,7 @@ def places_below(values: Singles, count: int, limit: np.float32, places: Places)
 
 
 @kernel
-def kth_distances(rows: Singles, slots: Ints, ends: Ints, blocks: Ints, window: int, k: int) -> Floats:
+def kth_distances(rows: Singles, slots: Ints, ends: Ints, blocks: Blocks, window: int, k: int) -> Floats:
     """From each row to the k-th nearest of the `window` columns before its end, in its slot's block."""
     scores, distances, scratch = np.empty(len(rows)), room_for_distances(window), scratch_for(k)
     _search(rows, slots, ends, blocks, window, k, distances, scratch, np.empty(window, np.uint32), scores)
@@ -209,8 +209,9 @@ def kth_distances(rows: Singles, slots: Ints, ends: Ints, blocks: Ints, window: 
 
 def kth_distances_to(block: Singles, end: int, rows: Singles, k: int) -> Floats:
     """Among the block's first columns."""
-    table, slots = np.array([[block.ctypes.data, *block.shape]]), np.zeros(len(rows), np.int64)
-    return kth_distances(rows, slots, slots + end, table, end, k)
+    blocks, slots = Blocks(np.float32), np.zeros(len(rows), np.int64)
+    blocks[0] = block
+    return kth_distances(rows, slots, slots + end, blocks, end, k)
 
 
 @kernel(allocates=False)
@@ -218,7 +219,7 @@ def _search(
     rows: Singles,
     slots: Ints,
     ends: Ints,
-    blocks: Ints,
+    blocks: Blocks,
     window: int,
     k: int,
     distances: Singles,
@@ -229,9 +230,7 @@ def _search(
     first = 0
     while first < len(rows):
         after, start = first + rows_abreast(rows, slots, ends, first), max(0, ends[first] - window)
-        distances_abreast(
-            block_of(blocks, slots[first]), start, ends[after - 1], rows[first:after], distances
-        )
+        distances_abreast(blocks[slots[first]], start, ends[after - 1], rows[first:after], distances)
         for event in range(first, after):
             count = min(ends[event], window)
             own = distances[event - first, ends[event] - count - start :]

@@ -5,7 +5,8 @@ from pydantic import Field
 from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.support_vectors import Kernel, enclose, margins
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles
+from stream_ad.kernels import Floats, Singles
+from stream_ad.state.stores import Blocks
 
 
 class OneClassSvmSettings(WindowSettings):
@@ -23,5 +24,5 @@ class OneClassSvm(Detector):
     def fit(self, window: Singles, seed: int) -> Singles:
         return enclose(window, self.settings.nu, Kernel(self.settings.gamma or 1 / len(window), 0.0, 0))
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return margins(queries.rows, queries.slots, models, 0.0, 0, self.settings.window)

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.features.vectors import Queries, is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 _SWEEPS = 24
 
@@ -42,15 +42,15 @@ class Residual(Detector):
         varying = int((variances > 1e-9 * max(explained[-1], 1)).sum())
         return np.vstack([mean, directions.T[::-1][: min(kept, len(mean) - 1, varying)]], dtype=np.float32)
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return _residuals(queries.rows, queries.slots, models)
 
 
 @kernel
-def _residuals(rows: Singles, slots: Ints, models: Ints) -> Floats:
+def _residuals(rows: Singles, slots: Ints, models: Blocks) -> Floats:
     scores, centred, rest = np.zeros(len(rows)), np.empty(rows.shape[1]), np.empty(rows.shape[1])
     for event in range(len(rows)):
-        model, gaps = block_of(models, slots[event]), False
+        model, gaps = models[slots[event]], False
         fields = model.shape[1]
         for field in range(fields):
             gaps |= is_missing(rows[event, field])

@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_ad.detectors.neighbours import squared_distances
 from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 _WEIGHTS, _OFFSET, _GAMMA = -3, -2, -1  # a model's last rows, below the support vectors
 _TOLERANCE = 1e-3  # as libsvm's, whose weights are nu n times ours
@@ -35,11 +35,11 @@ def enclose(window: Singles, nu: float, shape: Kernel) -> Singles:
 
 
 @kernel
-def margins(rows: Singles, slots: Ints, models: Ints, shift: float, degree: int, window: int) -> Floats:
+def margins(rows: Singles, slots: Ints, models: Blocks, shift: float, degree: int, window: int) -> Floats:
     """Half of each row's squared distance from the centre, less half the squared radius."""
     scores, alike, distances = np.empty(len(rows)), np.empty(window), np.empty(window, np.float32)
     for event in range(len(rows)):
-        model = block_of(models, slots[event])
+        model = models[slots[event]]
         vectors, weights = model[:_WEIGHTS], model[_WEIGHTS]
         shape, row, inside = (
             Kernel(np.float64(model[_GAMMA, 0]), shift, degree),

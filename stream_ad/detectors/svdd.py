@@ -7,7 +7,8 @@ from pydantic import Field
 from stream_ad.detectors.base import Detector, WindowSettings
 from stream_ad.detectors.support_vectors import Kernel, enclose, margins
 from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Ints, Singles
+from stream_ad.kernels import Floats, Singles
+from stream_ad.state.stores import Blocks
 
 _FURTHEST = 100.0  # spreads. Without RBF's bound, one wild event would carry the centre off
 
@@ -32,7 +33,7 @@ class Svdd(Detector):
             window = window.clip(-_FURTHEST, _FURTHEST)
         return enclose(window, self.settings.nu, Kernel(gamma, *self._shift_and_degree))
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         return 2 * margins(queries.rows, queries.slots, models, *self._shift_and_degree, self.settings.window)
 
     @property

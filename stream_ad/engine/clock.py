@@ -4,38 +4,28 @@ import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Ints
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 _HOUR = 3_600_000
 _RATE_EVENTS, _RATE_TIME = 8192, _HOUR / 6  # the rate looks back over at least both
 
 
-class Clock(Section):
+class Clock(Stateful):
     """Reviews come at fixed event counts, closer together while a model is young.
 
     The watermark follows the median time between reviews, so a few bad clocks do not move it. A jump counts
     for at most an hour, or four times the step before it: many bad clocks do no harm either.
     """
 
-    shared = (
-        "events",
-        "age",
-        "reviewed_at",
-        "times",
-        "watermark",
-        "step",
-        "elapsed",
-        "recent_events",
-        "recent_time",
-    )
-
-    def __init__(self) -> None:
-        self.events = self.reviewed_at = 0
-        self.age = 0  # events since the models last started afresh
-        self.times: Ints = np.zeros(0, np.int64)  # since the last review
-        self.watermark: int | None = None
-        self.step = self.elapsed = 0  # milliseconds
-        self.recent_events = self.recent_time = 0.0
+    events = stored("events", 0)
+    age = stored("age", 0)  # events since the models last started afresh
+    reviewed_at = stored("reviewed_at", 0)
+    times: Ints = stored("times", np.zeros(0, np.int64))  # since the last review
+    watermark: int | None = stored("watermark", None)
+    step = stored("step", 0)  # milliseconds
+    elapsed = stored("elapsed", 0)
+    recent_events = stored("recent_events", 0.0)
+    recent_time = stored("recent_time", 0.0)
 
     @property
     def until_review(self) -> int:

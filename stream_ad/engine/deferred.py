@@ -14,22 +14,19 @@ from stream_ad.engine.policy import side
 from stream_ad.engine.run import Judged, Run
 from stream_ad.kernels import Flags
 from stream_ad.kinds.base import Scorer
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Objects
 
 
-class Deferred(Section):
+class Deferred(Stateful):
     optional, counted = True, False
+    began = stored("began", Objects())  # when each key's latest unfired incident did, unless in the history
+    waiting = stored("waiting", Objects())  # an alert, when it began, and whether it is the key's latest
+    fired = stored("fired", Objects())  # when. It stays open for a while, or a notifier might not pass it on
 
     def __init__(self, for_time: int) -> None:
+        super().__init__()
         self._for_time = for_time
-        self.began = Objects(
-            bytes_each=0
-        )  # when each key's latest unfired incident did, unless in the history
-        self.waiting = Objects(bytes_each=0)  # an alert, when it began, and whether it is the key's latest
-        self.fired = Objects(
-            bytes_each=0
-        )  # when. It stays open for a while, or a notifier might not pass it on
 
     def begin(self, slot: int, time: int | None) -> None:
         self.began.data[slot] = time

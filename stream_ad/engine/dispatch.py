@@ -15,7 +15,7 @@ from stream_ad.engine.alert_writer import MOST_LISTED, AlertWriter
 from stream_ad.engine.outputs import Alert
 from stream_ad.engine.run import Run
 from stream_ad.kernels import Ints
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Objects
 
 _ALONE = 3  # so many fire at once, whatever follows
@@ -28,23 +28,22 @@ _WITHHELD, _GATHERED = "withheld", "gathered"
 _MUTED = "muted"  # too mild to fire by itself, but it counts towards a storm
 
 
-class Docket(Section):
+class Docket(Stateful):
     """Where each open alert of one type stands."""
 
     optional, counted = True, False
-    shared = ("onsets", "forerunners", "gathered", "deadline", "storms", "growing")
-
-    def __init__(self) -> None:
-        self.standing = Objects(bytes_each=0)  # one of the above, or a storm's id; none if it fired itself
-        self._forget_storms()
+    # One of the above, or a storm's id; none if it fired itself.
+    standing = stored("standing", Objects())
+    onsets: list[list[int]] = stored("onsets", [])  # the latest: event number, time, slot
+    forerunners: list[int] = stored("forerunners", [])  # the slots that fired just before the gathering began
+    gathered: list[int] = stored("gathered", [])
+    deadline: list[int] = stored("deadline", [])  # of the gathering: an event number, and a time
+    storms: dict[str, dict[str, Any]] = stored("storms", {})
+    growing: str | None = stored("growing", None)  # the storm that further keys join
 
     def _forget_storms(self) -> None:
-        self.onsets: list[list[int]] = []  # the latest: event number, time, slot
-        self.forerunners: list[int] = []  # the slots that fired just before the gathering began
-        self.gathered: list[int] = []
-        self.deadline: list[int] = []  # of the gathering: an event number, and a time
-        self.storms: dict[str, dict[str, Any]] = {}
-        self.growing: str | None = None  # the storm that further keys join
+        self.onsets, self.forerunners, self.gathered, self.deadline = [], [], [], []
+        self.storms, self.growing = {}, None
 
     def abandon(self, alerts: Objects) -> list[Any]:
         """Forgets all open alerts, and returns those that were published."""

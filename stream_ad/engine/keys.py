@@ -6,19 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_ad.kernels import Ints
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Objects, Rows
 
 
-class Keys(Section):
+class Keys(Stateful):
     """Slot 0 is for events with no key. A new key takes the lowest free slot."""
 
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.names = Objects(bytes_each=256)
-        self.last_event = Rows(np.int64)  # counted from 1, so zero is a free slot
-        self.last_time = Rows(np.int64)  # the clock's `elapsed` at the review after that event
-        self.trained = Rows(np.bool_)  # in a frozen model, which could not learn the key again
+    names = stored("names", Objects(bytes_each=256))
+    last_event = stored("last_event", Rows(np.int64))  # counted from 1, so zero is a free slot
+    last_time = stored("last_time", Rows(np.int64))  # the clock's `elapsed` at the review after that event
+    trained = stored("trained", Rows(np.bool_))  # in a frozen model, which could not learn the key again
+
+    def __init__(self, fingerprint: Fingerprint) -> None:
+        super().__init__(fingerprint)
         self._slots: dict[str | None, int] = {None: 0}
         self._free: list[int] = []
 

@@ -23,8 +23,8 @@ from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Kind, Report, key_fingerprint
 from stream_ad.kinds.feedback.referee import Referee
 from stream_ad.models.version import ModelVersion
-from stream_ad.state.section import Section
-from stream_ad.state.snapshot import Saved, State
+from stream_ad.state.snapshot import Snapshot, State
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Objects
 from stream_ad.topology.alerts import parse_span
 from stream_ad.topology.durations import parse_millis
@@ -37,22 +37,21 @@ _IDLE_AFTER = 35 * 86_400_000  # and after which the key is forgotten: longer th
 _EVICT_DOWN_TO = 0.97  # of the limit, so that eviction is not needed at every review
 
 
-class Origin(Section):
+class Origin(Stateful):
     """Its fingerprint is the kind, the window and the trained model that the scorer's state grew from."""
 
-    shared = ("orphans",)
+    orphans: list[Any] = stored("orphans", [])  # alerts left firing by a reset, resolved at the next event
 
     def __init__(self, kind: Kind, model: ModelVersion | None) -> None:
-        self.fingerprint = f"{kind.name} {model.digest if model else 'untrained'}"
-        self.fingerprint += f" {kind.settings.window.fingerprint}" if kind.settings.window else ""
-        self.orphans: list[Any] = []  # alerts left firing by a reset, to be resolved at the next event
+        window = kind.settings.window
+        super().__init__(
+            {"kind": kind.name, "model": model and model.digest, "window": window and window.fingerprint}
+        )
 
 
-class Silences(Section):
+class Silences(Stateful):
     optional, counted = True, False
-
-    def __init__(self) -> None:
-        self.alerts = Objects(bytes_each=0)  # each silent key's
+    alerts = stored("alerts", Objects())  # each silent key's
 
 
 def _require_fit(model: ModelVersion, kind: Kind) -> None:
@@ -86,7 +85,7 @@ class PartitionState:
             kind.use(model)
         self.scorer = kind.scorer(learning=self.learning, training=training)
         self.keys = Keys(key_fingerprint(settings))
-        self._learned: dict[str, Section] = {"keys": self.keys, **self.scorer.sections()}
+        self._learned: dict[str, Stateful] = {"keys": self.keys, **self.scorer.sections()}
 
         self.origin, self.clock, self.sources = Origin(kind, model), Clock(), Sources()
         top_share = alerts.top_percent / 100 if alerts.top_percent else None
@@ -98,7 +97,7 @@ class PartitionState:
         self._rounds = _MISSED_ROUNDS if settings.kind == "metrics" else 0
         self.dockets = (self.incidents.alerts, Docket()), (silences.alerts, Docket())
         # These outlast a change of the kind or the model.
-        self._lasting: dict[str, Section] = {
+        self._lasting: dict[str, Stateful] = {
             "clock": self.clock,
             "sources": self.sources,
             "budget": self.budget,
@@ -113,7 +112,7 @@ class PartitionState:
         if settings.window:
             self.windows = Aggregator(settings.window, settings.time_zone, self.keys.fingerprint, details)
             self._lasting |= {"windows": self.windows, "windows.frontier": self.windows.frontier}
-        by_slot: dict[str, Section] = {"feedback": self.referee}
+        by_slot: dict[str, Stateful] = {"feedback": self.referee}
         if self.silence:
             by_slot["silence"] = self.silence
         self.sections = State({"origin": self.origin, **self._lasting, **by_slot, **self._learned})
@@ -182,7 +181,7 @@ class PartitionState:
                     "these settings: without either, nothing could be scored"
                 )
             return []
-        reset = self.sections.load(Saved(self._model.files), self._learned)
+        reset = self.sections.load(Snapshot(self._model.files), self._learned)
         needed = {name for name, section in self.scorer.sections().items() if not section.optional}
         if "keys" in reset or (reset and (not self.learning or reset >= needed)):
             others = "time zone, window or detectors" if "series.roster" in reset else "kind or detectors"
@@ -195,10 +194,10 @@ class PartitionState:
         return self._after_loading(reset)
 
     def load_snapshot(self, parts: Mapping[str, bytes]) -> list[str]:
-        saved = Saved(parts)
-        same_origin = saved.fingerprint("origin") == self.origin.fingerprint
+        saved = Snapshot(parts)
+        same_origin = saved.fitting("origin", self.origin) is not None
         if same_origin:
-            reset = self.sections.load(saved, self.sections.sections) - {"windows", "windows.frontier"}
+            reset = self.sections.load(saved, self.sections.components) - {"windows", "windows.frontier"}
             if reset and not self.learning:
                 self.load_model()  # says how the topology no longer fits the frozen model
             notices = self._after_loading(reset)

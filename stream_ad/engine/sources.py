@@ -9,21 +9,18 @@ from stream_ad.engine.run import Run
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.kernels import Ints, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 # A source is idle once the others have been routed for this long without it. A halt of all counts for little.
 _IDLE_AFTER, _LONGEST_STEP = 30_000, 3_000
 
 
-class Sources(Section):
+class Sources(Stateful):
     optional = True
-    shared = ("clock", "latest", "resting", "last")
-
-    def __init__(self) -> None:
-        self.clock: Ints = np.zeros(2, np.int64)  # the last arrival, and the time spent routing
-        self.latest: Ints = np.zeros((0, 2), np.int64)  # for each source: an event time, and when it came
-        self.resting: list[int] = []  # the sources that have said so since their last event
-        self.last: list[Any] = []  # of the latest event: partition, offset, index, and whether it is history
+    clock: Ints = stored("clock", np.zeros(2, np.int64))  # the last arrival, and the time spent routing
+    latest: Ints = stored("latest", np.zeros((0, 2), np.int64))  # for each source: an event time, and when
+    resting: list[int] = stored("resting", [])  # the sources that have said so since their last event
+    last: list[Any] = stored("last", [])  # of the latest event: partition, offset, index, whether history
 
     def ceilings(self, batch: MessageBatch, events: Events, partitions: int, past: bool) -> Ints:
         """For each event, the time that every source has reached, unless it is idle."""

@@ -9,7 +9,7 @@ from stream_ad.features.scaling import Roles
 from stream_ad.features.vectors import NUMBER
 from stream_ad.features.windows import Windows
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Rows
 
 # All in spreads. Only values within reach pull the median along, so it never follows a jump.
@@ -21,14 +21,11 @@ _SPELL, _YOUNG, _FADING, _BEYOND_WINDOW = 2048, 4096, 0.998, 1.75
 _EVENTS, _FURTHEST_NOW, _FURTHEST_BEFORE = range(3)
 
 
-class Drift(Section):
+class Drift(Stateful):
     optional = True
-
-    def __init__(self, fingerprint: str, keyed: bool) -> None:
-        self.fingerprint, self.keyed = fingerprint, keyed
-        self.medians = Rows(np.float64, 0)  # unscaled, and zero until first followed
-        self.streaks = Rows(np.int8, 0)  # values in a row above the median, or if negative below it
-        self.habits = Rows(np.float64, 3)
+    medians = stored("medians", Rows(np.float64, 0))  # unscaled, and zero until first followed
+    streaks = stored("streaks", Rows(np.int8, 0))  # values in a row above the median, or if negative below it
+    habits = stored("habits", Rows(np.float64, 3))
 
     def widen(self, columns: int) -> None:
         self.medians.widen(columns)

@@ -20,7 +20,7 @@ from stream_ad.features.vectors import IDENTITY, NUMBER, RARITY
 from stream_ad.inputs.paths import Path, leaves
 from stream_ad.inputs.values import as_text, column, is_missing, number_table
 from stream_ad.kernels import Floats, Ints
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 _SEARCH_ALL_UNTIL, _SEARCH_ONE_IN = 128, 32
 _MOST_SURVEYS = 2 * limits.FIELDS_PER_PIPELINE
@@ -46,18 +46,18 @@ def _numbers(parents: Sequence[Any], names: list[str]) -> Floats:
     return number_table(parents, names)
 
 
-class Fields(Section):
+class Fields(Stateful):
     """A sample of the events is searched for fields, and so is each event with a name not yet decided."""
 
-    shared = ("events", "full")
+    events = stored("events", 0)
+    full = stored("full", False)
 
     def __init__(self, rules: FieldRules) -> None:
+        super().__init__()
         self.rules = rules
         self.fields: list[Field] = []
         self.left_out: dict[Path, str] = {}
         self.surveys: dict[Path, Survey] = {}
-        self.events = 0
-        self.full = False
         self._index()
 
     def _index(self) -> None:
@@ -203,8 +203,8 @@ class Fields(Section):
         tables = (self.fields, list(self.left_out.items()), list(self.surveys.items()))
         return super().dump_shared() | {"tables": tables}
 
-    def load_shared(self, dumped: dict[str, Any], version: int) -> None:
-        super().load_shared(dumped, version)
+    def load_shared(self, dumped: dict[str, Any]) -> None:
+        super().load_shared(dumped)
         shape = tuple[list[Field], list[tuple[Path, str]], list[tuple[Path, Survey]]]
         self.fields, left_out, surveys = msgspec.convert(dumped["tables"], shape)
         self.left_out, self.surveys = dict(left_out), dict(surveys)

@@ -18,8 +18,8 @@ from stream_ad.features.vectors import NUMBER, Queries, is_missing
 from stream_ad.features.windows import Windows
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.state.section import Section
-from stream_ad.state.stores import Rows, block_of
+from stream_ad.state.stateful import Stateful, stored
+from stream_ad.state.stores import Blocks, Rows
 
 _REGIMES, _STRETCH = 6, 32
 _HOUR, _LONGEST_STRETCH = 3_600_000, 6  # milliseconds; hours
@@ -36,16 +36,14 @@ class Recalled(NamedTuple):
     levels: Floats  # of explained events only: by column, the centre and spread that measured it, or NaN
 
 
-class Regimes(Section):
+class Regimes(Stateful):
     optional = True
-
-    def __init__(self, fingerprint: str, keyed: bool) -> None:
-        self.fingerprint, self.keyed = fingerprint, keyed
-        self.clocks = Rows(np.int32, 5)
-        self.weights = Rows(np.float32, _REGIMES)
-        self.days = Rows(np.int16, _REGIMES * _NOTES)
-        # By column, then regime, and unscaled. A spread is NaN where the field was missing.
-        self.centres, self.spreads = Rows(np.float64, 0), Rows(np.float64, 0)
+    clocks = stored("clocks", Rows(np.int32, 5))
+    weights = stored("weights", Rows(np.float32, _REGIMES))
+    days = stored("days", Rows(np.int16, _REGIMES * _NOTES))
+    # By column, then regime, and unscaled. A spread is NaN where the field was missing.
+    centres = stored("centres", Rows(np.float64, 0))
+    spreads = stored("spreads", Rows(np.float64, 0))
 
     def widen(self, columns: int) -> None:
         self.centres.widen(_REGIMES * columns)
@@ -66,7 +64,7 @@ def _recall(
     rows: Singles,
     slots: Ints,
     ends: Ints,
-    blocks: Ints,
+    blocks: Blocks,
     times: Ints,
     roles: Roles,
     window_centres: Floats,
@@ -111,7 +109,7 @@ def _recall(
         if learning:
             clocks[slot, _EVENTS] = (clocks[slot, _EVENTS] + 1) % _STRETCH
             if clocks[slot, _EVENTS] == 0:
-                _summarise(block_of(blocks, slot), ends[event] + 1, centre, scale, latest)
+                _summarise(blocks[slot], ends[event] + 1, centre, scale, latest)
                 regime = _merge(weights[slot], days[slot], centres[slot], spreads[slot], latest, scale, roles)
                 _mark(clocks[slot], weights[slot], days[slot], regime, hour)
     return explained, levels

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.kernels import Ints, Singles, kernel
+from stream_ad.state.stores import Blocks
 
 # In arithmetic, negative zero is the field's centre; its sign still tells it from a real value.
 MISSING = np.float32(-0.0)
@@ -20,9 +21,9 @@ def is_missing(value: float) -> bool:
 
 
 class Queries(NamedTuple):
-    """Events of interleaved keys. Those before event i are `block_of(windows, slots[i])[:, :ends[i]]`."""
+    """Events of interleaved keys. Those before event i are `windows[slots[i]][:, :ends[i]]`."""
 
     rows: Singles
     slots: Ints
     ends: Ints
-    windows: Ints
+    windows: Blocks

@@ -8,8 +8,8 @@ from stream_ad.features import scaling
 from stream_ad.features.scaling import Roles, scale_row
 from stream_ad.features.vectors import IDENTITY, MISSING, Queries
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.state.section import Section
-from stream_ad.state.stores import Blocks, Rows, block_of, double_block_of
+from stream_ad.state.stateful import Stateful, stored
+from stream_ad.state.stores import Blocks, Rows
 
 _FAULT = -1  # a block's last row marks the events that are kept out of fitting
 
@@ -20,21 +20,21 @@ class Refit(NamedTuple):
     magnified: bool  # whether some field's spread fell sharply
 
 
-class Windows(Section):
+class Windows(Stateful):
     """A block has a row for each vector column and a column for each event. Events are appended between
     refits, so a position stays valid until the next one. Until its first refit a key's events stay raw."""
 
-    shared = ("roles",)
-
-    def __init__(self, fingerprint: str, keyed: bool) -> None:
-        self.fingerprint, self.keyed = fingerprint, keyed
-        self.roles: Roles = np.zeros(0, np.int8)
-        self.blocks, self.raw = Blocks(), Blocks()
-        self.centres, self.scales = Rows(np.float64, 0), Rows(np.float64, 0)
-        self.notes = Rows(np.float32, 0)
-        self.live = Rows(np.bool_, 0)  # whether enough values were seen to score the column
-        self.sizes, self.fitted_sizes, self.due_sizes = Rows(np.int64), Rows(np.int64), Rows(np.int64)
-        self.passed = Rows(np.int64)  # events that have left the window
+    roles: Roles = stored("roles", np.zeros(0, np.int8))
+    blocks = stored("blocks", Blocks(np.float32))
+    raw = stored("raw", Blocks(np.float64))
+    centres = stored("centres", Rows(np.float64, 0))
+    scales = stored("scales", Rows(np.float64, 0))
+    notes = stored("notes", Rows(np.float32, 0))
+    live = stored("live", Rows(np.bool_, 0))  # whether enough values were seen to score the column
+    sizes = stored("sizes", Rows(np.int64))
+    fitted_sizes = stored("fitted_sizes", Rows(np.int64))
+    due_sizes = stored("due_sizes", Rows(np.int64))
+    passed = stored("passed", Rows(np.int64))  # events that have left the window
 
     def widen(self, roles: Roles) -> None:
         old, added = len(self.roles), len(roles) - len(self.roles)
@@ -50,10 +50,10 @@ class Windows(Section):
         """Scales the events and appends them. `ends` is zero for those whose key has had no refit."""
         ends = take_positions(self.sizes.data, slots) if learning else self.sizes.data[slots]
         if learning:
-            full = ends >= self.blocks.table[slots, 2] + self.raw.table[slots, 2]
+            full = ends >= self.blocks.sizes(slots, axis=1) + self.raw.sizes(slots, axis=1)
             for slot in set(slots[full].tolist()):
                 self._make_room(slot)
-        return Queries(self._scale(raw, slots, ends, learning), slots, ends, self.blocks.table)
+        return Queries(self._scale(raw, slots, ends, learning), slots, ends, self.blocks)
 
     def mark_faults(self, slots: Ints, positions: Ints) -> None:
         for slot, position in zip(slots.tolist(), positions.tolist(), strict=True):
@@ -109,9 +109,7 @@ class Windows(Section):
 
     def _scale(self, raw: Floats, slots: Ints, ends: Ints, learning: bool) -> Singles:
         scalings = self.centres.data, self.scales.data, self.live.data
-        return _scale_and_append(
-            raw, slots, ends, self.roles, *scalings, self.blocks.table, self.raw.table, learning
-        )
+        return _scale_and_append(raw, slots, ends, self.roles, *scalings, self.blocks, self.raw, learning)
 
     def _make_room(self, slot: int) -> None:
         # Capacities follow from the size alone, since memory decides evictions and batches must not show.
@@ -159,20 +157,20 @@ def _scale_and_append(
     centres: Floats,
     scales: Floats,
     live: Flags,
-    blocks: Ints,
-    raw_blocks: Ints,
+    blocks: Blocks,
+    raw_blocks: Blocks,
     learning: bool,
 ) -> Singles:
     rows = np.zeros(raw.shape, np.float32)
     for event in range(len(raw)):
         slot, end = slots[event], ends[event]
-        if blocks[slot, 2] == 0:
-            staged = double_block_of(raw_blocks, slot)
+        if blocks[slot].shape[1] == 0:
+            staged = raw_blocks[slot]
             for column in range(len(roles) if learning else 0):
                 staged[column, end] = raw[event, column]
             ends[event] = 0
             continue
-        block = block_of(blocks, slot)
+        block = blocks[slot]
         scale_row(raw[event], roles, centres[slot], scales[slot], block, end, rows[event])
         for column in range(len(roles)):
             if learning:

@@ -11,7 +11,7 @@ from stream_ad.inputs.events import Events
 from stream_ad.inputs.paths import overlaps, parse_path
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.models.version import ModelVersion
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 from stream_ad.topology.schema import PipelineSettings
 
 # Hears the share done of a long training. It may raise to give up, which leaves the state spoilt.
@@ -65,7 +65,7 @@ class Scorer(ABC):
     warm_up_events = 128  # about how many a partition takes to be scored, unless `Verdicts.waiting` says
 
     @abstractmethod
-    def sections(self) -> Mapping[str, Section]: ...
+    def sections(self) -> Mapping[str, Stateful]: ...
 
     @abstractmethod
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
@@ -140,6 +140,6 @@ def hides_key(settings: PipelineSettings) -> bool:
     return any(is_redacted(settings, field) for field in settings.key)
 
 
-def key_fingerprint(settings: PipelineSettings) -> str:
+def key_fingerprint(settings: PipelineSettings) -> dict[str, Any]:
     """Differs when slots no longer stand for the same keys. Every keyed section includes it in its own."""
-    return repr((settings.key, hides_key(settings)))
+    return {"key": settings.key, "key_hidden": hides_key(settings)}

@@ -17,7 +17,7 @@ from stream_ad.features.scaling import HIGH_EDGE, LOW_EDGE, NOTES, Roles
 from stream_ad.features.vectors import IDENTITY, RARITY, Queries, is_missing
 from stream_ad.features.windows import Windows, judged_columns
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows, Store
 
 _SHORTEST_INTERVAL = 64
@@ -25,14 +25,16 @@ _OUT_OF_RANGE = 2.1  # just beyond the deviations that calibration passes over
 _PROBES = np.arange(32) * 0.618034 % 1  # spread over a window, in step with no pattern in it
 
 
-class Models(Section):
-    def __init__(self, names: list[str], fingerprint: str, keyed: bool) -> None:
-        self.fingerprint, self.keyed = fingerprint, keyed
-        self.of = {name: Blocks() for name in names}
-        self.familiar = Rows(np.float64, len(names))  # scores up to these are common in the key's window
+class Models(Stateful):
+    familiar = stored("familiar scores", Rows(np.float64, 0))  # scores up to these are common in the window
+
+    def __init__(self, names: list[str], fingerprint: Fingerprint, keyed: bool) -> None:
+        super().__init__(fingerprint, keyed)
+        self.of = {name: Blocks(np.float32) for name in names}
+        self.familiar.widen(len(names))
 
     def stores(self) -> dict[str, Store]:
-        return {**self.of, "familiar scores": self.familiar}
+        return super().stores() | self.of
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,18 +52,18 @@ class Baseline:
     """With `keyed` it has a slot for each key. Without, it pools all events in slot 0."""
 
     def __init__(
-        self, detectors: Mapping[str, Detector], fingerprint: str, *, keyed: bool, training: bool
+        self, detectors: Mapping[str, Detector], fingerprint: Fingerprint, *, keyed: bool, training: bool
     ) -> None:
         """`fingerprint` covers the settings that give the slots and the vectors their meaning."""
         self._detectors, self._training = detectors, training
-        choices = fingerprint + repr([(name, one.settings.model_dump()) for name, one in detectors.items()])
+        choices = {**fingerprint, "detectors": [(name, one.settings) for name, one in detectors.items()]}
         self.windows = Windows(fingerprint, keyed)
         self.fields = FieldHistory(fingerprint, keyed)
         self.drift, self.regimes = Drift(fingerprint, keyed), Regimes(fingerprint, keyed)
         self.models = Models(list(detectors), choices, keyed)
         self.ensemble = EnsembleHistory([one.resolution for one in detectors.values()], choices, keyed)
 
-    def sections(self, prefix: str) -> dict[str, Section]:
+    def sections(self, prefix: str) -> dict[str, Stateful]:
         names = "windows", "fields", "drift", "regimes", "models", "ensemble"
         return {f"{prefix}.{name}": getattr(self, name) for name in names}
 
@@ -103,7 +105,7 @@ class Baseline:
     def _scores_of(self, queries: Queries) -> Floats:
         scores = np.empty((len(queries.rows), len(self._detectors)))
         for at, (name, detector) in enumerate(self._detectors.items()):
-            scores[:, at] = detector.score(queries, self.models.of[name].table)
+            scores[:, at] = detector.score(queries, self.models.of[name])
         return scores
 
     def refresh(self) -> None:
@@ -134,7 +136,7 @@ class Baseline:
         # A robust fit can drop a whole mode that the last one kept. Its events must not turn into anomalies.
         rows = reference.T[(_PROBES * reference.shape[1]).astype(np.int64)]
         slots, ends = np.full(len(rows), slot), np.full(len(rows), self.windows.fitted_sizes.data[slot])
-        probes = Queries(np.ascontiguousarray(rows), slots, ends, self.windows.blocks.table)
+        probes = Queries(np.ascontiguousarray(rows), slots, ends, self.windows.blocks)
         scores = np.sort(self._scores_of(probes), axis=0)
         self.models.familiar.data[slot] = scores[-2] + (scores[-2] - scores[len(scores) // 2]) / 4
 

@@ -9,7 +9,7 @@ from stream_ad.detectors.base import Detector
 from stream_ad.detectors.neighbours import nearest_in_window, scratch_for
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.stores import block_of
+from stream_ad.state.stores import Blocks
 
 
 class MeanDistance(Detector):
@@ -20,17 +20,17 @@ class MeanDistance(Detector):
 
     resolution = 0.005
 
-    def score(self, queries: Queries, models: Ints) -> Floats:
+    def score(self, queries: Queries, models: Blocks) -> Floats:
         distances = _mean_distances(*queries, self.settings.window, self.settings.k)
         return odds(distances * distances, ceiling=2)
 
 
 @kernel
-def _mean_distances(rows: Singles, slots: Ints, ends: Ints, windows: Ints, window: int, k: int) -> Floats:
+def _mean_distances(rows: Singles, slots: Ints, ends: Ints, windows: Blocks, window: int, k: int) -> Floats:
     scores = np.zeros(len(rows))
     distances, scratch = np.empty(window, np.float32), scratch_for(k)
     for event in range(len(rows)):
-        block = block_of(windows, slots[event])
+        block = windows[slots[event]]
         nearest = nearest_in_window(block, ends[event], rows[event], k, distances, scratch)
         for squared in nearest:
             scores[event] += math.sqrt(squared) / len(nearest)

@@ -17,7 +17,7 @@ from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Kind, Report, Scorer, Verdicts, key_fingerprint
 from stream_ad.kinds.record_reasons import explain_record, persists
 from stream_ad.kinds.vectors import VectorScorer, warming_up
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Objects
 from stream_ad.topology.schema import PipelineSettings
 
@@ -49,12 +49,10 @@ def field_rules(settings: PipelineSettings) -> FieldRules:
     )
 
 
-class Causes(Section):
+class Causes(Stateful):
     """What opened each key's latest incident. The alert cannot say, if the field is redacted."""
 
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.facts = Objects(bytes_each=0)  # uncounted, since scores must not depend on the alert policy
+    facts = stored("facts", Objects())
 
 
 class RecordScorer(Scorer):
@@ -65,7 +63,7 @@ class RecordScorer(Scorer):
         self._fields = Fields(field_rules(settings))
         self._vectors = VectorScorer(
             detectors,
-            vectors="records",
+            vectors={"vectors": "records"},
             key=key_fingerprint(settings) if settings.key else None,
             memory=settings.memory,
             learning=learning,
@@ -75,7 +73,7 @@ class RecordScorer(Scorer):
         self._documents: list[Any] = []
         self._slots: Ints = np.zeros(0, np.int64)
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         return {"records.fields": self._fields, "records.causes": self._causes, **self._vectors.sections()}
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:

@@ -13,7 +13,7 @@ from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Report, Verdicts
 from stream_ad.kinds.baseline import Baseline, Scored
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful
 
 _POOL_FIRST_FIT, _KEY_FIRST_FIT = 32, 64
 _POOL_SMALLEST_WINDOW, _KEY_SMALLEST_WINDOW = 512, 96
@@ -36,8 +36,8 @@ class VectorScorer:
         self,
         detectors: Mapping[str, Detector],
         *,
-        vectors: str,
-        key: str | None,
+        vectors: Fingerprint,
+        key: Fingerprint | None,
         memory: int,
         learning: bool,
         training: bool,
@@ -46,7 +46,9 @@ class VectorScorer:
         self._detectors, self._memory, self._learning = detectors, memory, learning
         self._window: int = max(_POOL_SMALLEST_WINDOW, *(one.settings.window for one in detectors.values()))
         self.pooled = Baseline(detectors, vectors, keyed=False, training=training)
-        self.own = None if key is None else Baseline(detectors, vectors + key, keyed=True, training=training)
+        self.own = (
+            None if key is None else Baseline(detectors, {**vectors, **key}, keyed=True, training=training)
+        )
         self._latest: list[tuple[Baseline, Scored, Ints]] = []
 
     @property
@@ -56,7 +58,7 @@ class VectorScorer:
     def baselines(self) -> list[Baseline]:
         return [self.pooled] if self.own is None else [self.pooled, self.own]
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         return self.pooled.sections("pooled") | (self.own.sections("own") if self.own else {})
 
     def widen(self, roles: Roles, report: Report) -> None:

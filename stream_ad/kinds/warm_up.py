@@ -3,26 +3,20 @@
 import numpy as np
 
 from stream_ad.kernels import Ints
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Rows
 
 
-class Weights(Section):
+class Weights(Stateful):
     """A network that a partition trained for itself. One from a model version stays out of snapshots."""
 
-    shared = ("files",)
-
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.files: dict[str, bytes] = {}
+    files: dict[str, bytes] = stored("files", {})
 
 
-class Tenancy(Section):
+class Tenancy(Stateful):
     """Since which event each slot has stood for its present key. An evicted key's slot goes to another."""
 
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.since = Rows(np.int64)  # counted from 1, so zero is a free slot
+    since = stored("since", Rows(np.int64))  # counted from 1, so zero is a free slot
 
     def note(self, slots: Ints, first_number: int) -> None:
         distinct, firsts = np.unique(slots, return_index=True)

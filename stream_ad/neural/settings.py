@@ -44,6 +44,8 @@ HubNameOrFolder = Annotated[str, Field(min_length=1), AfterValidator(_hub_name_o
 class InferenceSettings(Settings):
     """Where and how a network runs. None of this is stored in a model."""
 
+    affects_state = False
+
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")
     batch_size: int = Field(64, ge=1, le=4096)
     max_wait_ms: float = Field(2, ge=0, le=10_000)  # how long a batch that is not full waits for more

@@ -1,1 +1,1 @@
-"""Per-key arrays and the snapshot format."""
+"""Declared state, its per-key stores, the snapshot format and its migrations."""

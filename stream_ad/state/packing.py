@@ -2,37 +2,88 @@
 
 import struct
 import zlib
+from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_ad.errors import CorruptState, NewerFormat
 
-FORMAT = 1
+FORMAT = 2
 
 _MAGIC = b"SADS"
 _HEADER = struct.Struct(">4sHI")
-_ARRAY = 1
-_DTYPES = frozenset({"|b1", "|i1", "|u1", "<i2", "<i4", "<i8", "<f2", "<f4", "<f8"})
+_ARRAY, _ARRAYS = 1, 2  # MessagePack extension codes
+_NUMBERS = frozenset({"|b1", "|i1", "|u1", "<i2", "<i4", "<i8", "<f2", "<f4", "<f8"})
+
+# A number's dtype is its name. A record's is its size, and each field's name, dtype, shape and offset.
+_Dtype = str | tuple[int, list[tuple[str, str, tuple[int, ...], int]]]
+_Content = tuple[tuple[int, ...], memoryview]  # a shape, and bytes
 
 
-def _pack_array(array: Any) -> msgspec.msgpack.Ext:
-    if not isinstance(array, np.ndarray) or array.dtype.str not in _DTYPES:
-        raise NotImplementedError(f"a snapshot cannot hold {type(array)}")
-    return msgspec.msgpack.Ext(_ARRAY, _encoder.encode((array.dtype.str, array.shape, array.tobytes())))
+class Arrays:
+    """Many arrays whose dtype is stored once. They are unpacked as a list."""
+
+    def __init__(self, dtype: np.dtype[Any], items: list[NDArray[Any] | None]) -> None:
+        self.dtype, self.items = dtype, items
 
 
-def _unpack_array(code: int, packed: memoryview) -> Any:
-    dtype, shape, content = _array_decoder.decode(packed)
-    if code != _ARRAY or dtype not in _DTYPES:
-        raise ValueError("not an array of numbers")
-    return np.frombuffer(content, dtype).reshape(shape).copy()
+@cache
+def _describe(dtype: np.dtype[Any]) -> _Dtype:
+    if dtype.fields:
+        fields = [(name, it[0].base.str, it[0].shape, it[1]) for name, it in dtype.fields.items()]
+        if all(field[1] in _NUMBERS for field in fields):
+            return dtype.itemsize, fields
+    elif dtype.str in _NUMBERS:
+        return dtype.str
+    raise NotImplementedError(f"a snapshot cannot hold arrays of {dtype}")
 
 
-_encoder = msgspec.msgpack.Encoder(enc_hook=_pack_array)
-_decoder = msgspec.msgpack.Decoder(ext_hook=_unpack_array)
-_array_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], memoryview])
+def _dtype_from(described: _Dtype) -> np.dtype[Any]:
+    if isinstance(described, str):
+        if described in _NUMBERS:
+            return np.dtype(described)
+    elif all(field[1] in _NUMBERS for field in described[1]):
+        names, numbers, shapes, offsets = zip(*described[1], strict=True)
+        formats = list(zip(numbers, shapes, strict=True))
+        layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": described[0]}
+        record: np.dtype[Any] = np.dtype(layout)
+        return record
+    raise ValueError("not an array of numbers")
+
+
+def _pack_extension(value: Any) -> msgspec.msgpack.Ext:
+    if isinstance(value, Arrays):
+        contents = [None if it is None else (it.shape, it.tobytes()) for it in value.items]
+        return msgspec.msgpack.Ext(_ARRAYS, _encoder.encode((_describe(value.dtype), contents)))
+    if isinstance(value, np.ndarray):
+        return msgspec.msgpack.Ext(
+            _ARRAY, _encoder.encode((_describe(value.dtype), value.shape, value.tobytes()))
+        )
+    raise NotImplementedError(f"a snapshot cannot hold {type(value)}")
+
+
+def _unpack_extension(code: int, packed: memoryview) -> Any:
+    if code == _ARRAY:
+        described, shape, content = _array_decoder.decode(packed)
+        return _array(_dtype_from(described), shape, content)
+    if code == _ARRAYS:
+        described, contents = _arrays_decoder.decode(packed)
+        dtype = _dtype_from(described)
+        return [None if it is None else _array(dtype, *it) for it in contents]
+    raise ValueError("not an array of numbers")
+
+
+def _array(dtype: np.dtype[Any], shape: tuple[int, ...], content: memoryview) -> NDArray[Any]:
+    return np.frombuffer(content, np.uint8).copy().view(dtype).reshape(shape)
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=_pack_extension)
+_decoder = msgspec.msgpack.Decoder(ext_hook=_unpack_extension)
+_array_decoder = msgspec.msgpack.Decoder(tuple[_Dtype, tuple[int, ...], memoryview])
+_arrays_decoder = msgspec.msgpack.Decoder(tuple[_Dtype, list[_Content | None]])
 
 
 def pack(content: Any) -> bytes:
@@ -40,17 +91,21 @@ def pack(content: Any) -> bytes:
     return _HEADER.pack(_MAGIC, FORMAT, zlib.crc32(body)) + body
 
 
-def unpack(part: bytes) -> Any:
+def format_of(part: bytes) -> int:
     if len(part) < _HEADER.size or not part.startswith(_MAGIC):
         raise CorruptState("the saved state is damaged: it does not start as a snapshot does")
-    _, written_format, checksum = _HEADER.unpack_from(part)
-    if written_format > FORMAT:
+    written_format: int = _HEADER.unpack_from(part)[1]
+    return written_format
+
+
+def unpack(part: bytes) -> Any:
+    if (written_format := format_of(part)) > FORMAT:
         raise NewerFormat(
             f"the saved state has format {written_format} and this release reads up to {FORMAT}: "
             "upgrade stream-ad"
         )
     body = memoryview(part)[_HEADER.size :]
-    if zlib.crc32(body) != checksum:
+    if zlib.crc32(body) != _HEADER.unpack_from(part)[2]:
         raise CorruptState("the saved state is damaged: its checksum does not match")
     try:
         return _decoder.decode(body)

@@ -1,22 +1,73 @@
-"""A partition's sections, saved as one shared part and one part for each group of key slots."""
+"""A partition's components, saved as one shared part and one part for each group of key slots."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from stream_ad.errors import CorruptState, NewerFormat
 from stream_ad.kernels import Ints
-from stream_ad.state.packing import pack, unpack
-from stream_ad.state.section import Section
+from stream_ad.state.migrations import upgrade
+from stream_ad.state.packing import format_of, pack, unpack
+from stream_ad.state.stateful import SavedState, Stateful, as_stored, fits
 
 GROUP = 128
 
 
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise CorruptState(f"the saved state is incomplete: {error!r}") from error
+
+
+class Snapshot:
+    """Saved parts, read whole and brought to the present format. Raises CorruptState or NewerFormat."""
+
+    def __init__(self, parts: Mapping[str, bytes]) -> None:
+        if "shared" not in parts:
+            raise CorruptState("the saved state is incomplete: it has no shared part")
+        with _reading():
+            shared = unpack(parts["shared"])
+            groups = [unpack(parts[f"keys-{group}"]) for group in range(shared["groups"])]
+            self.slots = len(groups) * GROUP
+            self.sections: dict[str, SavedState] = {}
+            for name, section in shared["sections"].items():
+                pieces = [group[name] for group in groups] if name in groups[0] else [section["stores"]]
+                per_key = {store: _joined([piece[store] for piece in pieces]) for store in pieces[0]}
+                self.sections[name] = SavedState(
+                    section["version"], section["fingerprint"], section["shared"], per_key
+                )
+            upgrade(self.sections, format_of(parts["shared"]))
+
+    def fitting(self, name: str, component: Stateful) -> SavedState | None:
+        """The section of that name in the component's version, unless its settings differ."""
+        if (saved := self.sections.get(name)) is None:
+            return None
+        if saved.version > component.version:
+            raise NewerFormat(f"the saved {name} state is from a later release: upgrade stream-ad")
+        with _reading():
+            while saved.version < component.version:
+                component.migrate(saved.version, saved)
+                saved.version += 1
+        return saved if fits(component.fingerprint, saved.fingerprint) else None
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces, dtype=pieces[0].dtype)
+    return list(chain.from_iterable(pieces))
+
+
 class State:
-    def __init__(self, sections: Mapping[str, Section]) -> None:
-        self.sections = sections
-        self._keyed = [store for one in sections.values() if one.keyed for store in one.stores().values()]
+    """Components by the stored names of their sections. It knows which groups of slots have changed."""
+
+    def __init__(self, components: Mapping[str, Stateful]) -> None:
+        self.components = components
+        self._keyed = [store for one in components.values() if one.keyed for store in one.stores().values()]
         self._changed = np.zeros(0, np.bool_)
         self.reserve(1)
 
@@ -40,79 +91,48 @@ class State:
 
     def bytes_for(self, keys: int) -> int:
         """The memory that keys hold. The rest does not grow with the stream."""
-        counted = (one for one in self.sections.values() if one.keyed and one.counted)
+        counted = (one for one in self.components.values() if one.keyed and one.counted)
         return sum(store.bytes_for(keys) for one in counted for store in one.stores().values())
 
     def all_bytes(self, keys: int) -> int:
         total = 0
-        for section in self.sections.values():
-            total += sum(
-                store.bytes_for(keys + 1 if section.keyed else 1) for store in section.stores().values()
-            )
-            total += sum(getattr(getattr(section, name), "nbytes", 0) for name in section.shared)
+        for component in self.components.values():
+            slots = keys + 1 if component.keyed else 1
+            total += component.shared_bytes() + sum(it.bytes_for(slots) for it in component.stores().values())
         return total
 
     def dump(self, everything: bool) -> Iterator[tuple[str, bytes]]:
         sections = {
             name: {
-                "version": section.version,
-                "fingerprint": section.fingerprint,
-                "shared": section.dump_shared(),
-                "stores": {} if section.keyed else _dump_stores(section, 0, 1),
+                "version": component.version,
+                "fingerprint": as_stored(component.fingerprint),
+                "shared": component.dump_shared(),
+                "stores": {} if component.keyed else _dump_stores(component, 0, 1),
             }
-            for name, section in self.sections.items()
+            for name, component in self.components.items()
         }
         yield "shared", pack({"groups": len(self._changed), "sections": sections})
         for group in np.flatnonzero(self._changed | everything).tolist():
             span = group * GROUP, (group + 1) * GROUP
-            keyed = {name: _dump_stores(one, *span) for name, one in self.sections.items() if one.keyed}
+            keyed = {name: _dump_stores(one, *span) for name, one in self.components.items() if one.keyed}
             yield f"keys-{group}", pack(keyed)
         self._changed[:] = False
 
-    def load(self, saved: "Saved", names: Iterable[str]) -> set[str]:
-        """Loads those of the named sections that still fit, and returns the names of those it resets."""
-        wanted = {name: self.sections[name] for name in names}
-        wanted = {name: one for name, one in wanted.items() if name in saved.sections or not one.optional}
-        fitting = {name: one for name, one in wanted.items() if saved.fingerprint(name) == one.fingerprint}
-        try:
-            for name, section in fitting.items():
-                dumped = saved.sections[name]
-                if dumped["version"] > section.version:
-                    raise NewerFormat(f"the saved {name} state is from a later release: upgrade stream-ad")
-                section.load_shared(dumped["shared"], dumped["version"])
-                if not section.keyed:
-                    _load_stores(section, 0, dumped["stores"])
-            self.reserve(saved.groups * GROUP)
-            for group in range(saved.groups):
-                part = unpack(saved.parts[f"keys-{group}"])
-                for name, section in fitting.items():
-                    if section.keyed:
-                        _load_stores(section, group * GROUP, part[name])
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise CorruptState(f"the saved state is incomplete: {error!r}") from None
-        return set(wanted) - set(fitting)
+    def load(self, snapshot: Snapshot, names: Iterable[str]) -> set[str]:
+        """Loads those of the named components that still fit, and returns the names of those it resets."""
+        self.reserve(snapshot.slots)
+        reset = set()
+        for name in names:
+            component = self.components[name]
+            if saved := snapshot.fitting(name, component):
+                with _reading():
+                    component.load_shared(saved.shared)
+                    for store_name, store in component.stores().items():
+                        store.load(saved.per_key[store_name])
+            elif name in snapshot.sections or not component.optional:
+                reset.add(name)
+        return reset
 
 
-class Saved:
-    """A snapshot that is being read."""
-
-    def __init__(self, parts: Mapping[str, bytes]) -> None:
-        self.parts = parts
-        try:
-            shared = unpack(parts["shared"])
-            self.groups: int = shared["groups"]
-            self.sections: dict[str, Any] = shared["sections"]
-        except (KeyError, TypeError):
-            raise CorruptState("the saved state is incomplete: it has no shared part") from None
-
-    def fingerprint(self, section: str) -> str | None:
-        return str(self.sections[section]["fingerprint"]) if section in self.sections else None
-
-
-def _dump_stores(section: Section, first: int, last: int) -> dict[str, Any]:
-    return {name: store.dump(first, last) for name, store in section.stores().items()}
-
-
-def _load_stores(section: Section, first: int, dumped: dict[str, Any]) -> None:
-    for name, store in section.stores().items():
-        store.load(first, dumped[name])
+def _dump_stores(component: Stateful, first: int, last: int) -> dict[str, Any]:
+    return {name: store.dump(first, last) for name, store in component.stores().items()}

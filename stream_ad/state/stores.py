@@ -1,26 +1,41 @@
 """Per-key state, indexed by key slot, in three shapes: fixed rows, growing blocks and plain objects."""
 
-from typing import Any, Protocol
+import operator
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
-from numba.np.numpy_support import carray
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import NativeValue, lower_builtin, models, register_model, unbox
+from numba.np.arrayobj import populate_array
 from numpy.typing import DTypeLike, NDArray
 
-from stream_ad.kernels import Ints, Singles, kernel
+from stream_ad.kernels import Ints
+from stream_ad.state.packing import Arrays
 
 _ARRAY_OVERHEAD = 160  # numpy's header and the allocator's
 
 
-class Store(Protocol):
+class Store(ABC):
+    @abstractmethod
     def reserve(self, slots: int) -> None: ...
+
+    @abstractmethod
     def clear(self, slots: Ints) -> None: ...
+
+    @abstractmethod
     def dump(self, first: int, last: int) -> Any: ...
-    def load(self, first: int, dumped: Any) -> None: ...
+
+    @abstractmethod
+    def load(self, saved: Any) -> None:
+        """Takes a value for each slot from 0. Room for them has been reserved."""
+
+    @abstractmethod
     def bytes_for(self, keys: int) -> int:
         """The memory in use. It decides evictions, so it never depends on how the arrays grew."""
-        ...
 
 
 def _lengthened(array: NDArray[Any], slots: int) -> NDArray[Any]:
@@ -31,15 +46,21 @@ def _lengthened(array: NDArray[Any], slots: int) -> NDArray[Any]:
     return longer
 
 
-class Rows:
-    """One number for each slot, or with `width` one row. All start at zero."""
+def _require_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    if array.dtype != dtype:
+        raise TypeError(f"a store of {dtype} was given {array.dtype}")
+
+
+class Rows(Store):
+    """One number or record for each slot, or with `width` a row of them. All start at zero."""
 
     def __init__(self, dtype: DTypeLike, width: int | None = None) -> None:
         self.data: NDArray[Any] = np.zeros(1 if width is None else (1, width), dtype)
 
     def widen(self, width: int) -> None:
         if width > self.data.shape[1]:
-            self.data = np.pad(self.data, ((0, 0), (0, width - self.data.shape[1])))
+            added = np.zeros((len(self.data), width - self.data.shape[1]), self.data.dtype)
+            self.data = np.concatenate([self.data, added], axis=1, dtype=self.data.dtype)
 
     def reserve(self, slots: int) -> None:
         self.data = _lengthened(self.data, slots)
@@ -50,31 +71,39 @@ class Rows:
     def dump(self, first: int, last: int) -> NDArray[Any]:
         return self.data[first:last]
 
-    def load(self, first: int, dumped: NDArray[Any]) -> None:
-        if dumped.ndim == 2:
-            self.widen(dumped.shape[1])
-        self.data[first : first + len(dumped)] = dumped
+    def load(self, saved: NDArray[Any]) -> None:
+        _require_dtype(saved, self.data.dtype)
+        if saved.ndim == 2:
+            self.widen(saved.shape[1])
+        self.data[: len(saved)] = saved
 
     def bytes_for(self, keys: int) -> int:
         return keys * self.data[:1].nbytes
 
 
-class Blocks:
-    """A two-dimensional array of any size for each slot. Kernels reach them with `block_of(table, slot)`."""
+class Blocks(Store):
+    """An array of any size for each slot, with one or two dimensions.
 
-    def __init__(self) -> None:
+    A kernel can take it as an argument and read `blocks[slot]`, which there is empty if the slot has none.
+    """
+
+    def __init__(self, dtype: DTypeLike, dimensions: int = 2) -> None:
+        self.dtype, self._dimensions = np.dtype(dtype), dimensions
         self._blocks: dict[int, NDArray[Any]] = {}
         self._bytes = 0
-        self.table: Ints = np.zeros((1, 3), np.int64)  # address, rows, columns
+        self._index: Ints = np.zeros((1, _INDEX_WIDTH), np.int64)  # for kernels: an address, then a shape
 
     def __getitem__(self, slot: int) -> NDArray[Any]:
         return self._blocks[slot]
 
     def __setitem__(self, slot: int, block: NDArray[Any]) -> None:
+        _require_dtype(block, self.dtype)
+        if block.ndim != self._dimensions:
+            raise TypeError(f"a store of arrays with {self._dimensions} dimensions was given {block.ndim}")
         self.discard(slot)
         self._blocks[slot] = block = np.ascontiguousarray(block)
         self._bytes += block.nbytes + _ARRAY_OVERHEAD
-        self.table[slot] = (block.ctypes.data, *block.shape)
+        self._index[slot, : 1 + block.ndim] = (block.ctypes.data, *block.shape)
 
     def __contains__(self, slot: int) -> bool:
         return slot in self._blocks
@@ -82,34 +111,47 @@ class Blocks:
     def slots(self) -> list[int]:
         return sorted(self._blocks)
 
+    def sizes(self, slots: Ints, axis: int) -> Ints:
+        """The length of each slot's block along an axis, or zero if it has none."""
+        sizes: Ints = self._index[slots, 1 + axis]
+        return sizes
+
     def discard(self, slot: int) -> None:
         if (block := self._blocks.pop(slot, None)) is not None:
             self._bytes -= block.nbytes + _ARRAY_OVERHEAD
-            self.table[slot] = 0
+            self._index[slot] = 0
 
     def reserve(self, slots: int) -> None:
-        self.table = _lengthened(self.table, slots)
+        self._index = _lengthened(self._index, slots)
 
     def clear(self, slots: Ints) -> None:
         for slot in slots.tolist():
             self.discard(slot)
 
-    def dump(self, first: int, last: int) -> list[NDArray[Any] | None]:
-        return [self._blocks.get(slot) for slot in range(first, last)]
+    def dump(self, first: int, last: int) -> Arrays:
+        return Arrays(self.dtype, list(map(self._blocks.get, range(first, last))))
 
-    def load(self, first: int, dumped: list[NDArray[Any] | None]) -> None:
-        for slot, block in enumerate(dumped, first):
+    def load(self, saved: list[NDArray[Any] | None]) -> None:
+        for slot, block in enumerate(saved):
             if block is not None:
                 self[slot] = block
 
     def bytes_for(self, keys: int) -> int:
-        return self._bytes + keys * self.table[:1].nbytes
+        return self._bytes + keys * self._index[:1].nbytes
+
+    @property
+    def _numba_type_(self) -> "_BlocksType":
+        return _type_of_blocks(self.dtype, self._dimensions)
+
+    @property
+    def _index_address(self) -> int:
+        return self._index.ctypes.data
 
 
-class Objects:
+class Objects(Store):
     """Text, numbers, lists and dicts for the slots that have any, each counted at a typical size."""
 
-    def __init__(self, bytes_each: int) -> None:
+    def __init__(self, bytes_each: int = 0) -> None:
         self.data: dict[int, Any] = {}
         self._bytes_each = bytes_each
 
@@ -121,35 +163,62 @@ class Objects:
             self.data.pop(slot, None)
 
     def dump(self, first: int, last: int) -> list[Any]:
-        return [self.data.get(slot) for slot in range(first, last)]
+        return list(map(self.data.get, range(first, last)))
 
-    def load(self, first: int, dumped: list[Any]) -> None:
-        self.data.update((slot, value) for slot, value in enumerate(dumped, first) if value is not None)
+    def load(self, saved: list[Any]) -> None:
+        self.data.update((slot, value) for slot, value in enumerate(saved) if value is not None)
 
     def bytes_for(self, keys: int) -> int:
         return len(self.data) * self._bytes_each
 
 
-def _address_to_pointer(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(numba.types.voidptr))
+# What follows teaches numba to index a Blocks. In compiled code it is a pointer to its `_index`.
 
-    return numba.types.voidptr(address), generate
+_INDEX_WIDTH = 3
 
 
-_pointer: Any = intrinsic(_address_to_pointer)
+class _BlocksType(numba.types.Type):
+    def __init__(self, block: Any) -> None:
+        self.block = block
+        super().__init__(f"Blocks({block})")
 
 
-@kernel
-def block_of(table: Ints, slot: int) -> Singles:
-    """A slot's float32 block. The view is good only while its Blocks keeps that array."""
-    block: Singles = carray(_pointer(table[slot, 0]), (table[slot, 1], table[slot, 2]), np.float32)
-    return block
+@cache
+def _type_of_blocks(dtype: np.dtype[Any], dimensions: int) -> _BlocksType:
+    return _BlocksType(numba.types.Array(numba.from_dtype(dtype), dimensions, "C"))
 
 
-@kernel
-def double_block_of(table: Ints, slot: int) -> NDArray[np.float64]:
-    block: NDArray[np.float64] = carray(
-        _pointer(table[slot, 0]), (table[slot, 1], table[slot, 2]), np.float64
-    )
-    return block
+@register_model(_BlocksType)
+class _BlocksModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, blocks: Any) -> None:
+        super().__init__(manager, blocks, cgutils.intp_t.as_pointer())
+
+
+def _unbox_blocks(blocks_type: Any, blocks: Any, context: Any) -> Any:
+    address = context.pyapi.object_getattr_string(blocks, "_index_address")
+    pointer = context.pyapi.long_as_voidptr(address)
+    context.pyapi.decref(address)
+    return NativeValue(context.builder.bitcast(pointer, cgutils.intp_t.as_pointer()))
+
+
+def _block_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    number, block_type = cgutils.intp_t, signature.return_type
+    entry = builder.gep(arguments[0], [builder.mul(arguments[1], number(_INDEX_WIDTH))])
+    address, *shape = (builder.load(builder.gep(entry, [number(at)])) for at in range(1 + block_type.ndim))
+    size = number(context.get_abi_sizeof(context.get_data_type(block_type.dtype)))
+    strides = [*(builder.mul(columns, size) for columns in shape[1:]), size]
+    block = context.make_array(block_type)(context, builder)
+    data = builder.inttoptr(address, block.data.type)
+    populate_array(block, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+    return block._getvalue()
+
+
+@infer_global(operator.getitem)
+class _IndexBlocks(AbstractTemplate):
+    def generic(self, arguments: Any, keywords: Any) -> Any:
+        blocks = arguments[0]
+        return blocks.block(blocks, numba.types.intp) if isinstance(blocks, _BlocksType) else None
+
+
+unbox(_BlocksType)(_unbox_blocks)
+lower_builtin(operator.getitem, _BlocksType, numba.types.intp)(_block_at)

@@ -74,6 +74,7 @@ class WindowSettings(Section):
         return series + [(name, list(conditions)) for name, conditions in self.share.items()]
 
     @property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> dict[str, Any]:
         """Differs when the series no longer mean the same."""
-        return repr((self.millis, self.model_dump(mode="json", include={"count", "sum", "mean", "share"})))
+        measures = self.model_dump(mode="json", include={"count", "sum", "mean", "share"})
+        return measures | {"every": self.millis, "share": list(measures["share"].items())}

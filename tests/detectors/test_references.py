@@ -36,11 +36,11 @@ def detector_named(name, **settings):
 def scores_after(first, table, name, **settings):
     """Fits on the rows before `first`, and scores each later one with the window ending just before it."""
     detector, rows = detector_named(name, **settings), table.astype(np.float32)
-    windows, models = Blocks(), Blocks()
+    windows, models = Blocks(np.float32), Blocks(np.float32)
     windows[0] = rows.T
     models[0] = detector.fit(windows[0][:, max(0, first - detector.settings.window) : first].copy(), seed=1)
     ends = np.arange(first, len(rows))
-    return detector.score(Queries(rows[first:], np.zeros_like(ends), ends, windows.table), models.table)
+    return detector.score(Queries(rows[first:], np.zeros_like(ends), ends, windows), models)
 
 
 def clusters(events, fields=7):

@@ -16,7 +16,7 @@ from stream_ad.engine.windows.frontier import Frontier
 from stream_ad.engine.windows.measures import Measures, Totals
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.topology.window import WindowSettings
 
 _MOST_OPEN = 4 * limits.KEYS_PER_PARTITION  # totals, each of one key and window
@@ -47,12 +47,18 @@ class Closed:
         return Run(run.batch, events, times, run.outputs, np.array(self.past, np.bool_), self.details, ends)
 
 
-class Aggregator(Section):
+class Aggregator(Stateful):
     optional = True
-    shared = ("windows", "series", "partial", "told", "first_live", "just_closed")
+    windows: dict[int, dict[str, Totals]] = stored("windows", {})  # the open ones
+    series: dict[str, list[Any]] = stored("series", {})  # for each key: empty windows left, carried, details
+    partial: int | None = stored("partial", None)  # a window that began before its events could be counted
+    told = stored("told", False)  # of late events
+    # The windows before it hold only history, whichever event closes them.
+    first_live = stored("first_live", 2**62)
+    just_closed = stored("just_closed", 0)  # how many the latest event has derived
 
     def __init__(
-        self, window: WindowSettings, zone: str, fingerprint: str, details: Callable[[Any], Details]
+        self, window: WindowSettings, zone: str, fingerprint: Fingerprint, details: Callable[[Any], Details]
     ) -> None:
         self._measures, self._details = Measures(window), details
         self._every, self._lateness = window.millis, window.lateness_millis
@@ -62,18 +68,12 @@ class Aggregator(Section):
         self._origin = (
             int(monday.timestamp() + (summer.total_seconds() if summer else 0)) * 1000 % self._every
         )
-        self.fingerprint = f"{window.fingerprint} {self._origin} {fingerprint}"
+        super().__init__({**fingerprint, "window": window.fingerprint, "offset": self._origin})
         self.frontier = Frontier(self.fingerprint)
-        self.windows: dict[int, dict[str, Totals]] = {}  # the open ones
-        self.series: dict[str, list[Any]] = {}  # for each key: empty windows left, carried, details
-        self.partial: int | None = None  # a window that began before its events could be counted
-        self.told = False  # of late events
-        self.first_live = 2**62  # the windows before it hold only history, whichever event closes them
-        self.just_closed = 0  # how many the latest event has derived
         self._open_totals = 0
 
-    def load_shared(self, dumped: dict[str, Any], version: int) -> None:
-        super().load_shared(dumped, version)
+    def load_shared(self, dumped: dict[str, Any]) -> None:
+        super().load_shared(dumped)
         self._open_totals = sum(map(len, self.windows.values()))
 
     def finish(self, last: Run) -> Closed:

@@ -1,38 +1,26 @@
 """Decides when a window is over. No one event can say so, since its clock may be wrong."""
 
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 _MOST_VOTES = 10_000
 _FEWEST_LATE, _MOST_LATE = 32, 10_000
 _JUMP_REMEMBERED = 256  # closings
 
 
-class Frontier(Section):
+class Frontier(Stateful):
     """Windows are numbered from 1970. An event votes to close those that its time has left behind."""
 
     optional = True
-    shared = (
-        "open",
-        "closings",
-        "typical",
-        "votes",
-        "lowest",
-        "run",
-        "run_began",
-        "previous",
-        "late",
-        "jump",
-    )
-
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.open = 0  # the first window that takes events
-        self.closings = 0
-        self.typical = 0.0  # events in a window
-        self.votes = self.lowest = 0  # how many more are for closing than against, and how far all agree
-        self.run = self.run_began = self.previous = 0  # votes with none against; the first's and the last's
-        self.late = 0  # events in a row
-        self.jump = [0, 0, 0]  # the longest of late: from, to, and at which closing
+    open = stored("open", 0)  # the first window that takes events
+    closings = stored("closings", 0)
+    typical = stored("typical", 0.0)  # events in a window
+    votes = stored("votes", 0)  # how many more are for closing than against
+    lowest = stored("lowest", 0)  # how far all of those agree
+    run = stored("run", 0)  # votes with none against
+    run_began = stored("run_began", 0)  # the first of those
+    previous = stored("previous", 0)  # and the last
+    late = stored("late", 0)  # events in a row
+    jump = stored("jump", [0, 0, 0])  # the longest of late: from, to, and at which closing
 
     def vote(self, reached: int) -> int | None:
         """Takes the first window that an event leaves open. Returns that which all do, when that changes."""

@@ -16,7 +16,7 @@ from stream_ad.kinds.feedback.rates import rates_in
 from stream_ad.kinds.feedback.rulebook import BURST_GAP, Rule, rulebook_of, suits
 from stream_ad.kinds.feedback.views import Viewer
 from stream_ad.models.version import ModelVersion
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Objects
 from stream_ad.supervised.conditions import EventColumns, Range, reason_for
 
@@ -48,19 +48,20 @@ class Ruling:
         return Explanation(summary, reasons, False)
 
 
-class Referee(Section):
+class Referee(Stateful):
     optional = True
+    # For each key in a burst: its events that fitted a suppressing rule, its events since the last one, and
+    # that rule's name.
+    bursts = stored("bursts", Objects())
+    totals = stored("totals", Objects())  # of counters: a verdict's readings lack the redacted ones
 
     def __init__(self, kind: Kind, model: ModelVersion | None) -> None:
+        super().__init__()
         self._book = rulebook_of(model)
         if model and self._book.rules and not suits(model, kind.settings):
             raise UserError(f"the rules of model {model.name} are for another kind or key: train again")
         self._viewer = Viewer(kind.settings) if self._book.rules else None
         self._seen = set(self._book.seen)
-        # For each key in a burst: its events that fitted a suppressing rule, its events since the last one,
-        # and that rule's name.
-        self.bursts = Objects(bytes_each=0)
-        self.totals = Objects(bytes_each=0)  # of counters: a verdict's readings lack the redacted ones
 
     def rule(self, events: Events, slots: Ints, verdicts: Verdicts, anomalies: Flags) -> Ruling:
         ruling = Ruling(np.zeros(len(events), np.bool_), np.zeros(len(events), np.bool_))

@@ -7,21 +7,20 @@ import numpy as np
 
 from stream_ad.kernels import Ints
 from stream_ad.kinds.warm_up import Tenancy
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 _MOST_PICTURES, _MOST_BYTES = 60_000, 2**28
 _GOLDEN = 0.6180339887498949  # its multiples are in step with no pattern in the input
 
 
-class Album(Section):
+class Album(Stateful):
     """Past its limits it thins itself evenly, so that it stands for the whole input."""
 
-    shared = ("entries", "seen", "share", "bytes")
-
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.entries: list[tuple[int, int, Any]] = []  # the event's number, its slot, and pixels or a Look
-        self.seen, self.share, self.bytes = 0, 1.0, 0
+    # The event's number, its slot, and pixels or a Look.
+    entries: list[tuple[int, int, Any]] = stored("entries", [])
+    seen = stored("seen", 0)
+    share = stored("share", 1.0)
+    bytes = stored("bytes", 0)
 
     def add(self, pictures: list[Any], slots: Ints) -> None:
         for picture, slot in zip(pictures, slots.tolist(), strict=True):

@@ -34,8 +34,8 @@ class Learner:
         choose_device(settings.inference.device)
         self.settings, self._with_features = settings, with_features
         self._training = E3Settings(**settings.model_dump(include=set(E3Settings.model_fields)))
-        self.fingerprint = f"e3 {settings.side}"
-        self.recipe = f"{settings.warm_up} {self._training.model_dump(exclude={'inference'})}"
+        self.fingerprint = {"side": settings.side, "score": settings.score}
+        self.recipe = {"warm_up": settings.warm_up, "training": self._training}
         self.pixels_at_once = 0  # no network runs before the scorer
 
     def shape(self, width: int, height: int) -> tuple[int, int]:

@@ -21,7 +21,7 @@ class Viewer:
         self._encoder = _load(settings.encoder, settings.inference, settings.precision)
         self._with_patches, self._side = with_patches, self._encoder.side
         self._size = size if with_patches else self._side
-        self.fingerprint = f"{self._encoder.fingerprint} {self._size}"
+        self.fingerprint = {"encoder": self._encoder.fingerprint, "size": self._size}
         self.pixels_at_once = settings.inference.batch_size * self._side**2
 
     def shape(self, width: int, height: int) -> tuple[int, int]:

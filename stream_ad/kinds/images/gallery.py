@@ -11,7 +11,7 @@ from stream_ad.detectors.base import Detector
 from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats
 from stream_ad.kinds.images.looks import Look, Patches, patch_distances
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows, Store
 
 FEWEST_PICTURES = 32  # to compare with
@@ -44,19 +44,21 @@ class Panel:
         return max((one.settings.window for one in self.detectors.values()), default=0)
 
     @property
-    def fingerprint(self) -> str:
-        settings = [(name, one.settings.model_dump()) for name, one in self.detectors.items()]
-        return repr((self.network, settings, self.patches))
+    def fingerprint(self) -> Fingerprint:
+        settings = [(name, one.settings) for name, one in self.detectors.items()]
+        return {"network": self.network, "detectors": settings, "patches": self.patches}
 
 
-class Gallery(Section):
-    def __init__(self, panel: Panel, fingerprint: str, keyed: bool) -> None:
-        self.fingerprint, self.keyed = fingerprint, keyed
+class Gallery(Stateful):
+    vectors = stored("vectors", Blocks(np.float32))  # a column for each picture, oldest first
+    patches = stored("patches", Blocks(np.int8))  # a row for each picture
+    seen = stored("seen", Rows(np.int64))
+    refit_at = stored("refit_at", Rows(np.int64))
+
+    def __init__(self, panel: Panel, fingerprint: Fingerprint, keyed: bool) -> None:
+        super().__init__(fingerprint, keyed)
         self._panel = panel
-        self.vectors = Blocks()  # a column for each picture, oldest first
-        self.patches = Blocks()  # a row for each picture
-        self.seen, self.refit_at = Rows(np.int64), Rows(np.int64)
-        self._models = {f"model of {name}": Blocks() for name in panel.detectors}
+        self._models = {f"model of {name}": Blocks(np.float32) for name in panel.detectors}
 
     def stores(self) -> dict[str, Store]:
         return super().stores() | self._models
@@ -67,10 +69,10 @@ class Gallery(Section):
     def score(self, slot: int, look: Look) -> tuple[Floats, Floats]:
         """The panel's scores, and the distance of each of the picture's patches."""
         scores, distances = [look.score] if self._panel.network else [], np.zeros(0)
-        slots, blocks = np.array([slot]), self.vectors.table
-        queries = Queries(look.vector[None], slots, blocks[slots, 2], blocks)
+        slots, blocks = np.array([slot]), self.vectors
+        queries = Queries(look.vector[None], slots, blocks.sizes(slots, axis=1), blocks)
         for detector, models in zip(self._panel.detectors.values(), self._models.values(), strict=True):
-            scores.append(detector.score(queries, models.table)[0])
+            scores.append(detector.score(queries, models)[0])
         if rule := self._panel.patches:
             kept = self.patches[slot].reshape(-1, rule.each, look.patches.shape[1])
             distances = patch_distances(look.patches, kept, _BEST_PICTURES)

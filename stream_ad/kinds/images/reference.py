@@ -10,7 +10,7 @@ from stream_ad.alerting.scores import ScoreHistory
 from stream_ad.kernels import Floats
 from stream_ad.kinds.images.gallery import FEWEST_PICTURES, Gallery, Panel, spread
 from stream_ad.kinds.images.looks import Look
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful
 
 MOST_CALIBRATING = 1024
 _ONE_BY_ONE = 256  # more pictures than this are left out in _GROUPS, to save refits
@@ -36,12 +36,12 @@ class Example(NamedTuple):
 class Reference:
     """With `keyed` it has a slot for each key. Without, it pools all pictures in slot 0."""
 
-    def __init__(self, panel: Panel, fingerprint: str, *, keyed: bool, persistence: bool) -> None:
+    def __init__(self, panel: Panel, fingerprint: Fingerprint, *, keyed: bool, persistence: bool) -> None:
         self._panel, self._persistence = panel, persistence
         self.gallery = Gallery(panel, fingerprint, keyed)
         self.history = ScoreHistory(list(panel.resolutions.values()), fingerprint, keyed)
 
-    def sections(self, prefix: str) -> dict[str, Section]:
+    def sections(self, prefix: str) -> dict[str, Stateful]:
         return {f"{prefix}.gallery": self.gallery, **self.history.sections(prefix)}
 
     def judge(self, slot: int, look: Look, learning: bool) -> Finding | None:

@@ -21,7 +21,7 @@ from stream_ad.kinds.images.wording import explain
 from stream_ad.kinds.vectors import warming_up
 from stream_ad.kinds.warm_up import Tenancy, Weights
 from stream_ad.neural.e3 import E3Model
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful
 
 _NETWORK_SHARE = 0.9  # of the time and of the progress; the rest is for calibration
 
@@ -32,23 +32,23 @@ class ImageScorer(Scorer):
     fewest = FEWEST_PICTURES + 1
 
     def __init__(
-        self, source: PictureSource, panel: Panel, seen_as: str, learning: bool, training: bool
+        self, source: PictureSource, panel: Panel, seen_as: Fingerprint, learning: bool, training: bool
     ) -> None:
         """`seen_as` is a fingerprint of how a picture becomes a Look."""
         self.detector_names = list(panel.resolutions)
         self._source, self._learning, self._collecting = source, learning, math.inf if training else 0
-        self._fingerprint = f"{seen_as} {source.settings.images.crop} {panel.fingerprint}"
+        self._fingerprint = {**seen_as, "crop": source.settings.images.crop, **panel.fingerprint}
         key, has_key = key_fingerprint(source.settings), bool(source.settings.key)
         self._pooled = Reference(panel, self._fingerprint, keyed=False, persistence=not has_key)
         self._own = (
-            Reference(panel, self._fingerprint + key, keyed=True, persistence=True) if has_key else None
+            Reference(panel, self._fingerprint | key, keyed=True, persistence=True) if has_key else None
         )
-        self._album, self._tenancy = Album(self._fingerprint), Tenancy(self._fingerprint + key)
+        self._album, self._tenancy = Album(self._fingerprint), Tenancy(self._fingerprint | key)
         self._calibrated = 0
         self._documents: list[Any] = []
         self._findings: dict[int, tuple[Look, Finding]] = {}
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         own = self._own.sections("images.own") if self._own else {}
         return {**self._pooled.sections("images.pooled"), **own, "images.tenancy": self._tenancy}
 
@@ -151,14 +151,14 @@ class E3Scorer(ImageScorer):
     ) -> None:
         self._trains_itself = network is None and not training
         # A model version brings its own settings, and the topology's then have no say.
-        seen_as = f"{learner.fingerprint} {learner.settings.score} {learner.recipe * self._trains_itself}"
+        seen_as = learner.fingerprint | (learner.recipe if self._trains_itself else {})
         super().__init__(source, panel, seen_as, learning, training)
         self._learner, self._network, self._weights = learner, network, Weights(self._fingerprint)
         if self._trains_itself:
             self._collecting = self.warm_up_events = learner.settings.warm_up
 
-    def sections(self) -> dict[str, Section]:
-        own: Mapping[str, Section] = {"images.album": self._album, "images.weights": self._weights}
+    def sections(self) -> dict[str, Stateful]:
+        own: Mapping[str, Stateful] = {"images.album": self._album, "images.weights": self._weights}
         return {**super().sections(), **(own if self._trains_itself else {})}
 
     def _looks(self, encoded: list[Any]) -> list[Look]:

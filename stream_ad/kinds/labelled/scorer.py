@@ -13,7 +13,7 @@ from stream_ad.kernels import Floats, Ints, kernel
 from stream_ad.kinds.base import Report, Scorer, Verdicts
 from stream_ad.kinds.labelled.expert import Expert, supervised_choices
 from stream_ad.kinds.records import field_rules
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 from stream_ad.supervised.conditions import EventColumns
 from stream_ad.topology.schema import PipelineSettings
 
@@ -30,9 +30,9 @@ class LabelledScorer(Scorer):
         self._tables: list[Floats] = []  # each expert's probabilities, for each event and class
         self._speakers: Ints = np.zeros(0, np.int64)  # the expert that explains each event, or -1
 
-    def sections(self) -> Mapping[str, Section]:
+    def sections(self) -> Mapping[str, Stateful]:
         # The experts never change, so they stay in the model's files, and out of snapshots.
-        return self._beside.sections() if self._beside else {"labelled": Section()}
+        return self._beside.sections() if self._beside else {"labelled": Stateful()}
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
         count, columns = len(events), EventColumns(events.documents)

@@ -15,7 +15,7 @@ from stream_ad import limits
 from stream_ad.alerting.reasons import shortened
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.logs.tokens import FIRST_HASH, Tokens
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 
 WILDCARD = "<*>"
 WATCHED = 8  # places in a template whose values are learned
@@ -49,12 +49,14 @@ def _leaf(level: int, words: list[str | None]) -> tuple[Any, ...]:
     return level, len(words), *words[:1]
 
 
-class Drain(Section):
-    shared = ("made", "trained", "reviews")
+class Drain(Stateful):
+    made = stored("made", 0)
+    trained = stored("trained", 0)
+    reviews = stored("reviews", 0)
 
-    def __init__(self, similarity: float, fingerprint: str, learning: bool) -> None:
-        self.fingerprint, self._similarity, self._learning = fingerprint, similarity, learning
-        self.made = self.trained = self.reviews = 0
+    def __init__(self, similarity: float, fingerprint: Fingerprint, learning: bool) -> None:
+        super().__init__(fingerprint)
+        self._similarity, self._learning = similarity, learning
         self.templates: dict[int, Template] = {}
         self._leaves: dict[tuple[Any, ...], list[Template]] = {}
         # Part of the state, and no mere cache: it keeps a message in the template that it first joined.
@@ -133,8 +135,8 @@ class Drain(Section):
         shapes = np.array([(shape, one.id) for shape, one in self._shapes.items()], np.int64)
         return super().dump_shared() | {"templates": list(self.templates.values()), "shapes": shapes}
 
-    def load_shared(self, dumped: dict[str, Any], version: int) -> None:
-        super().load_shared(dumped, version)
+    def load_shared(self, dumped: dict[str, Any]) -> None:
+        super().load_shared(dumped)
         self.templates = {one.id: one for one in msgspec.convert(dumped["templates"], list[Template])}
         self._index(dumped["shapes"].tolist())
 

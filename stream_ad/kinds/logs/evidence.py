@@ -14,7 +14,7 @@ from stream_ad.alerting import tails
 from stream_ad.alerting.calibration import share_of
 from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 
 ABSENT = -math.inf  # the size of a sign that a line does not show
 
@@ -35,13 +35,14 @@ class Sign(NamedTuple):
     novelty: bool = False  # is sure of itself only while new things are seldom
 
 
-class Evidence(Section):
+class Evidence(Stateful):
     """A sign has one channel for its size on every line, and one for the peak of each occasion."""
 
-    shared = ("tails", "discoveries")
+    tails = stored("tails", np.zeros(0, np.float32))
+    discoveries: Ints = stored("discoveries", np.zeros(0, np.int64))
 
-    def __init__(self, signs: Sequence[Sign], fingerprint: str) -> None:
-        self.fingerprint = fingerprint
+    def __init__(self, signs: Sequence[Sign], fingerprint: Fingerprint) -> None:
+        super().__init__(fingerprint)
         self._lasting = np.array([sign.lasts for sign in signs])
         self._novelties = [at for at, sign in enumerate(signs) if sign.novelty]
         self.tails = tails.new_tails(2 * len(signs))

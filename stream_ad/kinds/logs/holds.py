@@ -5,17 +5,15 @@ import math
 import numpy as np
 
 from stream_ad.kernels import Flags, Floats, Ints, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Rows
 
 _SURE = math.log(1e4)
 _GAPS = 8  # a burst is over when it has missed so many of its lines
 
 
-class Holds(Section):
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.lines_left = Rows(np.float64)
+class Holds(Stateful):
+    lines_left = stored("lines_left", Rows(np.float64))
 
     def ongoing(self, surprise: Floats, gaps: Floats, slots: Ints) -> Flags:
         return _ongoing(self.lines_left.data, surprise, gaps, slots)

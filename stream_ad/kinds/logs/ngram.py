@@ -9,7 +9,7 @@ from stream_ad.kinds.logs.headers import Level
 from stream_ad.kinds.logs.settings import NgramSettings
 from stream_ad.kinds.logs.token_model import TokenModel, costliest
 from stream_ad.kinds.logs.witness import Account, Lines, Testimony, Witness, maturity
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 
 _MOST_WORDS = 5
 _BITS = 2  # to a unit of size
@@ -24,7 +24,7 @@ class Ngram(Witness):
         self._severe = Level[settings.page_from.upper()]
         self._model, self._learning = TokenModel(settings.order, learning), learning
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         return {"model": self._model}
 
     def examine(self, run: Lines) -> Testimony:

@@ -31,8 +31,8 @@ from stream_ad.kinds.logs.values import (
     start_place,
     usual_range,
 )
-from stream_ad.state.section import Section
-from stream_ad.state.stores import Blocks, Rows, double_block_of
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.state.stores import Blocks, Rows
 
 _WEIGHT, _ROWS, _KEY_WIDTH = range(rhythm.KEY_WIDTH, rhythm.KEY_WIDTH + 3)
 _COUNT, _VALUES = range(rhythm.WIDTH, rhythm.WIDTH + 2)
@@ -50,13 +50,15 @@ _HALVE_AT = 2**20
 _UNSEEN = 0.25  # the count of a template that has none
 
 
-class Profiles(Section):
+class Profiles(Stateful):
     """With `keyed` it has a slot for each key. Without, it pools all lines in slot 0, and has no rhythm."""
 
-    def __init__(self, fingerprint: str, *, keyed: bool, learning: bool) -> None:
-        self.fingerprint, self.keyed, self._learning = fingerprint, keyed, learning
-        self.keys = Rows(np.float64, _KEY_WIDTH)
-        self.tables = Blocks()
+    keys = stored("keys", Rows(np.float64, _KEY_WIDTH))
+    tables = stored("tables", Blocks(np.float64))
+
+    def __init__(self, fingerprint: Fingerprint, *, keyed: bool, learning: bool) -> None:
+        super().__init__(fingerprint, keyed)
+        self._learning = learning
 
     def examine(
         self, layouts: Floats, tokens: Tokens, slots: Ints, times: Ints, severe: int, live: Container[int]
@@ -66,7 +68,7 @@ class Profiles(Section):
         lines = layouts, tokens.first, tokens.codes, slots, times
         while True:
             done = _examine(
-                done, *lines, self.keys.data, self.tables.table, severe, self.keyed, self._learning, findings
+                done, *lines, self.keys.data, self.tables, severe, self.keyed, self._learning, findings
             )
             if done == len(slots):
                 return findings
@@ -105,7 +107,7 @@ def _examine(
     slots: Ints,
     times: Ints,
     keys: Floats,
-    tables: Ints,
+    tables: Blocks,
     severe_from: int,
     has_rhythm: bool,
     learning: bool,
@@ -114,9 +116,9 @@ def _examine(
     """Stops at a line whose key's table is full, and returns its position."""
     for line in range(start, len(slots)):
         key, layout, found = keys[slots[line]], layouts[line], findings[line]
-        if 5 * key[_ROWS] >= 4 * tables[slots[line], 1] - 4:
+        if 5 * key[_ROWS] >= 4 * len(tables[slots[line]]) - 4:
             return line
-        table = double_block_of(tables, slots[line])
+        table = tables[slots[line]]
         row, severe = table[_place_of(table, layout[ID])], layout[LEVEL] >= severe_from
         tick(key, times[line], learning)
         if row[TEMPLATE] == 0:

@@ -15,7 +15,7 @@ from stream_ad.kinds.logs.token_model import TokenModel, costliest
 from stream_ad.kinds.logs.tokens import tokenize
 from stream_ad.kinds.text.calibration import Calibration
 from stream_ad.kinds.text.source import TextSource
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 from stream_ad.topology.schema import PipelineSettings
 
 # In a script that is written without spaces, each character stands for a word.
@@ -35,10 +35,10 @@ class NgramScorer(Scorer):
         self._source, self._learning = source, learning
         self._model = TokenModel(ngram.order, learning)
         key = key_fingerprint(settings) if settings.key else None
-        self._calibration = Calibration(f"ngram {ngram.order}", key)
+        self._calibration = Calibration({"method": "ngram", "order": ngram.order}, key)
         self._documents: list[Any] = []
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         return {"ngram.model": self._model, **self._calibration.sections()}
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:

@@ -19,18 +19,18 @@ from stream_ad.kinds.logs.settings import NgramSettings, TemplateSettings
 from stream_ad.kinds.logs.templates import Templates
 from stream_ad.kinds.logs.tokens import tokenize
 from stream_ad.kinds.logs.witness import Lines, Witness
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 from stream_ad.topology.schema import PipelineSettings
 
 
-class Secrecy(Section):
+class Secrecy(Stateful):
     """Once a redacted text has been learned, any alert might quote it, by way of a template or a session."""
 
-    shared = ("begun",)
+    begun = stored("begun", False)
 
     def __init__(self, settings: PipelineSettings, reader: LineReader) -> None:
-        self.fingerprint, self._redacts, self._reader = repr(settings.redact), bool(settings.redact), reader
-        self.begun = False
+        super().__init__({"redact": settings.redact})
+        self._redacts, self._reader = bool(settings.redact), reader
 
     def hidden_from(self, documents: list[Any]) -> int:
         """The position from which nothing may be quoted."""
@@ -53,7 +53,7 @@ class LogScorer(Scorer):
             for one in chosen.values()
         ]
         self._evidence = [
-            Evidence(witness.signs, repr((one.model_dump(), settings.session, settings.redact)))
+            Evidence(witness.signs, {"settings": one, "session": settings.session, "redact": settings.redact})
             for witness, one in zip(self._witnesses, chosen.values(), strict=True)
         ]
         # The signs of all detectors, side by side.
@@ -67,7 +67,7 @@ class LogScorer(Scorer):
         self._lasting = np.array([one.signs[at].lasts for one, at in self._signs])
         self._documents: list[Any] = []
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         return {"secrecy": self._secrecy, "holds": self._holds} | {
             f"{detector}.{name}": section
             for detector, witness, evidence in zip(

@@ -13,7 +13,7 @@ import msgspec
 from stream_ad import limits
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kinds.logs.steps import Step, Steps, is_step
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 
 _TIMEOUT_LINES = 10_000  # for lines that have no time
 _FEWEST_LINES = 8  # of a timeout, so that one wrong time stamp ends no session
@@ -40,15 +40,18 @@ class Oddity(NamedTuple):
     similar: float
 
 
-class Sessions(Section):
+class Sessions(Stateful):
     """Its clock counts timeouts."""
 
-    shared = ("clock", "latest_stamp", "forgotten_at", "longest_pause", "evicted")
+    clock = stored("clock", 0.0)
+    latest_stamp = stored("latest_stamp", NO_TIME)
+    forgotten_at = stored("forgotten_at", 0.0)
+    longest_pause = stored("longest_pause", 1.0)
+    evicted = stored("evicted", 0)  # since the last review
 
-    def __init__(self, timeout: float, steps: Steps, fingerprint: str) -> None:
-        self.fingerprint, self._timeout, self._steps = fingerprint, timeout * 1000, steps
-        self.longest_pause = 1.0
-        self.evicted = 0  # since the last review
+    def __init__(self, timeout: float, steps: Steps, fingerprint: Fingerprint) -> None:
+        super().__init__(fingerprint)
+        self._timeout, self._steps = timeout * 1000, steps
         self.forget_all()
 
     def forget_all(self) -> None:
@@ -131,8 +134,8 @@ class Sessions(Section):
         held = {"active": [*self._active.values()], "idle": [*self._idle.values()], "untold": self._untold}
         return super().dump_shared() | held
 
-    def load_shared(self, dumped: dict[str, Any], version: int) -> None:
-        super().load_shared(dumped, version)
+    def load_shared(self, dumped: dict[str, Any]) -> None:
+        super().load_shared(dumped)
         self._active, self._idle = (
             OrderedDict((one.id, one) for one in msgspec.convert(dumped[name], list[Session]))
             for name in ("active", "idle")

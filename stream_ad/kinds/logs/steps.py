@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_ad import limits
 from stream_ad.kernels import Floats, Ints, Singles, kernel
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 
 Step = tuple[int, int]  # a template, and how many times the session has logged it
 
@@ -27,16 +27,18 @@ def _before(count: int) -> int:
     return count - 1 if count <= _EACH_UP_TO else count // 2
 
 
-class Steps(Section):
-    shared = ("taken", "together", "used", "uses")
+class Steps(Stateful):
+    # Counts of sessions, by two steps' numbers. The first of `taken` is the session's opening step.
+    taken = stored("taken", np.zeros((0, 0), np.float32))
+    together = stored("together", np.zeros((0, 0), np.float32))
+    used = stored("used", np.zeros(0, np.int64))
+    uses = stored("uses", 0)
 
-    def __init__(self, fingerprint: str, learning: bool) -> None:
-        self.fingerprint, self._learning = fingerprint, learning
+    def __init__(self, fingerprint: Fingerprint, learning: bool) -> None:
+        super().__init__(fingerprint)
+        self._learning = learning
         self._numbers: dict[Step, int] = {}
         self._steps: list[Step] = []
-        # Counts of sessions, by two steps' numbers. The first of `taken` is the session's opening step.
-        self.taken, self.together = np.zeros((0, 0), np.float32), np.zeros((0, 0), np.float32)
-        self.used, self.uses = np.zeros(0, np.int64), 0
 
     def is_opening(self, template: int) -> bool:
         number = self._numbers.get((template, 1))
@@ -100,8 +102,8 @@ class Steps(Section):
     def dump_shared(self) -> dict[str, Any]:
         return super().dump_shared() | {"steps": self._steps}
 
-    def load_shared(self, dumped: dict[str, Any], version: int) -> None:
-        super().load_shared(dumped, version)
+    def load_shared(self, dumped: dict[str, Any]) -> None:
+        super().load_shared(dumped)
         self._steps = [(template, count) for template, count in dumped["steps"]]
         self._numbers = {step: number for number, step in enumerate(self._steps)}
 

@@ -15,7 +15,7 @@ from stream_ad.kinds.logs.sessions import Oddity, Sessions
 from stream_ad.kinds.logs.settings import TemplateSettings
 from stream_ad.kinds.logs.steps import Steps
 from stream_ad.kinds.logs.witness import KEY_MATURE_AT, Account, Lines, Testimony, Witness, maturity
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 from stream_ad.topology.schema import PipelineSettings
 
 # Lines from `page_from` up are severe, and have a history of their own, which deploys do not blunt.
@@ -45,20 +45,20 @@ class Templates(Witness):
     def __init__(self, pipeline: PipelineSettings, settings: TemplateSettings, learning: bool) -> None:
         self._severe = int(Level[settings.page_from.upper()])
         # A template holds text, so it must not outlive a change to what is redacted.
-        mining = repr((settings.similarity, pipeline.redact))
-        counting = f"{mining} {self._severe}"
+        mining = {"similarity": settings.similarity, "redact": pipeline.redact}
+        counting = mining | {"page_from": self._severe}
         self._drain = Drain(settings.similarity, mining, learning)
-        self._own = Profiles(counting + key_fingerprint(pipeline), keyed=True, learning=learning)
+        self._own = Profiles(counting | key_fingerprint(pipeline), keyed=True, learning=learning)
         self._pooled = Profiles(counting, keyed=False, learning=learning) if pipeline.key else None
-        self._steps = Steps(f"{mining} {pipeline.session}", learning)
+        self._steps = Steps(mining | {"session": pipeline.session}, learning)
         self._sessions = None
         if pipeline.session:
             self._sessions = Sessions(settings.session_timeout, self._steps, self._steps.fingerprint)
         self.signs = list(_SIGNS.values())[: None if pipeline.session else _EXTRA]
         self._oddities: dict[int, Oddity] = {}
 
-    def sections(self) -> dict[str, Section]:
-        sections: dict[str, Section] = {"drain": self._drain, "own": self._own}
+    def sections(self) -> dict[str, Stateful]:
+        sections: dict[str, Stateful] = {"drain": self._drain, "own": self._own}
         if self._pooled:
             sections["pooled"] = self._pooled
         if self._sessions is not None:

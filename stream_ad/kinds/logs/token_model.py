@@ -12,7 +12,7 @@ import numpy as np
 
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.kinds.logs.tokens import Tokens, mixed
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 _BUCKETS, _WAYS = 2**16, 4
 _CHECK, _COUNT, _KINDS = range(3)  # an entry: of an n-gram, or of a context and its distinct followers
@@ -21,13 +21,15 @@ _HALVE_EVERY = 2**22  # tokens
 _VALUE, _START, _END = np.uint64(1), np.uint64(2), np.uint64(3)
 
 
-class TokenModel(Section):
-    shared = ("table", "tokens", "messages")
+class TokenModel(Stateful):
+    table = stored("table", np.zeros(0, np.float32))
+    tokens = stored("tokens", 0)
+    messages = stored("messages", 0)
 
     def __init__(self, order: int, learning: bool) -> None:
-        self.fingerprint, self._order, self._learning = f"order {order}", order, learning
+        super().__init__({"order": order})
+        self._order, self._learning = order, learning
         self.table = np.zeros((_BUCKETS, _WAYS, 3), np.float32)
-        self.tokens = self.messages = 0
 
     def code_lengths(self, tokens: Tokens, keys: Sequence[str | None]) -> tuple[Floats, Floats]:
         """In bits: each message's mean, with its end as one more token, and each token's own."""

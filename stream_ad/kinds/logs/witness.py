@@ -11,7 +11,7 @@ from stream_ad.kinds.base import Report
 from stream_ad.kinds.logs.evidence import Sign
 from stream_ad.kinds.logs.lines import Line
 from stream_ad.kinds.logs.tokens import Tokens
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 
 KEY_MATURE_AT = 256  # lines. Until then, a key's lines are judged by those of all keys.
 
@@ -54,7 +54,7 @@ class Witness(ABC):
     signs: Sequence[Sign]  # the first orders the ordinary lines
 
     @abstractmethod
-    def sections(self) -> Mapping[str, Section]: ...
+    def sections(self) -> Mapping[str, Stateful]: ...
 
     @abstractmethod
     def examine(self, run: Lines) -> Testimony: ...

@@ -12,7 +12,7 @@ from stream_ad.alerting import tails
 from stream_ad.alerting.tails import known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, as_int64, kernel
 from stream_ad.kinds.metrics.evidence import ALERTING
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Rows
 
 _NOTABLE = ALERTING - 1
@@ -31,14 +31,16 @@ _LEARNS_UNTIL = 512  # events, even when learning is frozen
 _PEAK, _CALM = range(2)
 
 
-class EvidenceHistory(Section):
-    shared = ("tails", "occasions")
+class EvidenceHistory(Stateful):
+    tails = stored("tails", np.zeros(0, np.float32))
+    occasions = stored(
+        "occasions", np.zeros(_CELLS + 1)
+    )  # a histogram of their peaks, then the count of events
+    present = stored("present", Rows(np.float32, 2))
 
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
+    def __init__(self, fingerprint: Fingerprint) -> None:
+        super().__init__(fingerprint)
         self.tails = tails.new_tails(1)
-        self.occasions = np.zeros(_CELLS + 1)  # a histogram of their peaks, and then the count of events
-        self.present = Rows(np.float32, 2)
 
     def judge(self, evidence: Floats, held: Flags, slots: Ints, learning: bool) -> Floats:
         return _judge(evidence, held, slots, self.tails, self.occasions, self.present.data, learning)

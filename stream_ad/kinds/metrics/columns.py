@@ -13,7 +13,7 @@ from stream_ad.inputs.paths import Path
 from stream_ad.inputs.values import as_number
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.metrics.counters import COUNTER, GAUGE, UNDECIDED
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful, stored
 
 _SKIPPED = -1
 _MOST_REMEMBERED = 16 * limits.FIELDS_PER_PIPELINE
@@ -29,14 +29,14 @@ class Numbers(NamedTuple):
     values: Floats
 
 
-class Columns(Section):
-    shared = ("paths", "left_out", "full")
+class Columns(Stateful):
+    paths: list[Sequence[str]] = stored("paths", [])
+    left_out: list[tuple[Sequence[str], str]] = stored("left_out", [])
+    full = stored("full", False)
 
-    def __init__(self, rules: FieldRules, fingerprint: str) -> None:
-        self.rules, self.fingerprint = rules, fingerprint
-        self.paths: list[Sequence[str]] = []
-        self.left_out: list[tuple[Sequence[str], str]] = []
-        self.full = False
+    def __init__(self, rules: FieldRules, fingerprint: Fingerprint) -> None:
+        super().__init__(fingerprint)
+        self.rules = rules
         self.notices: list[str] = []
         self.index()
 

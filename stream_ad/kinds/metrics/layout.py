@@ -1,13 +1,10 @@
-"""What is remembered of one field of one key. Snapshots hold these bytes, so a change needs a migration."""
+"""What is remembered of one field of one key. Snapshots hold these records, so a change needs a migration."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba.np.numpy_support import carray
 
-from stream_ad.kernels import Ints, kernel
 from stream_ad.kinds.metrics import views
-from stream_ad.state.stores import _pointer
 
 # One record of the types below, as kernels see it.
 Series: TypeAlias = Any
@@ -133,13 +130,3 @@ SEASONS = _record(
     misses=("f4", MOST_BINS.sum()),
     seen=("u1", MOST_BINS.sum()),
 )
-
-
-@kernel
-def series_of(table: Ints, slot: int) -> Any:
-    return carray(_pointer(table[slot, 0]), table[slot, 1], SERIES)
-
-
-@kernel
-def seasons_of(table: Ints, slot: int) -> Any:
-    return carray(_pointer(table[slot, 0]), table[slot, 1], SEASONS)

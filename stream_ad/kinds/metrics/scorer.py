@@ -22,7 +22,7 @@ from stream_ad.kinds.metrics.step import WARM_UP
 from stream_ad.kinds.metrics.wording import is_large, reason_of, sentence
 from stream_ad.kinds.record_reasons import persists
 from stream_ad.kinds.records import NO_FIELDS_NOTICE_AT, Causes, field_rules
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 from stream_ad.topology.schema import PipelineSettings
 
 _UNTIMED_STEP = 60_000  # milliseconds between a key's events that have no time
@@ -35,15 +35,15 @@ class SeriesScorer(Scorer):
     def __init__(self, settings: PipelineSettings, series: SeriesSettings, learning: bool) -> None:
         self.detector_names = ["series"]
         self._zone, self._series, self._learning = settings.time_zone, series, learning
-        window = settings.window.fingerprint if settings.window else ""
-        fingerprint = f"{key_fingerprint(settings)} {settings.time_zone} {window}"
+        window = settings.window and settings.window.fingerprint
+        fingerprint = key_fingerprint(settings) | {"time_zone": settings.time_zone, "window": window}
         self._columns = Columns(field_rules(settings), fingerprint)
         self._roster, self._history = Roster(fingerprint), EvidenceHistory(fingerprint)
         self._causes = Causes(fingerprint)
         self._numbers, self._slots = self._columns.read([]), np.zeros(0, np.int64)
         self._details: Floats = np.zeros((0, detail.WIDTH))
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         parts = {
             "columns": self._columns,
             "roster": self._roster,
@@ -62,7 +62,7 @@ class SeriesScorer(Scorer):
         self._slots, self._details = (
             slots,
             score_readings(
-                (self._roster.series.table, self._roster.seasons.table),
+                (self._roster.series, self._roster.seasons),
                 (slots, times, local_times(times, self._zone), numbers.starts),
                 (rows, numbers.values, np.array(self._columns.roles, np.int64)[numbers.columns]),
                 self._roster.verdicts,

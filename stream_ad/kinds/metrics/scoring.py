@@ -8,11 +8,11 @@ from stream_ad.kernels import Floats, Ints, kernel
 from stream_ad.kinds.metrics import details as detail
 from stream_ad.kinds.metrics.counters import COUNTER, rate_of, role_after
 from stream_ad.kinds.metrics.expectation import begin_seasons
-from stream_ad.kinds.metrics.layout import FIRST_READINGS, LEARNED_FROM, Series, seasons_of, series_of
+from stream_ad.kinds.metrics.layout import FIRST_READINGS, LEARNED_FROM, Series
 from stream_ad.kinds.metrics.relations import relate
 from stream_ad.kinds.metrics.scales import settle, standardise
 from stream_ad.kinds.metrics.step import WARM_UP, step
-from stream_ad.state.stores import double_block_of
+from stream_ad.state.stores import Blocks
 
 _LEARNS_UNTIL = 512  # when learning is frozen, a younger series still learns
 _LARGEST = 1e30
@@ -20,7 +20,7 @@ _LARGEST = 1e30
 
 @kernel
 def score_readings(
-    tables: tuple[Ints, Ints],
+    tables: tuple[Blocks, Blocks],
     events: tuple[Ints, Ints, Ints, Ints],
     readings: tuple[Ints, Floats, Ints],
     verdicts: Ints,
@@ -33,14 +33,13 @@ def score_readings(
     details = np.full((len(rows), detail.WIDTH), np.nan)
     for event in range(len(slots)):
         slot, time, first, last = slots[event], times[event], starts[event], starts[event + 1]
-        fields, seasons = series_of(tables[0], slot), seasons_of(tables[1], slot)
+        fields, seasons = tables[0][slot], tables[1][slot]
         for at in range(first, last):
             series = fields[rows[at]]
             was_counter = series.role == COUNTER
             details[at, detail.VALUE] = value = _measure(series, values[at], time, roles[at], verdicts)
             if was_counter != (series.role == COUNTER):
-                for word in range(LEARNED_FROM // 8, tables[0][slot, 2]):
-                    double_block_of(tables[0], slot)[rows[at], word] = 0
+                fields[rows[at] : rows[at] + 1].view(np.uint8)[LEARNED_FROM:] = 0
             details[at, detail.RATE], details[at, detail.HELD] = series.role == COUNTER, series.held > 0
             details[at, detail.WAITING] = max(WARM_UP - series.count, 0)
             if series.count >= FIRST_READINGS and not math.isnan(value):

@@ -6,18 +6,18 @@ from stream_ad.alerting.calibration import PERSISTENCE
 from stream_ad.alerting.scores import ScoreHistory
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Verdicts
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Fingerprint, Stateful
 
 _RESOLUTION = 1e-3  # of scores that lie between 0 and about 1
 
 
 class Calibration:
-    def __init__(self, fingerprint: str, key: str | None) -> None:
+    def __init__(self, fingerprint: Fingerprint, key: Fingerprint | None) -> None:
         self._histories = {"pooled": ScoreHistory([_RESOLUTION], fingerprint, keyed=False)}
         if key is not None:
-            self._histories["own"] = ScoreHistory([_RESOLUTION], fingerprint + key, keyed=True)
+            self._histories["own"] = ScoreHistory([_RESOLUTION], {**fingerprint, **key}, keyed=True)
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         return {
             name: section
             for prefix, history in self._histories.items()

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_ad.kernels import Ints
 from stream_ad.kinds.warm_up import Tenancy
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful, stored
 
 _KEPT_CHARACTERS = 8192  # of a text
 _MOST_TEXTS, _MOST_CHARACTERS = 200_000, 2**27
@@ -20,15 +20,13 @@ class Split(NamedTuple):
     held_out_slots: Ints
 
 
-class Corpus(Section):
+class Corpus(Stateful):
     """Past its limits it thins itself evenly, so that it stands for the whole input."""
 
-    shared = ("entries", "seen", "stride", "characters")
-
-    def __init__(self, fingerprint: str) -> None:
-        self.fingerprint = fingerprint
-        self.entries: list[tuple[int, int, str]] = []  # the event's number, its slot and its text
-        self.seen, self.stride, self.characters = 0, 1, 0
+    entries: list[tuple[int, int, str]] = stored("entries", [])  # the event's number, its slot and its text
+    seen = stored("seen", 0)
+    stride = stored("stride", 1)
+    characters = stored("characters", 0)
 
     def add(self, texts: list[str], slots: Ints) -> None:
         for text, slot in zip(texts, slots.tolist(), strict=True):

@@ -19,7 +19,7 @@ from stream_ad.kinds.text.source import Blame, TextSource
 from stream_ad.kinds.vectors import VectorScorer
 from stream_ad.neural import require_neural
 from stream_ad.neural.settings import EncoderSettings
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 from stream_ad.topology.schema import PipelineSettings
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class EmbeddingScorer(Scorer):
         self._source, self._encoder = source, encoder_for(settings)
         self._vectors = VectorScorer(
             detectors,
-            vectors=f"{settings.kind} {self._encoder.fingerprint}",
+            vectors={"vectors": settings.kind, "encoder": self._encoder.fingerprint},
             key=key_fingerprint(settings) if settings.key else None,
             memory=settings.memory,
             learning=learning,
@@ -69,7 +69,7 @@ class EmbeddingScorer(Scorer):
         self._vectors.widen(np.full(self._encoder.dimensions, IDENTITY, np.int8), Report())
         self._documents: list[Any] = [None]
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         return self._vectors.sections()
 
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:

@@ -22,7 +22,7 @@ from stream_ad.kinds.vectors import warming_up
 from stream_ad.kinds.warm_up import Tenancy, Weights
 from stream_ad.neural import require_neural
 from stream_ad.neural.settings import CvddSettings, DateSettings
-from stream_ad.state.section import Section
+from stream_ad.state.stateful import Stateful
 from stream_ad.topology.schema import PipelineSettings
 
 if TYPE_CHECKING:
@@ -93,17 +93,17 @@ class TrainedScorer(Scorer):
         self.warm_up_events = method.warm_up
         self._warm_up = math.inf if training else method.warm_up
         # A model version brings its own settings, and the topology's then have no say.
-        fingerprint = f"{settings.kind} {method.name}"
+        fingerprint: dict[str, Any] = {"kind": settings.kind, "method": method.name}
         if self._trains_itself:
-            fingerprint += f" {method.warm_up} {method.settings.model_dump(exclude={'inference'})}"
+            fingerprint |= {"warm_up": method.warm_up, "training": method.settings}
         key = key_fingerprint(settings)
         self._calibration = Calibration(fingerprint, key if settings.key else None)
         self._corpus, self._weights = Corpus(fingerprint), Weights(fingerprint)
-        self._tenancy = Tenancy(fingerprint + key)
+        self._tenancy = Tenancy(fingerprint | key)
         self._documents: list[Any] = [None]
         self._lasting = np.zeros(0, np.bool_)
 
-    def sections(self) -> dict[str, Section]:
+    def sections(self) -> dict[str, Stateful]:
         sections = self._calibration.sections()
         if self._network is None or self._trains_itself:
             sections |= {"text.corpus": self._corpus, "text.tenancy": self._tenancy}

@@ -1,0 +1,131 @@
+"""Brings a snapshot of an earlier format to the present one.
+
+A change within one component belongs in its own `migrate`. This is for changes that cross components.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
+from numpy.typing import NDArray
+
+from stream_ad.state.stateful import SavedState, as_stored
+
+Sections = dict[str, SavedState]
+
+
+def upgrade(sections: Sections, written_format: int) -> None:
+    if written_format < 2:
+        for name, section in sections.items():
+            section.fingerprint = as_stored(_parse_fingerprint(name, str(section.fingerprint)))
+
+
+def as_records(rows: NDArray[Any], dtype: np.dtype[np.void]) -> NDArray[np.void]:
+    """For a `migrate` that names the columns of a table: the last axis becomes the fields, in their order."""
+    return unstructured_to_structured(np.ascontiguousarray(rows), dtype, copy=True)
+
+
+# In format 1 a fingerprint was text: words and Python literals, side by side.
+
+_TOKEN = re.compile(
+    r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|<[\w.]+: [^<>]*>|[^\s'"<()\[\]{}]+|.""", re.DOTALL
+)
+
+
+def _parse_fingerprint(section: str, text: str) -> dict[str, Any]:
+    family, _, part = section.partition(".")
+    if section in ("templates.steps", "templates.sessions"):  # ends with a regular expression, unquoted
+        mining = next(_split(text))
+        return _mining(_value(mining)) | {"session": text[len(mining) + 1 :]}
+    values = list(map(_value, _split(text)))
+    keys = [it for it in values if isinstance(it, tuple) and list(map(type, it)) == [tuple, bool]]
+    key = {"key": keys[0][0], "key_hidden": keys[0][1]} if keys else {}
+    match family, [it for it in values if it not in keys]:
+        case _, []:
+            return key
+        case "origin", [kind, model, *window]:
+            return {"kind": kind, "model": None if model == "untrained" else model, "window": _window(window)}
+        case "windows", [window, offset]:
+            return key | {"window": _window([window]), "offset": int(offset)}
+        case "series", [zone, *window]:
+            return key | {"time_zone": zone, "window": _window(window)}
+        case "pooled" | "own", [vectors, *rest]:
+            return (
+                key
+                | {"vectors": vectors}
+                | {("detectors" if type(it) is list else "encoder"): it for it in rest}
+            )
+        case "secrecy", [redact]:
+            return {"redact": redact}
+        case _, [(settings, session, redact)] if part == "evidence":
+            return {"settings": settings, "session": session, "redact": redact}
+        case "templates", [mining, *level]:
+            return key | _mining(mining) | ({"page_from": int(level[0])} if level else {})
+        case "ngram", ["order", order]:
+            return {"order": int(order)}
+        case "text", ["ngram", order]:
+            return key | {"method": "ngram", "order": int(order)}
+        case "text", [kind, method, *training]:
+            return key | {"kind": kind, "method": method} | _training(training)
+        case "images", ["e3", side, score, *training, crop, ensemble]:
+            return key | {"side": int(side), "score": score} | _training(training) | _pictures(crop, ensemble)
+        case "images", [encoder, size, crop, ensemble]:
+            return key | {"encoder": encoder, "size": int(size)} | _pictures(crop, ensemble)
+    raise ValueError(f"the fingerprint of {section} cannot be read")
+
+
+def _mining(settings: Any) -> dict[str, Any]:
+    return {"similarity": settings[0], "redact": settings[1]}
+
+
+def _window(found: list[Any]) -> dict[str, Any] | None:
+    for millis, measures in found:
+        return {**measures, "every": millis, "share": list(measures["share"].items())}
+    return None
+
+
+def _training(found: list[Any]) -> dict[str, Any]:
+    return {"warm_up": int(found[0]), "training": found[1]} if found else {}
+
+
+def _pictures(crop: Any, ensemble: Any) -> dict[str, Any]:
+    network, detectors, patches = ensemble
+    patches = patches and [int(number) for number in re.findall(r"=(\d+)", patches)]
+    return {
+        "crop": None if crop == "None" else crop,
+        "network": network,
+        "detectors": detectors,
+        "patches": patches,
+    }
+
+
+def _split(text: str) -> Iterator[str]:
+    piece, depth = "", 0
+    for token in _TOKEN.findall(text):
+        if not depth and (token.isspace() or token in "([{"):
+            yield from filter(None, [piece])
+            piece = ""
+        depth += (token in "([{") - (token in ")]}")
+        if depth or not token.isspace():
+            piece += token
+        if not depth and token in ")]}":
+            yield piece
+            piece = ""
+    yield from filter(None, [piece])
+
+
+def _value(piece: str) -> Any:
+    if piece[0] not in "([{":
+        return piece
+    quoted = "".join(repr(token) if token[0] == "<" else token for token in _TOKEN.findall(piece))
+    return ast.literal_eval(_QuoteObjects().visit(ast.parse(quoted, mode="eval")))
+
+
+class _QuoteObjects(ast.NodeTransformer):
+    """What is no literal, such as a path among a plug-in's settings, stays the text that it was."""
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        return ast.Constant(ast.unparse(node))
