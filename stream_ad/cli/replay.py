@@ -31,7 +31,6 @@ def command(
     ] = None,
 ) -> None:
     """Score a file or a topic's history, as a worker would."""
-    from stream_ad.offline.report.page import HtmlReport
     from stream_ad.offline.results import STANDARD_STREAM, ResultFiles, refuse_overwriting
 
     job = start_job(flags)
@@ -48,7 +47,11 @@ def command(
     if routed:
         note("events are routed by key, in the order of their Kafka time stamps")
     files = ResultFiles(scores, alerts, dead_letters, report, job.config.settings)
-    page = HtmlReport(job) if report else None
+    page = None
+    if report:
+        from stream_ad.offline.report.page import HtmlReport  # only a report needs Jinja2
+
+        page = HtmlReport(job)
     with files, progress("Scoring", "messages") as advance:
         for scored in job.replay(model, routed, advance, advance.training):
             files.write(scored)

@@ -11,9 +11,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from stream_ad.offline import job
-from stream_ad.offline.report import readings
-from stream_ad.offline.report.envelope import MaxDownsampler
-from stream_ad.offline.report.view import Highest
+from stream_ad.offline.report import series
+from stream_ad.offline.report.timeline import MaxDownsampler
+from stream_ad.offline.report.view import TopK
 from tests.support import logs, pictures
 from tests.support.commands import payments, stream_ad, write_lines
 
@@ -104,7 +104,7 @@ def test_a_faulty_series_among_many_comes_first_with_its_range_and_incident(repo
     assert (spike["x"] - value["x"]) / value["width"] == pytest.approx(2 / 3, abs=0.01)
     assert spike["x"] == pytest.approx(incident["x"], abs=5)
     assert spike["y"] == pytest.approx(value["y"], abs=5) and band["width"] > value["width"] / 2
-    assert page.locator("#series figure").count() == readings.DRAWN
+    assert page.locator("#series figure").count() == series.DRAWN
     assert "load of h17" in page.inner_text("#close-ups")
 
 
@@ -170,6 +170,14 @@ def test_markup_in_keys_fields_and_texts_stays_text(report, tmp_path):
         assert page.locator("script, img").count() == 0
         assert MARKUP in page.inner_text("#incidents")
         assert r"\u202e" in page.inner_text("#incidents")
+
+
+def test_marks_have_tooltips_and_field_names_in_a_chart_stay_text(report):
+    name = "<b>$x^2$ {{ 7*7 }}</b>"
+    page = report([{name: row["amount"], "s": row["seconds"]} for row in payments()], "--kind", "records")
+    assert f"led by {name}" in page.locator("#projection text").all_text_contents()
+    assert f"{name} is 1,000,000,000" in page.locator("#projection circle title").last.text_content()
+    assert page.locator("#scores a .incident title").first.text_content().startswith("1: ")
 
 
 @pytest.mark.parametrize("kind", ["records", "metrics", "logs", "text"])
@@ -246,7 +254,7 @@ def test_a_longer_input_gives_no_larger_report(write):
     assert long < 1.5 * short < 400_000
 
 
-def test_an_envelope_keeps_extremes_in_few_points_however_it_is_fed():
+def test_downsampling_keeps_extremes_in_few_points_however_it_is_fed():
     places, values = np.arange(100_000) * 7, np.random.default_rng(0).normal(size=(100_000, 1))
     whole, pieces = MaxDownsampler(1), MaxDownsampler(1)
     whole.add(places, values)
@@ -258,7 +266,7 @@ def test_an_envelope_keeps_extremes_in_few_points_however_it_is_fed():
 
 
 def test_the_highest_of_each_group_are_kept():
-    scores, highest = np.array([1, 5, np.nan, 4, 6, 3, 4]), Highest(3)
+    scores, highest = np.array([1, 5, np.nan, 4, 6, 3, 4]), TopK(3)
     for first in (0, 4):
         highest.offer(
             scores[first:][:4], partial(int.__add__, first), lambda at, first=first: "abcdbef"[first + at]

@@ -1,18 +1,25 @@
-"""Gathers what a backtest shows as it runs, and puts the page together."""
+"""Gathers what a backtest shows as it runs, and renders the page from the templates."""
 
-from collections.abc import Iterable, Iterator
-from importlib import import_module, resources
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from importlib.metadata import version
-from xml.etree.ElementTree import Element, tostring
+from typing import Any
 
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from stream_ad.kernels import Floats
+from stream_ad.offline.evaluation import HEADINGS, Curve, Ranking
 from stream_ad.offline.job import Job
-from stream_ad.offline.report.curves import label_section
-from stream_ad.offline.report.incidents import IncidentTracker, incident_section
-from stream_ad.offline.report.markup import section, tag
+from stream_ad.offline.report.chart import HALF, Axis, Chart
+from stream_ad.offline.report.incidents import IncidentTracker
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
 from stream_ad.topology.alerts import AlertSettings
+from stream_ad.wording import counted, safe
 
 # Imported when needed, since the gallery's Pillow is optional.
 _VIEWS = {
@@ -22,8 +29,8 @@ _VIEWS = {
     "text": "texts:TextView",
     "images": "gallery:ImageView",
 }
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_LONGEST_FACT = 1000  # characters
+_COLOURS = 8  # of the detectors' curves, in the style sheet
+_CURVE_STEPS = 500  # of an axis: finer moves of a curve are not drawn
 
 
 class HtmlReport:
@@ -47,57 +54,34 @@ class HtmlReport:
         job, title = self._job, self._job.source.name
         if job.source.path and job.source.path.name not in ("", "-"):
             title = job.source.path.name  # the folders above it are nobody else's business
-        style = Element("style")
-        style.text = resources.files(__package__).joinpath("style.css").read_text()
-        head = tag(
-            "head",
-            tag("meta", charset="utf-8"),
-            tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
-            tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-            tag("title", f"Anomalies in {title}"),
-            style,
+        config, incidents, view = job.config, self._incidents.listed(), self._view
+        assert view is not None
+        scored = bool(job.stats.counts["scored"])
+        page = (
+            _environment()
+            .get_template(view.template)
+            .render(
+                title=title,
+                about=[
+                    config.from_topology and f"pipeline {config.name}",
+                    config.settings.kind,
+                    self._timeline.span,
+                ],
+                settings=config.settings,
+                counts=job.stats.counts,
+                figures=self._figures(),
+                timeline=self._timeline,
+                scores=self._timeline.plot(incidents),
+                incidents=incidents,
+                quotes_words=config.settings.kind in ("logs", "text"),
+                view=view.context(incidents) if scored else None,
+                evaluation=job.evaluation if config.label else None,
+                curves=_curves(job.evaluation.rankings) if job.evaluation.rankings else None,
+                facts=[*self._settings(), *facts],
+                version=version("stream-ad"),
+            )
         )
-        about = [
-            f"pipeline {job.config.name}" if job.config.from_topology else None,
-            job.config.settings.kind,
-        ]
-        lines = (
-            fact[:_LONGEST_FACT] + "…" * (len(fact) > _LONGEST_FACT) for fact in (*self._settings(), *facts)
-        )
-        body = tag(
-            "body",
-            tag(
-                "header",
-                tag("h1", f"Anomalies in {title}"),
-                tag("p.lead", " · ".join(filter(None, [*about, self._timeline.span]))),
-                tag(
-                    "dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in self._figures())
-                ),
-            ),
-            tag("main", *self._sections()),
-            section("run", "How it was scored", "", tag("ul", *(tag("li", line) for line in lines))),
-            tag("footer", f"A backtest by stream-ad {version('stream-ad')}"),
-        )
-        page = tostring(tag("html", head, body, lang="en"), "unicode", "html")
-        return f"<!doctype html>\n{page}".encode()
-
-    def _sections(self) -> Iterator[Element | None]:
-        job, incidents = self._job, self._incidents.listed()
-        if not job.stats.counts["scored"]:
-            lead = "The input ended while the model was still warming up: it takes more events, or a model."
-            yield section("warming", "Nothing was scored", lead)
-            return
-        assert self._view is not None
-        views = list(self._view.sections(incidents))
-        textual = job.config.settings.kind in ("logs", "text")
-        # Pictures before tables.
-        pictures = 0 if textual else 1
-        yield self._timeline.section(incidents)
-        yield from views[:pictures]
-        yield incident_section(incidents, job.stats.counts["incidents"], self._timeline.words, textual)
-        yield from views[pictures:]
-        if job.config.label:
-            yield label_section(job.evaluation)
+        return page.encode()
 
     def _figures(self) -> Iterator[tuple[str, str]]:
         job, counts = self._job, self._job.stats.counts
@@ -129,3 +113,58 @@ def _budget(alerts: AlertSettings) -> str:
     rate, share = alerts.false_alarms.per_second, alerts.false_alarms.per_event
     limits = [rate and f"{rate * 86_400:.3g} a day", share and f"1 in {1 / share:,.0f} events"]
     return f"false alarms at most {' and '.join(map(str, filter(None, limits)))}"
+
+
+def _environment() -> jinja2.Environment:
+    """Whatever a template prints is escaped, and has its control codes spelled out."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=lambda value: (
+            value if isinstance(value, Markup) else "" if value is None else safe(str(value))
+        ),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"format": format, "counted": counted, "split_at": _split_at}
+    return environment
+
+
+def _split_at(text: str, words: Iterable[object]) -> list[str]:
+    """Every second piece is one of the words, where it stands whole."""
+    patterns = (
+        # Only Latin letters and digits bound a word, since some scripts put no space between theirs.
+        rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])" if word.isascii() else re.escape(word)
+        for word in sorted(set(map(str, words)) - {""}, key=lambda word: (-len(word), word))
+    )
+    choices = "|".join(patterns)
+    return re.split(f"({choices})", text) if choices else [text]
+
+
+def _curves(rankings: Sequence[Ranking]) -> dict[str, Any]:
+    """The ROC and precision-recall curves. The pipeline's are on top, with a point for its alerts."""
+    whole, recall = rankings[0], Axis(0, 1, "recall")
+    roc = Chart("recall by false-positive rate", Axis(0, 1, "false-positive rate"), recall, HALF, 360)
+    precision = Chart("precision by recall", recall, Axis(0, 1, "precision"), HALF, 360)
+    ends, prevalence = np.array([0.0, 1.0]), whole.precision_recall_curve[1][0]
+    roc.line("chance", ends, ends)
+    precision.line("chance", ends, np.full(2, prevalence))
+    colours = ["c0", *(f"c{at % _COLOURS + 1}" for at in range(len(rankings) - 1))]
+    for colour, ranking in zip(colours[::-1], rankings[::-1], strict=True):
+        recalls, precisions = ranking.precision_recall_curve
+        roc.line(f"curve {colour}", *_thinned(*ranking.roc_curve))
+        # In steps, since the area under those is the average precision.
+        precision.line(f"curve {colour}", *_thinned(recalls.repeat(2)[1:-1], precisions[:-1].repeat(2)))
+    legend = [(colour, ranking.name) for colour, ranking in zip(colours, rankings, strict=True)]
+    if whole.alert_precision is not None:
+        alerts = "the pipeline's alerts"
+        roc.point("flagged", whole.alert_false_positive_rate, whole.alert_recall, alerts)
+        precision.point("flagged", whole.alert_recall, whole.alert_precision, alerts)
+        legend.append(("flagged", alerts))
+    return {"roc": roc, "precision_recall": precision, "legend": legend, "headings": HEADINGS}
+
+
+def _thinned(xs: Floats, ys: Floats) -> Curve:
+    moved = np.diff((np.stack([xs, ys]) * _CURVE_STEPS).round(), prepend=-1).any(axis=0)
+    return xs[moved], ys[moved]

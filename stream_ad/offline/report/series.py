@@ -1,30 +1,185 @@
-"""Series with their expected ranges and incidents."""
+"""Series with their expected ranges and incidents, and the choice of those to keep in bounded memory."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from xml.etree.ElementTree import Element
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_ad.alerting.reasons import shortened
-from stream_ad.engine.outputs import rank
+from stream_ad.engine.outputs import Alert, Score, rank
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.report.chart import HALF, WIDE, Axis, Chart, bulk, number_axis
+from stream_ad.offline.report.chart import HALF, WIDE, Axis, Chart, range_without_outliers
 from stream_ad.offline.report.incidents import ReportedIncident, mark_incidents
-from stream_ad.offline.report.markup import Content, legend, section, tag
-from stream_ad.offline.report.readings import DRAWN, PLACE, CloseUp, Name, Series, SeriesRecorder
-from stream_ad.offline.report.timeline import Timeline
+from stream_ad.offline.report.timeline import MaxDownsampler, Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
 from stream_ad.topology.schema import PipelineSettings
 
-_CLOSE_UPS = 6
+DRAWN = 12
+_KEPT_CLOSE_UPS = 50  # more than are drawn, since how strong an incident is shows only later
+_BEFORE, _AFTER = 120, 60  # readings in a close-up
+_RECENT = 1_000_000  # readings of all series, at 56 bytes each
+_KEYS_PER_STORM = 3  # keys drawn
+_MAX_FIELDS = 64  # in which to look for the readings of a key that has gone silent
+_NO_INCIDENT = (True, 1.0)  # the rank of a series with no incident
+_UNKNOWN = (math.nan, math.nan)
+
+# The columns of a table of readings. FLAGGED repeats the value of an anomaly.
+PLACE, VALUE, LOW, HIGH, FLAGGED = range(5)
+
+_DRAWN_CLOSE_UPS = 6
 _REACH = 10  # a value farther out than this many spans of the others would flatten them
 _GAP = 20  # times the usual step: a line is not drawn across it
 _LARGEST = 1e300
 
 
+class SeriesId(NamedTuple):
+    partition: int
+    key: str | None
+    field: str
+
+
+@dataclass
+class PlottedSeries:
+    rank: tuple[bool, float] = _NO_INCIDENT  # of its strongest incident
+    extremes: MaxDownsampler = field(default_factory=lambda: MaxDownsampler(6))
+
+    def add(self, readings: Floats) -> None:
+        places, values, lows, highs, flagged = readings.T
+        extremes = np.column_stack([-values, values, -lows, highs, -flagged, flagged])
+        self.extremes.add(places.astype(np.int64), extremes)
+
+
+@dataclass
+class CloseUp:
+    name: SeriesId
+    alert: Alert
+    readings: Floats
+    wanted: int  # how many it has when it is whole
+
+
+def _farthest_out(score: Score) -> str | None:
+    values, ranges = score.values or {}, score.expected or {}
+
+    def distance(name: str) -> float:
+        low, high = ranges.get(name, (values[name], values[name]))
+        return abs(values[name] - (low + high) / 2) / (high - low or 1e-300)
+
+    return max(values, key=distance, default=None)
+
+
+class _BatchReadings:
+    """A batch's readings, to be looked up by series."""
+
+    def __init__(self, scored: ScoredBatch, places: Ints) -> None:
+        self._partition = scored.partition
+        codes, rows = list[int](), list[tuple[float, ...]]()
+        for score, place in zip(scored.scores, places.tolist(), strict=True):
+            ranges, blamed = score.expected or {}, _farthest_out(score) if score.anomaly else None
+            for name, value in (score.values or {}).items():
+                codes.append(hash((score.key, name)))
+                rows.append(
+                    (place, value, *ranges.get(name, _UNKNOWN), value if name == blamed else math.nan)
+                )
+        order = np.argsort(codes, kind="stable")
+        self._codes = np.array(codes, np.int64)[order]
+        self._rows = np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 5)[order]
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def of(self, name: SeriesId) -> Floats:
+        code = hash((name.key, name.field))
+        first, last = self._codes.searchsorted(code), self._codes.searchsorted(code, "right")
+        return self._rows[first : last if name.partition == self._partition else first]
+
+
+class SeriesRecorder:
+    """Follows the first series from their start. One with a stronger incident takes the place of another,
+    with as much of its past as the recent readings hold."""
+
+    def __init__(self, place_of: Callable[[str | None, int], int]) -> None:
+        self._place_of = place_of
+        self._fields: dict[str, float] = {}
+        self.series: dict[SeriesId, PlottedSeries] = {}
+        self.close_ups: list[CloseUp] = []
+        self.left_out = False  # whether there were more series
+        self._recent, self._recent_size = deque[_BatchReadings](), 0
+
+    def observe(self, scored: ScoredBatch, places: Ints) -> None:
+        table = _BatchReadings(scored, places)
+        self._recent.append(table)
+        self._recent_size += len(table)
+        while self._recent_size - len(table) > _RECENT:
+            self._recent_size -= len(self._recent.popleft())
+
+        for score in scored.scores[:_MAX_FIELDS] if len(self._fields) < _MAX_FIELDS else ():
+            self._fields |= score.values or {}
+        names = (
+            SeriesId(scored.partition, it.key, field) for it in scored.scores for field in it.values or ()
+        )
+        for name in () if self.left_out else names:
+            if name not in self.series and len(self.series) == DRAWN:
+                self.left_out = True
+                break
+            if name not in self.series:
+                self.series[name] = PlottedSeries()
+        for name, series in self.series.items():
+            series.add(table.of(name))
+        for one in self.close_ups:
+            one.readings = np.concatenate([one.readings, table.of(one.name)])[: one.wanted]
+
+        for alert in scored.outputs.alerts:
+            if alert.status == "firing" and alert.escalated_at is None:
+                self._on_incident(alert, scored.partition)
+
+    def _on_incident(self, alert: Alert, partition: int) -> None:
+        weakest = max((series.rank for series in self.series.values()), default=_NO_INCIDENT)
+        wants_close_up = len(self.close_ups) < _KEPT_CLOSE_UPS or rank(alert) < rank(self.close_ups[-1].alert)
+        if rank(alert) >= weakest and not wants_close_up:
+            return
+        fields = [*(reason.field for reason in alert.reasons), *self._fields]
+        keys: list[str | None] = [*alert.keys[:_KEYS_PER_STORM]] or [alert.key]
+        for key in keys:
+            names = (SeriesId(partition, key, field) for field in fields)
+            if found := next(((name, past) for name in names if len(past := self._past(name))), None):
+                self._follow(*found, rank(alert))
+                if wants_close_up and key == keys[0]:
+                    self._add_close_up(*found, alert)
+
+    def _past(self, name: SeriesId) -> Floats:
+        return np.concatenate([table.of(name) for table in self._recent])
+
+    def _follow(self, name: SeriesId, past: Floats, strength: tuple[bool, float]) -> None:
+        if name not in self.series:
+            weakest = max(reversed(self.series), key=lambda other: self.series[other].rank)
+            if strength >= self.series[weakest].rank:
+                return
+            del self.series[weakest]
+            self.series[name] = PlottedSeries()
+            self.series[name].add(past)
+        self.series[name].rank = min(self.series[name].rank, strength)
+
+    def _add_close_up(self, name: SeriesId, past: Floats, alert: Alert) -> None:
+        at = int(np.abs(past[:, PLACE] - self._place_of(alert.started_at, alert.offset)).argmin())
+        first = max(at - _BEFORE, 0)
+        self.close_ups.append(CloseUp(name, alert, past[first : at + _AFTER].copy(), at + _AFTER - first))
+        self.close_ups = sorted(self.close_ups, key=lambda one: rank(one.alert))[:_KEPT_CLOSE_UPS]
+
+
+class _SeriesPlot(NamedTuple):
+    chart: Chart
+    beyond: list[float]  # the extremes that its axis cuts off
+
+
 class SeriesView(KindView):
+    template = "series.html"
+
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
         self._readings = SeriesRecorder(timeline.place_of)
@@ -32,71 +187,52 @@ class SeriesView(KindView):
     def observe(self, scored: ScoredBatch, places: Ints) -> None:
         self._readings.observe(scored, places)
 
-    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]:
+    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
         readings, whole = self._readings, self._timeline.whole
         drawn = sorted(readings.series.items(), key=lambda entry: entry[1].rank)
-        if not drawn:
-            return
-        yield section(
-            "series",
-            "Series",
-            f"{DRAWN} of them, with the strongest incidents first." if readings.left_out else "",
-            *(_figure(name, series, whole, WIDE, incidents) for name, series in drawn),
-            legend(
-                ("value", "value"),
-                ("expected", "expected range"),
-                ("flagged", "flagged"),
-                ("incident", "incident open"),
-            ),
-        )
         close_ups = {one.alert.id: one for one in readings.close_ups}
         known = (incident for incident in incidents if incident.alert.id in close_ups)
-        strongest = heapq.nsmallest(_CLOSE_UPS, known, key=lambda incident: rank(incident.alert))
-        if strongest:
-            ordered = sorted(strongest, key=lambda incident: incident.number)
-            figures = (self._close_up(close_ups[it.alert.id], it, incidents) for it in ordered)
-            yield section("close-ups", "How the strongest incidents began", "", tag("div.pair", *figures))
+        strongest = heapq.nsmallest(_DRAWN_CLOSE_UPS, known, key=lambda incident: rank(incident.alert))
+        return {
+            "series": [_plot(name, series, whole, WIDE, incidents) for name, series in drawn],
+            "left_out": readings.left_out,
+            "close_ups": [
+                (self._close_up(close_ups[incident.alert.id], incidents), incident)
+                for incident in sorted(strongest, key=lambda incident: incident.number)
+            ],
+        }
 
-    def _close_up(
-        self, close_up: CloseUp, incident: ReportedIncident, incidents: Sequence[ReportedIncident]
-    ) -> Element:
-        series, axis = Series(), self._timeline.axis(close_up.readings[:, PLACE], HALF)
+    def _close_up(self, close_up: CloseUp, incidents: Sequence[ReportedIncident]) -> _SeriesPlot:
+        series = PlottedSeries()
         series.add(close_up.readings)
-        link = tag("a", f"Incident {incident.number}", href=incident.link)
-        return _figure(close_up.name, series, axis, HALF, incidents, link, ": ")
+        return _plot(close_up.name, series, self._timeline.axis(close_up.readings[:, PLACE]), HALF, incidents)
 
 
-def _figure(
-    name: Name,
-    series: Series,
-    across: Axis,
-    width: int,
-    incidents: Sequence[ReportedIncident],
-    *caption: Content,
-) -> Element:
-    places, extremes = _with_gaps(series.envelope.places.astype(np.float64), series.envelope.highest)
+def _plot(
+    name: SeriesId, series: PlottedSeries, across: Axis, width: int, incidents: Sequence[ReportedIncident]
+) -> _SeriesPlot:
+    places, extremes = _with_gaps(series.extremes.places.astype(np.float64), series.extremes.highest)
     least, most, lows, highs, *flagged = (extremes * [-1, 1, -1, 1, -1, 1]).clip(-_LARGEST, _LARGEST).T
     values = np.column_stack([least, most]).ravel()
     known = values[~np.isnan(values)]
     ends = np.concatenate([lows, highs])
     ranges = np.nanquantile(known if np.isnan(ends).all() else ends, [0.08, 0.92], method="nearest")
-    low, high = bulk(known, _REACH)
+    low, high = range_without_outliers(known, _REACH)
     low, high = min([low, *ranges]), max([high, *ranges])
-    upward = number_axis(low - 0.1 * (high - low), high + 0.1 * (high - low), 4)
+    upward = Axis(low - 0.1 * (high - low), high + 0.1 * (high - low))
 
     title = shortened(name.field if name.key is None else f"{name.field} of {name.key}")
     chart = Chart(title, across, upward, width, 200)
-    mark_incidents(chart, [it for it in incidents if _concerns(it, name)], across)
+    mark_incidents(chart, [it for it in incidents if _concerns(it, name)])
     chart.band("expected", places, lows, highs)
     chart.line("value", np.repeat(places, 2), values)
     for odd in flagged:
         chart.dots("flagged", places[~np.isnan(odd)], odd[~np.isnan(odd)])
-    beyond = [f"{end:,.6g}" for end in (known.min(), known.max()) if not upward.low <= end <= upward.high]
-    cut = tag("span", f" (cut off: it reaches {' and '.join(beyond)})") if beyond else None
-    return chart.figure(*caption, title, cut)
+    beyond = [end for end in (known.min(), known.max()) if not chart.y.low <= end <= chart.y.high]
+    return _SeriesPlot(chart, beyond)
 
 
-def _concerns(incident: ReportedIncident, name: Name) -> bool:
+def _concerns(incident: ReportedIncident, name: SeriesId) -> bool:
     alert = incident.alert
     if alert.reasons and all(reason.field != name.field for reason in alert.reasons):
         return False

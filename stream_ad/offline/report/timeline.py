@@ -1,44 +1,63 @@
 """The scores from the first event to the last, and the horizontal axis that other charts share."""
 
 from collections.abc import Sequence
-from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.evaluation import ANOMALOUS
-from stream_ad.offline.report.chart import WIDE, Axis, Chart, bulk, number_axis, time_axis
-from stream_ad.offline.report.envelope import MaxDownsampler
+from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot, range_without_outliers
 from stream_ad.offline.report.incidents import ReportedIncident, mark_incidents
-from stream_ad.offline.report.markup import legend, section
 from stream_ad.offline.results import ScoredBatch
 
+_MAX_POINTS = 1000
+
 _SCORE_TICKS = (0, 1, 2, 4, 6, 10, 20, 50, 100, 300)
+
+
+class MaxDownsampler:
+    """The highest value of each column in each bucket of places. Buckets double as the stream grows."""
+
+    def __init__(self, columns: int) -> None:
+        self._doublings = 0
+        self.places: Ints = np.empty(0, np.int64)  # the first of each bucket
+        self.highest: Floats = np.empty((0, columns))  # NaN where there was no value
+
+    def add(self, places: Ints, table: Floats) -> None:
+        if not len(places):
+            return
+        places, table = np.concatenate([self.places, places]), np.concatenate([self.highest, table])
+        order = np.argsort(places, kind="stable")
+        places = places[order]
+        while len(steps := np.flatnonzero(np.diff(places >> self._doublings))) >= _MAX_POINTS:
+            self._doublings += 1
+        starts = np.concatenate([[0], steps + 1])
+        self.places, self.highest = places[starts], np.fmax.reduceat(table[order], starts)
 
 
 class Timeline:
     """An event's place is its time in milliseconds or, if the first events have none, its offset."""
 
     def __init__(self) -> None:
-        self._timed: bool | None = None
+        self.timed: bool | None = None
         self._latest = 0
-        self._envelope = MaxDownsampler(4)
+        self._maxima = MaxDownsampler(4)
 
     def observe(self, scored: ScoredBatch) -> Ints:
         """Returns the place of each score."""
         places, scores = self._places(scored), scored.outputs.event_scores
         flagged = np.where([score.anomaly for score in scored.scores], scores, np.nan)
         labelled = np.zeros(len(scores)) if scored.labels is None else scored.labels == ANOMALOUS
-        self._envelope.add(places, np.column_stack([scores, flagged, labelled, places]))
+        self._maxima.add(places, np.column_stack([scores, flagged, labelled, places]))
         return places
 
     def _places(self, scored: ScoredBatch) -> Ints:
         times = _milliseconds([score.time for score in scored.scores])
         known = times != NO_TIME
-        if self._timed is None and len(times):
-            self._timed, self._latest = bool(known.any()), int(times[known.argmax()])
-        if not self._timed:
+        if self.timed is None and len(times):
+            self.timed, self._latest = bool(known.any()), int(times[known.argmax()])
+        if not self.timed:
             return np.array([score.offset for score in scored.scores], np.int64)
         # An event with no time stays beside the one before it.
         latest_known = np.maximum.accumulate(np.where(known, np.arange(1, len(times) + 1), 0))
@@ -47,56 +66,47 @@ class Timeline:
         return places
 
     def place_of(self, time: str | None, offset: int) -> int:
-        return (int(_milliseconds([time])[0]) if time else self._latest) if self._timed else offset
+        return (int(_milliseconds([time])[0]) if time else self._latest) if self.timed else offset
 
-    def words(self, place: float) -> str:
-        if not self._timed:
+    def label(self, place: float) -> str:
+        if not self.timed:
             return f"offset {place:,.0f}"
         return str(np.datetime64(int(place), "ms"))[:-4].replace("T", " ")
 
-    def axis(self, places: Ints | Floats, width: int) -> Axis:
+    def axis(self, places: Ints | Floats) -> Axis:
         """One event with a bad clock must not squeeze all the others into a corner."""
-        first, last = bulk(places.astype(np.float64), reach=3)
-        return (time_axis if self._timed else number_axis)(first, last, width // 110)
+        first, last = range_without_outliers(places.astype(np.float64), reach=3)
+        return Axis(first, last, is_time=bool(self.timed))
 
     @property
     def whole(self) -> Axis:
-        return self.axis(
-            np.concatenate([self._envelope.places, self._envelope.highest[:, -1]], dtype=np.float64), WIDE
-        )
+        return self.axis(np.concatenate([self._maxima.places, self._maxima.highest[:, -1]], dtype=np.float64))
 
     @property
     def span(self) -> str | None:
-        if not self._timed:
+        if not self.timed:
             return None
-        return f"{self.words(self.whole.low)} to {self.words(self.whole.high)} UTC"
+        return f"{self.label(self.whole.low)} to {self.label(self.whole.high)} UTC"
 
-    def section(self, incidents: Sequence[ReportedIncident]) -> Element | None:
-        places, (scores, flagged, labelled, _) = self._envelope.places * 1.0, self._envelope.highest.T
+    def plot(self, incidents: Sequence[ReportedIncident]) -> Plot | None:
+        places, (scores, flagged, labelled, _) = self._maxima.places * 1.0, self._maxima.highest.T
         scored, odd = ~np.isnan(scores), ~np.isnan(flagged)
         if not scored.any():
             return None
         top = max(float(scores[scored].max()) * 1.1, 6)
-        ticks = {float(tick): str(tick) for tick in _SCORE_TICKS if tick <= top and (top < 50 or tick != 6)}
-        chart = Chart("Scores", self.whole, Axis(0, top, ticks, warp=np.log1p), WIDE, 190)
-        entries = [
-            ("ordinary", "highest score nearby"),
-            ("flagged", "flagged"),
-            ("incident", "incident open"),
-        ]
+        ticks = [tick for tick in _SCORE_TICKS if tick <= top and (top < 50 or tick != 6)]
+        chart = Chart("Scores", self.whole, Axis(0, top, log_ticks=ticks), WIDE, 190)
+        legend = {"ordinary": "highest score nearby", "flagged": "flagged", "incident": "incident open"}
         if not scored[0]:
-            chart.svg.append(chart.span("warming", places[0], places[scored.argmax()], "warming up"))
-            entries.append(("warming", "warming up"))
-        mark_incidents(chart, incidents, self.whole)
-        chart.needles("ordinary.needles", places[scored], scores[scored])
+            chart.span("warming", places[0], places[scored.argmax()], "warming up")
+            legend["warming"] = "warming up"
+        mark_incidents(chart, incidents)
+        chart.stems("ordinary stems", places[scored], scores[scored])
         chart.dots("flagged", places[odd], flagged[odd])
         if labelled.any():
             chart.rug("labelled", places[labelled > 0])
-            entries.append(("labelled", "labelled anomalous"))
-        lead = "A score of 4 means that 1 normal event in 10,000 looks this unusual, and 6 one in a million."
-        return section(
-            "scores", "Scores" if self._timed else "Scores by offset", lead, chart.figure(), legend(*entries)
-        )
+            legend["labelled"] = "labelled anomalous"
+        return Plot(chart, legend)
 
 
 def _milliseconds(times: list[str | None]) -> Ints:

@@ -1,9 +1,8 @@
 """What a kind of event adds to the report."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, TypeVar
-from xml.etree.ElementTree import Element
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -19,6 +18,8 @@ Item = TypeVar("Item")
 class KindView(ABC):
     """Its memory must not grow with the input, and it must keep nothing that is redacted."""
 
+    template: ClassVar[str]  # extends page.html
+
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         self._settings, self._timeline = settings, timeline
 
@@ -26,10 +27,11 @@ class KindView(ABC):
     def observe(self, scored: ScoredBatch, places: Ints) -> None: ...
 
     @abstractmethod
-    def sections(self, incidents: Sequence[ReportedIncident]) -> Iterator[Element]: ...
+    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
+        """What its template gets as `view`."""
 
 
-class Highest(Generic[Item]):
+class TopK(Generic[Item]):
     """The items with the highest scores, and of equal ones the earliest."""
 
     def __init__(self, count: int) -> None:
