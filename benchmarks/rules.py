@@ -23,10 +23,11 @@ import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 from sklearn.tree import DecisionTreeClassifier
 
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
+from stream_ad.fields.schema import usable_fields
 from stream_ad.supervised import registry
 from stream_ad.supervised.conditions import EventColumns
-from stream_ad.supervised.examples import NORMAL_CLASS, Examples, usable_fields
+from stream_ad.supervised.examples import NORMAL_CLASS, Examples
 
 FAMILIES = ["dos", "probe", "r2l", "u2r"]
 LABELS = ("attack", "attack_family", "label")

@@ -19,8 +19,8 @@ from stream_ad.errors import UserError
 from stream_ad.wording import counted
 
 if TYPE_CHECKING:
+    from stream_ad.fields.sample import SampledField
     from stream_ad.inputs.events import Prepared
-    from stream_ad.offline.inference.columns import Column
 
 _LOGIN = {"username": "SCHEMA_REGISTRY_USERNAME", "password": "SCHEMA_REGISTRY_PASSWORD"}
 _MAX_NAMED = 12
@@ -133,12 +133,14 @@ def _require_events(prepared: Prepared, name: str) -> None:
         raise UserError(f"{name} holds no events to look at")
 
 
-def _field_remarks(columns: list[Column], are_series: bool) -> Iterator[str]:
+def _field_remarks(columns: list[SampledField], are_series: bool) -> Iterator[str]:
+    from stream_ad.fields.profile import FieldType
+
     titles = {"number": "Numbers", "category": "Not scored, as no number" if are_series else "Categories"}
     groups: dict[str, list[str]] = {title: [] for title in titles.values()}
     for column in columns:
-        verdict = "number" if are_series and column.verdict.startswith("a counter") else column.verdict
-        groups.setdefault(titles.get(verdict, f"Not scored, as {verdict}"), []).append(column.name)
+        field_type = "number" if are_series and column.type == FieldType.COUNTER else column.type
+        groups.setdefault(titles.get(field_type, f"Not scored, as {field_type}"), []).append(column.name)
     for title, names in groups.items():
         more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""
         if names:

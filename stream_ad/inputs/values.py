@@ -5,10 +5,11 @@ A table in a file reads its cells with the same functions as a Kafka message doe
 
 import math
 import re
+import struct
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -100,6 +101,9 @@ def _as_numbers(values: Sequence[Any]) -> Floats:
 def number_table(parents: Sequence[Any], names: Sequence[str]) -> Floats:
     """A row for each parent, of its named children as `as_number` gives them."""
     if len(names) > 1:
+        with suppress(KeyError, TypeError, struct.error):  # twice as quick, but takes nothing except numbers
+            rows = starmap(struct.Struct(f"{len(names)}d").pack, map(itemgetter(*names), parents))
+            return np.frombuffer(b"".join(rows)).reshape(-1, len(names))
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             values = chain.from_iterable(map(itemgetter(*names), parents))
             return np.fromiter(values, np.float64, len(parents) * len(names)).reshape(-1, len(names))

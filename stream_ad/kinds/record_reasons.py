@@ -7,9 +7,8 @@ import numpy as np
 
 from stream_ad.alerting.calibration import ENSEMBLE, PERSISTENCE
 from stream_ad.alerting.reasons import REDACTED, Explanation, Reason, in_words, plain, rounded, shortened
-from stream_ad.features.categories import code_at
-from stream_ad.features.fields import Field, Fields
 from stream_ad.features.scaling import LARGEST_RAW
+from stream_ad.fields.schema import Field, RecordSchema, code_at
 from stream_ad.inputs.paths import format_path, parse_path
 from stream_ad.inputs.values import as_number, as_text, column
 from stream_ad.kernels import Floats, Singles
@@ -22,7 +21,7 @@ _USUAL = 2.33  # spreads, which hold all but 1% at each end
 _MOST_REASONS, _SMALLEST_SHARE = 3, 0.15
 
 
-def explain_record(document: Any, finding: Finding, fields: Fields) -> Explanation:
+def explain_record(document: Any, finding: Finding, fields: RecordSchema) -> Explanation:
     scored, at = finding.scored, finding.at
     row, slot = scored.queries.rows[at], int(scored.queries.slots[at])
     evidence, by_field = scored.judgement.evidence[at], scored.judgement.by_field[at]

@@ -9,8 +9,8 @@ from stream_ad.alerting.reasons import Explanation, Reason
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
-from stream_ad.features.fields import Fields
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
+from stream_ad.fields.schema import RecordSchema
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.paths import parse_path
 from stream_ad.kernels import Ints
@@ -60,7 +60,7 @@ class RecordScorer(Scorer):
         detectors = _detectors(settings)
         self.detector_names = list(detectors)
         self._learning = learning
-        self._fields = Fields(field_rules(settings))
+        self._fields = RecordSchema(field_rules(settings))
         self._vectors = VectorScorer(
             detectors,
             vectors={"vectors": "records"},
@@ -79,7 +79,7 @@ class RecordScorer(Scorer):
     def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
         self._documents, self._slots = events.documents, slots
         if self._learning:
-            self._fields.search(events.documents, slots)
+            self._fields.observe(events.documents, slots)
         if not self._vectors.width:
             return warming_up(len(events), len(self.detector_names))
         raw, misfits = self._fields.extract(events.documents)
@@ -99,7 +99,7 @@ class RecordScorer(Scorer):
     def review(self, keys: int, report: Report) -> None:
         if self._learning:
             known, used = len(self._fields.fields), self._fields.used
-            report.notices += self._fields.review()
+            report.notices += self._fields.decide_types()
             if len(self._fields.fields) > known:
                 self._vectors.widen(self._fields.roles(), report)
             elif not known and self._fields.events == NO_FIELDS_NOTICE_AT:

@@ -14,7 +14,7 @@ from stream_ad.inputs.paths import covers, format_path, leaves, parse_path
 from stream_ad.limits import FIELDS_PER_PIPELINE
 from stream_ad.models.folder import load_model, model_for
 from stream_ad.models.version import ModelVersion
-from stream_ad.offline.inference.event_time import doubt_about_time, infer_time
+from stream_ad.offline.inference.event_time import infer_time, time_warning
 from stream_ad.offline.inference.pipeline import infer_pipeline
 from stream_ad.offline.overrides import Overrides, apply_overrides, overridden
 from stream_ad.offline.source import BatchSource
@@ -199,7 +199,7 @@ def fit_to_source(
         notify(problem)
 
     if settings.time:
-        if doubt := doubt_about_time(documents, settings.time):
+        if doubt := time_warning(documents, settings.time):
             notify(doubt)
     elif (events.times != NO_TIME).any():
         notify("using the time that each line gives; --time names a field instead")

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
+from stream_ad.fields.schema import Origin, infer_schema, usable_fields
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import format_path, lookup, parse_path
@@ -27,7 +28,7 @@ from stream_ad.offline.job import BATCH_SIZE, Job, OnProgress, rebatched
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.offline.source import merged, take
 from stream_ad.supervised.conditions import EventColumns
-from stream_ad.supervised.examples import NORMAL_CLASS, Examples, Origin, surveyed, usable_fields
+from stream_ad.supervised.examples import NORMAL_CLASS, Examples
 from stream_ad.topology.reading import event_reader
 from stream_ad.wording import counted
 
@@ -101,7 +102,7 @@ class Trainer:
                 break
         if longest:
             events = reader.read(MessageBatch.of_rows(longest)).events
-            for path, cause in surveyed(events.documents, events.keys, rules).left_out.items():
+            for path, cause in infer_schema(events.documents, events.keys, rules).left_out.items():
                 job.notify(f"{rules.public_name(path)} is left out: it looks like {cause}")
                 yield format_path(path)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
 from stream_ad.alerting.reasons import Reason
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
 from stream_ad.kernels import Floats, Ints
 from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import Examples

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from stream_ad.alerting.reasons import REDACTED, Reason, in_words
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
 from stream_ad.kernels import Flags, Floats, kernel
 from stream_ad.supervised.base import Attribution, SupervisedDetector
 from stream_ad.supervised.conditions import EventColumns, reason_for

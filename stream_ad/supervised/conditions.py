@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.alerting.reasons import REDACTED, Reason, plain, shortened
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, format_path
 from stream_ad.inputs.values import as_number, as_text, column, is_missing, number_table
 from stream_ad.kernels import Flags, Floats

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.supervised.base import Attribution, SupervisedDetector

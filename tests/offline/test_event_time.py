@@ -1,6 +1,6 @@
 import pytest
 
-from stream_ad.offline.inference.event_time import doubt_about_time, infer_time
+from stream_ad.offline.inference.event_time import infer_time, time_warning
 
 DAYS = [f"2026-03-{day:02}" for day in range(1, 21)]
 EPOCHS = list(range(1_772_323_200, 1_772_323_220))
@@ -35,5 +35,5 @@ def test_a_time_that_cannot_be_used_is_mentioned(values, note):
 
 
 def test_a_named_time_that_runs_backwards_is_mentioned():
-    assert "not oldest first" in doubt_about_time([{"t": day} for day in DAYS[::-1]], "t")
-    assert doubt_about_time([{"t": day} for day in DAYS], "t") is None
+    assert "not oldest first" in time_warning([{"t": day} for day in DAYS[::-1]], "t")
+    assert time_warning([{"t": day} for day in DAYS], "t") is None

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
+from stream_ad.fields.schema import usable_fields
 from stream_ad.supervised.conditions import EventColumns
-from stream_ad.supervised.examples import Examples, usable_fields
+from stream_ad.supervised.examples import Examples
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
+from stream_ad.fields.schema import usable_fields
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.paths import leaves
 from stream_ad.kernels import Flags
@@ -24,7 +25,6 @@ from stream_ad.kinds.feedback.rulebook import (
 from stream_ad.kinds.feedback.usual import FEWEST_OF_A_KEY, Background, Numbers
 from stream_ad.kinds.feedback.views import Viewer
 from stream_ad.supervised.conditions import Condition, EventColumns, Range, all_hold
-from stream_ad.supervised.examples import usable_fields
 
 _SLACKS = (1.0, 0.5, 0.2, 0.0)
 _KEPT_OF_A_BURST = 32

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, column
 from stream_ad.kernels import Floats, Ints

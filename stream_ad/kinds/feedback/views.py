@@ -6,7 +6,7 @@ from typing import Any
 
 from stream_ad.alerting.reasons import REDACTED, shortened
 from stream_ad.errors import UserError
-from stream_ad.features.rules import FieldRules
+from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.events import Events
 from stream_ad.kinds.logs.lines import Line, LineReader
 from stream_ad.kinds.records import field_rules

@@ -1,14 +1,13 @@
 """Finds the numbers in a stream's events, and gives each field a column."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_ad import limits
-from stream_ad.features.rules import FieldRules
-from stream_ad.features.survey import names_a_code
+from stream_ad.fields.profile import FieldType, type_of_first_number
+from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path
 from stream_ad.inputs.values import as_number
 from stream_ad.kernels import Floats, Ints
@@ -17,7 +16,6 @@ from stream_ad.state.stateful import Fingerprint, Stateful, stored
 
 _SKIPPED = -1
 _MOST_REMEMBERED = 16 * limits.FIELDS_PER_PIPELINE
-_TIME_NAME = re.compile(r"(?i:time|stamp|date|epoch|(^|_)(ts|at|t)(_|$))|[a-z]At$")
 _ROLES = {None: UNDECIDED, "counter": COUNTER, "number": GAUGE}
 
 
@@ -99,11 +97,7 @@ class Columns(Stateful):
         return self._column_of[path]
 
     def _leave_out(self, path: Path, number: float) -> bool:
-        if _TIME_NAME.search(path[-1]) and _is_epoch(number):
-            what = "a time stamp"
-        elif names_a_code(path[-1]) and number.is_integer():
-            what = "an id or a code"
-        else:
+        if (what := type_of_first_number(path[-1], number)) == FieldType.NUMBER:
             return False
         if len(self.left_out) < limits.FIELDS_PER_PIPELINE:
             self._left_out.add(path)
@@ -117,7 +111,3 @@ class Columns(Stateful):
         ]
         lines = [f"series: {', '.join(used)}" if used else "no field holds a number"]
         return lines + [f"left out: {self.rules.public_name(tuple(at))} ({why})" for at, why in self.left_out]
-
-
-def _is_epoch(number: float) -> bool:
-    return any(1.3e9 <= number / unit < 2.6e9 for unit in (1, 1e3, 1e6, 1e9))

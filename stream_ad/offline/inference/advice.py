@@ -5,39 +5,42 @@ from collections.abc import Callable
 
 import numpy as np
 
+from stream_ad.fields.profile import FieldType
+from stream_ad.fields.sample import SampledField, ranks, sampled_fields
 from stream_ad.inputs.events import KAFKA, Prepared
 from stream_ad.inputs.texts import USUAL_FIELDS
 from stream_ad.inputs.values import as_text
 from stream_ad.limits import FIELDS_PER_PIPELINE
-from stream_ad.offline.inference.columns import Column, columns_of, ranks
 from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.findings import Findings
 from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, with_useful_key
 from stream_ad.topology.formats import FORMAT_DEFAULTS
 
-_LABEL = "label|anomaly|anomalous|outlier|fraud|changepoint|target"
-_PRIVATE = (
+_LABEL_NAMES = "label|anomaly|anomalous|outlier|fraud|changepoint|target"
+_PRIVATE_NAMES = (
     "(card|cc|account|phone|passport) ?(number|num|no)|credit ?card|pan|iban|ssn|cvv|cvc|e ?mail( address)?"
     "|phone|password|passwd|secret|token|api ?key|authorization|cookie"
 )
 _EMAIL, _CARD = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{2,190}"), re.compile(r"[2-6][0-9]{13,18}")
-_WRITER = "(service|app|application|container|unit|camera)( name| id)?"
-_ENTITY = "(merchant|shop|store|customer|account|tenant|user|device|sensor|host|machine|site)( id| name)?"
-_EXPLAINED = 0.25  # the share of a number's variance that makes a field worth a model for each value
+_SOURCE_NAMES = "(service|app|application|container|unit|camera)( name| id)?"
+_ENTITY_NAMES = (
+    "(merchant|shop|store|customer|account|tenant|user|device|sensor|host|machine|site)( id| name)?"
+)
+_MIN_EXPLAINED = 0.25  # the share of a number's variance that makes a field worth a model for each value
 
 
-def advise(prepared: Prepared, findings: Findings, notify: Callable[[str], None]) -> list[Column]:
+def advise(prepared: Prepared, findings: Findings, notify: Callable[[str], None]) -> list[SampledField]:
     """Returns the fields that are left to score."""
     documents = prepared.events.documents[:SAMPLE_MESSAGES]
     defaults = FORMAT_DEFAULTS.get(findings.get("format"), {})
     kind = findings.get("kind") or defaults.get("kind", "records")
     ignored = findings.get("ignore") or []
-    columns, kafka_key = with_useful_key(columns_of(documents, ignored, FIELDS_PER_PIPELINE))
+    columns, kafka_key = with_useful_key(sampled_fields(documents, ignored, FIELDS_PER_PIPELINE))
     private = [it for it in columns if _looks_private(it)]
     if (
         kafka_key
         and all(it is not kafka_key for it in private)
-        and any(_holds(kafka_key, it) for it in private)
+        and any(_contains(kafka_key, it) for it in private)
     ):
         private.append(kafka_key)
     if private:
@@ -49,7 +52,7 @@ def advise(prepared: Prepared, findings: Findings, notify: Callable[[str], None]
     if "key" in defaults:
         return columns
     has_numbers = kind in ("records", "metrics")
-    labels = [it.name for it in columns if has_numbers and it.is_called(_LABEL) and it.distinct <= 3]
+    labels = [it.name for it in columns if has_numbers and it.name_ends_in(_LABEL_NAMES) and it.distinct <= 3]
     if labels and len(labels) < len(columns):
         findings.extend("ignore", labels, "these look like labels, which would give the answer away")
 
@@ -62,14 +65,14 @@ def advise(prepared: Prepared, findings: Findings, notify: Callable[[str], None]
     return [it for it in columns if it.name not in (findings.get("key") or ()) and it.path[0] != KAFKA]
 
 
-def _looks_private(column: Column) -> bool:
+def _looks_private(column: SampledField) -> bool:
     """By its values too, since a Kafka key or a column of CSV has no name to go by."""
     texts = [as_text(value) for value in column.values[:64] if value is not None]
     private = sum(bool(_EMAIL.fullmatch(text)) or _is_card_number(text) for text in texts)
-    return column.is_called(_PRIVATE) or private > 0.8 * len(texts)
+    return column.name_ends_in(_PRIVATE_NAMES) or private > 0.8 * len(texts)
 
 
-def _holds(key: Column, field: Column) -> bool:
+def _contains(key: SampledField, field: SampledField) -> bool:
     """As a Kafka key of JSON holds its row's primary key."""
     pairs = zip(key.values[:64], field.values, strict=False)
     found = [as_text(value) in as_text(whole) for whole, value in pairs if value is not None]
@@ -83,27 +86,31 @@ def _is_card_number(text: str) -> bool:
     return not sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(digits[::-1])) % 10
 
 
-def _advise_key(columns: list[Column], kafka_key: Column | None, kind: str, findings: Findings) -> None:
+def _advise_key(
+    columns: list[SampledField], kafka_key: SampledField | None, kind: str, findings: Findings
+) -> None:
     texts = (*USUAL_FIELDS, *(findings.get("fields") or ()))
     tags = [it for it in columns if it.is_complete and it.name not in texts and _repeats(it)]
     if kafka_key and any(it is kafka_key for it in tags) and kind != "text":
         findings.add("key", [kafka_key.name], "the messages' Kafka key: one model for each value")
     if kind in ("logs", "images"):
-        for tag in (it for it in tags if it.is_called(_WRITER)):
+        for tag in (it for it in tags if it.name_ends_in(_SOURCE_NAMES)):
             findings.add("key", [tag.name], "one model for each value")
     if kind == "records":
-        numbers = [it for it in columns if it.verdict == "number" and it.distinct > 10]
-        entities = [it for it in tags if it.is_called(_ENTITY) and not any(it is other for other in numbers)]
-        shares = [(_explained(it, tag), tag.name, it.name) for tag in entities for it in numbers]
-        if shares and (best := max(shares))[0] >= _EXPLAINED:
+        numbers = [it for it in columns if it.type == FieldType.NUMBER and it.distinct > 10]
+        entities = [
+            it for it in tags if it.name_ends_in(_ENTITY_NAMES) and not any(it is other for other in numbers)
+        ]
+        shares = [(_explained_variance(it, tag), tag.name, it.name) for tag in entities for it in numbers]
+        if shares and (best := max(shares))[0] >= _MIN_EXPLAINED:
             findings.add("key", [best[1]], f"one model for each value, since {best[2]} depends on it")
 
 
-def _repeats(column: Column) -> bool:
+def _repeats(column: SampledField) -> bool:
     return 1 < column.distinct <= len(column.values) / 2
 
 
-def _explained(number: Column, tag: Column) -> float:
+def _explained_variance(number: SampledField, tag: SampledField) -> float:
     """The share of the variance in ranks that lies between the tag's values, less what chance would give."""
     known = ~np.isnan(number.numbers)
     ranked, codes = ranks(number.numbers[known]), tag.codes[known]

@@ -1,17 +1,14 @@
 """Which field of a file dates its events."""
 
-import re
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
+from stream_ad.fields.profile import has_time_name
 from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
 from stream_ad.inputs.times import epoch_unit, looks_like_time, to_millis
 from stream_ad.inputs.values import is_missing
 
-_TIME_NAME = re.compile(
-    r"(?i:(^|[\W_])(time|timestamp|datetime|date|ts|epoch|at)($|[\W_]))|[a-z](Time|At$|Date)"
-)
 _SPREADSHEET_MILLIS = range(
     36_526_000, 73_051_000
 )  # the years 2000 to 2099 as day numbers, misread as seconds
@@ -22,31 +19,31 @@ _DAY_NUMBERS = "its values look like a spreadsheet's day numbers; save them form
 def infer_time(documents: list[Any], taken: Iterable[str], notify: Callable[[str], None]) -> str | None:
     """The field that dates the events: nearly all have it, and it mostly rises. A birthday does not."""
     rising: dict[str, float] = {}
-    doubts = []
+    warnings = []
     for path in dict.fromkeys(path for document in documents[:20] for path, _ in leaves(document)):
         name = format_path(path)
         values = [value for document in documents if not is_missing(value := lookup(document, path))]
         if len(values) < 0.9 * len(documents) or any(covers(parse_path(field), path) for field in taken):
             continue
-        written = any(type(value) is str and looks_like_time(value) for value in values[:3])
-        if not written and not _TIME_NAME.search(name):
+        is_text = any(type(value) is str and looks_like_time(value) for value in values[:3])
+        if not is_text and not has_time_name(name):
             continue
         times, fault = _times(values)
-        if not written and not (times and epoch_unit(times[len(times) // 2]) == 1000):
+        if not is_text and not (times and epoch_unit(times[len(times) // 2]) == 1000):
             if _are_day_numbers(times):
-                doubts.append(f"{name} is not used as the time: {_DAY_NUMBERS}")
+                warnings.append(f"{name} is not used as the time: {_DAY_NUMBERS}")
         elif len(times) < 0.9 * len(values):
-            doubts.append(f"{name} is not used as the time: {fault}")
+            warnings.append(f"{name} is not used as the time: {fault}")
         elif (share := _rising_share(times)) < _MOSTLY_RISING:
-            doubts.append(f"{name} is not used as the time, as the events are not oldest first")
+            warnings.append(f"{name} is not used as the time, as the events are not oldest first")
         else:
             rising[name] = share
-    for doubt in () if rising else doubts[:3]:
-        notify(doubt)
+    for warning in () if rising else warnings[:3]:
+        notify(warning)
     return max(rising, key=rising.__getitem__, default=None)
 
 
-def doubt_about_time(documents: list[Any], field: str) -> str | None:
+def time_warning(documents: list[Any], field: str) -> str | None:
     times, _ = _times([lookup(document, parse_path(field)) for document in documents])
     if _are_day_numbers(times):
         return f"{field} is read as seconds since 1970, but {_DAY_NUMBERS}"

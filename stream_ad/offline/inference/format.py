@@ -48,11 +48,11 @@ _NO_MEASURE = re.compile(r"(?i)(^|[\W_])(id|index|label|time|timestamp|ts|at|dat
 
 def find_format(values: Sequence[bytes], findings: Findings, is_file: bool) -> None:
     """Also finds the kind, where the messages have no fields."""
-    if _most(values, IMAGE_BYTES.match):
+    if _majority(values, IMAGE_BYTES.match):
         findings.add("kind", "images", "the messages are pictures")
-    elif _most(values, STARTS_AS_JSON.match):
+    elif _majority(values, STARTS_AS_JSON.match):
         _of_json(_objects(values), findings)
-    elif _most(values, is_line_protocol):
+    elif _majority(values, is_line_protocol):
         findings.add("format", "influx", "the messages are in Influx line protocol")
     elif not is_file:  # whose reader has judged its lines already
         _of_lines(values, findings)
@@ -60,10 +60,10 @@ def find_format(values: Sequence[bytes], findings: Findings, is_file: bool) -> N
 
 def _of_json(records: list[dict[str, Any]], findings: Findings) -> None:
     for format, (what, fits) in _PRODUCERS.items():
-        if _most(records, fits):
+        if _majority(records, fits):
             findings.add("format", format, f"the messages are {what}")
             return
-    if _most(records, lambda it: it.keys() == {"schema", "payload"} and _has(it["schema"], "fields")):
+    if _majority(records, lambda it: it.keys() == {"schema", "payload"} and _has(it["schema"], "fields")):
         findings.add("ignore", ["schema"], "Kafka Connect's description of the payload")
     pictures = Counter(
         path for it in records for path, value in leaves(it) if type(value) is str and _is_image(value)
@@ -86,7 +86,7 @@ def _of_json(records: list[dict[str, Any]], findings: Findings) -> None:
 
 def _of_lines(values: Sequence[bytes], findings: Findings) -> None:
     lines = [line for value in values for line in value.decode(errors="replace").splitlines()[:1]]
-    if _most(lines, lambda line: "," not in line and type(parse_cell(line.strip())) in (int, float)):
+    if _majority(lines, lambda line: "," not in line and type(parse_cell(line.strip())) in (int, float)):
         findings.add("format", "csv", "each message is a bare number")
         findings.add("csv", {"columns": ["value"]}, "the name of that number")
     elif not (kind := kind_of_lines(lines)) and (delimiter := delimiter_of(lines)):
@@ -95,7 +95,7 @@ def _of_lines(values: Sequence[bytes], findings: Findings) -> None:
         findings.add(
             "csv", {"columns": columns} | ({"delimiter": delimiter} if delimiter != "," else {}), why
         )
-    elif _most(lines, lambda line: re.search(r"[^\W\d_]{3}", line) and "\0" not in line):
+    elif _majority(lines, lambda line: re.search(r"[^\W\d_]{3}", line) and "\0" not in line):
         findings.add("kind", kind or "logs", "the messages are lines of text")
 
 
@@ -140,7 +140,7 @@ def _has(document: Any, *names: str) -> bool:
     return type(document) is dict and all(name in document for name in names)
 
 
-def _most(items: Sequence[Any], fits: Callable[[Any], Any]) -> bool:
+def _majority(items: Sequence[Any], fits: Callable[[Any], Any]) -> bool:
     return 2 * sum(bool(fits(item)) for item in items) > len(items)
 
 
@@ -150,12 +150,12 @@ def infer_kind(
     """Records stay records when they have numbers to score, unless they have a log level."""
     taken = list(taken)
     reader = TextReader("json", (), taken, ())
-    worded = [document for document in documents if has_phrase(reader.text_of(document))]
-    if 2 * len(worded) <= len(documents):
-        if field := _prose_field(documents[:20]):
+    with_prose = [document for document in documents if has_phrase(reader.text_of(document))]
+    if 2 * len(with_prose) <= len(documents):
+        if field := _sentence_field(documents[:20]):
             notify(f"scoring the events as records; --kind text --field {field} would score its words")
         return
-    [field] = reader.fields_of(worded[0])
+    [field] = reader.fields_of(with_prose[0])
     values = [
         (".".join(path), value)
         for document in documents[:20]
@@ -163,7 +163,7 @@ def infer_kind(
         if not any(covers(parse_path(name), path) for name in taken)
     ]
     has_level = any(name.lower() in _LEVEL_FIELDS for name, _ in values)
-    looks_logged = kind_of_lines([reader.text_of(document) for document in worded]) == "logs"
+    looks_logged = kind_of_lines([reader.text_of(document) for document in with_prose]) == "logs"
     is_log = field.lower() in _LOG_FIELDS and (has_level or looks_logged or field.lower() == "log")
     kind = "logs" if is_log else "text"
     if kind == "text" and any(
@@ -174,10 +174,10 @@ def infer_kind(
         findings.add("kind", kind, f"the field {field!r} holds {'log lines' if kind == 'logs' else 'prose'}")
 
 
-def _prose_field(documents: list[Any]) -> str | None:
+def _sentence_field(documents: list[Any]) -> str | None:
     """The field in which most documents have a sentence."""
     values = (leaf for document in documents for leaf in leaves(document))
-    worded = Counter(path for path, value in values if type(value) is str and value.count(" ") >= 4)
+    with_prose = Counter(path for path, value in values if type(value) is str and value.count(" ") >= 4)
     return next(
-        (format_path(path) for path, count in worded.most_common(1) if 2 * count > len(documents)), None
+        (format_path(path) for path, count in with_prose.most_common(1) if 2 * count > len(documents)), None
     )

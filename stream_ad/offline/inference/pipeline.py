@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from stream_ad.errors import UserError
+from stream_ad.fields.profile import FieldType
+from stream_ad.fields.sample import SampledField, ranks, sampled_fields
 from stream_ad.inputs.events import KAFKA, Prepared
 from stream_ad.inputs.messages import NO_TIME, MessageBatch, Unreadable
 from stream_ad.inputs.paths import covers, format_path, lookup, parse_path
 from stream_ad.inputs.times import to_millis
 from stream_ad.inputs.values import as_text
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.inference.columns import Column, columns_of, ranks
 from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.findings import Findings
 from stream_ad.offline.inference.format import find_format, infer_kind
@@ -25,14 +26,16 @@ from stream_ad.topology.section import listed
 
 KAFKA_KEY = f"{KAFKA}.key"
 SAMPLE_MESSAGES = 4096
-_GLIMPSED = 200  # messages that are enough to tell a format by
-_WORDED = 512  # events that are enough to tell the kind and the time by
-_READING = ("format", "csv", "split", "filter", "schema_registry")
+_FORMAT_SAMPLE = 200  # messages that are enough to tell a format by
+_KIND_SAMPLE = 512  # events that are enough to tell the kind and the time by
+_READER_SETTINGS = ("format", "csv", "split", "filter", "schema_registry")
 
-_FEWEST_READINGS = 30
-_FEWEST_IN_A_SERIES = 4
-_MOST_TAGS = 8
-_SOURCE = "host|hostname|sensor|device|machine|node|server|instance|station|meter|series|metric|name|id|key"
+_MIN_READINGS = 30
+_MIN_SERIES_LENGTH = 4
+_MAX_TAGS = 8
+_SOURCE_NAMES = (
+    "host|hostname|sensor|device|machine|node|server|instance|station|meter|series|metric|name|id|key"
+)
 
 
 def infer_pipeline(sample: MessageBatch, given: dict[str, Any], notify: Callable[[str], None]) -> Findings:
@@ -47,7 +50,7 @@ def infer_pipeline(sample: MessageBatch, given: dict[str, Any], notify: Callable
     if given.get("window") or "series" in names:
         findings.add("kind", "metrics", "the settings are those of metrics")
     if not given.get("format"):
-        _find_format(sample[:_GLIMPSED], findings)
+        _find_format(sample[:_FORMAT_SAMPLE], findings)
     if findings.get("format") in FORMAT_DEFAULTS or given.get("window"):
         return findings
     if findings.get("kind") not in (None, "metrics"):
@@ -57,7 +60,7 @@ def infer_pipeline(sample: MessageBatch, given: dict[str, Any], notify: Callable
     documents = prepared.events.documents
     taken = [*(findings.get("ignore") or ()), *listed(given.get("key") or [])]
     if not findings.get("kind") and not given.get("fields"):
-        infer_kind(documents[:_WORDED], taken, findings, notify)
+        infer_kind(documents[:_KIND_SAMPLE], taken, findings, notify)
     # Whoever names a detector of records means them to be scored as records.
     if findings.get("kind") == "metrics" or not (findings.get("kind") or names):
         _find_series(prepared, taken, findings)
@@ -66,7 +69,7 @@ def infer_pipeline(sample: MessageBatch, given: dict[str, Any], notify: Callable
 
 def read_sample(sample: MessageBatch, findings: Findings) -> Prepared:
     """With no setting but those that say how to read. A Kafka key is among the fields."""
-    reading = {name: value for name in _READING if (value := findings.get(name))}
+    reading = {name: value for name in _READER_SETTINGS if (value := findings.get(name))}
     kind = findings.get("kind") if findings.get("kind") in ("logs", "text", "images") else "records"
     fields = findings.get("fields") if kind != "records" else None
     ignore = [KAFKA_KEY] if any(sample.keys or ()) else []  # to name it is to have it read
@@ -74,15 +77,15 @@ def read_sample(sample: MessageBatch, findings: Findings) -> Prepared:
     return event_reader(apply_overrides(settings, Overrides())).read(sample)
 
 
-def with_useful_key(columns: list[Column]) -> tuple[list[Column], Column | None]:
+def with_useful_key(columns: list[SampledField]) -> tuple[list[SampledField], SampledField | None]:
     """The columns and the Kafka key's. A field that holds the same stands for it, and an id is dropped."""
     others = [it for it in columns if it.name != KAFKA_KEY]
     key = next((it for it in columns if it.name == KAFKA_KEY), None)
     if key is None or 2 * key.distinct > len(key.values):
         return others, None
     texts = list(map(as_text, key.values))
-    twin = next((it for it in others if list(map(as_text, it.values)) == texts), None)
-    return (others, twin) if twin else (columns, key)
+    duplicate = next((it for it in others if list(map(as_text, it.values)) == texts), None)
+    return (others, duplicate) if duplicate else (columns, key)
 
 
 def _names_in(entry: Any) -> Any:
@@ -120,22 +123,24 @@ def _find_format(sample: MessageBatch, findings: Findings) -> None:
 
 def _find_series(prepared: Prepared, taken: list[str], findings: Findings) -> None:
     documents = prepared.events.documents[:SAMPLE_MESSAGES]
-    time = findings.get("time") or infer_time(documents[:_WORDED], taken, lambda _: None)
+    time = findings.get("time") or infer_time(documents[:_KIND_SAMPLE], taken, lambda _: None)
     if time:
         times = np.array([_millis(lookup(document, parse_path(time))) for document in documents])
     else:
         times = _kafka_times(prepared)[:SAMPLE_MESSAGES]
     only = [parse_path(field) for field in listed(findings.get("fields") or [])]
-    columns, _ = with_useful_key(columns_of(documents, [*taken, *filter(None, [time])]))
+    columns, _ = with_useful_key(sampled_fields(documents, [*taken, *filter(None, [time])]))
     if only:
         columns = [
-            it for it in columns if it.verdict == "category" or any(covers(rule, it.path) for rule in only)
+            it
+            for it in columns
+            if it.type == FieldType.CATEGORY or any(covers(rule, it.path) for rule in only)
         ]
     given = [
-        Column(path, [lookup(document, path) for document in documents])
+        SampledField(path, [lookup(document, path) for document in documents])
         for path in map(parse_path, listed(findings.get("key") or []))
     ]
-    if (key := series_key(columns, times, given or None)) is None:
+    if (key := _series_key(columns, times, given or None)) is None:
         return
     findings.add("kind", "metrics", "the events are readings that follow one another in time")
     if time:
@@ -156,41 +161,49 @@ def _millis(value: Any) -> float:
         return np.nan
 
 
-def series_key(columns: Sequence[Column], times: Floats, given: Sequence[Column] | None) -> list[str] | None:
+def _series_key(
+    columns: Sequence[SampledField], times: Floats, given: Sequence[SampledField] | None
+) -> list[str] | None:
     """The fields that name a series, or None for independent rows. Only a `given` key is tried."""
     measures = [it for it in columns if _is_measure(it) and not _is_tag(it)]
     tags = [it for it in columns if _is_tag(it)]
-    if not measures or len(times) < _FEWEST_READINGS:
+    if not measures or len(times) < _MIN_READINGS:
         return None
-    for key in _keys(tags[:_MOST_TAGS]) if given is None else [given]:
+    for key in _candidate_keys(tags[:_MAX_TAGS]) if given is None else [given]:
         if _are_series(_groups(key, times), times, measures, tags):
             # A file may hold one sensor after another, and the sample only the first.
-            steady = [it for it in tags if given is None and it.distinct == 1 and it.is_called(_SOURCE)]
-            return [it.name for it in (*key, *steady)]
+            constant = [
+                it for it in tags if given is None and it.distinct == 1 and it.name_ends_in(_SOURCE_NAMES)
+            ]
+            return [it.name for it in (*key, *constant)]
     return None
 
 
-def _is_tag(column: Column) -> bool:
-    if column.verdict == "number":  # sensors may be numbered
+def _is_tag(column: SampledField) -> bool:
+    if column.type == FieldType.NUMBER:  # sensors may be numbered
         is_whole = (column.numbers == column.numbers.round()).all()
-        return bool(is_whole) and column.is_called(_SOURCE) and not column.is_called("metric|meter|series")
-    return column.verdict == "category" or column.verdict.startswith("an id")
+        return (
+            bool(is_whole)
+            and column.name_ends_in(_SOURCE_NAMES)
+            and not column.name_ends_in("metric|meter|series")
+        )
+    return column.type in (FieldType.CATEGORY, FieldType.ID)
 
 
-def _is_measure(column: Column) -> bool:
-    if column.verdict.startswith("a counter"):  # but not a row number
+def _is_measure(column: SampledField) -> bool:
+    if column.type == FieldType.COUNTER:  # but not a row number
         return not (np.diff(column.numbers) == 1).all()
-    return column.verdict == "number"
+    return column.type == FieldType.NUMBER
 
 
-def _keys(tags: Sequence[Column]) -> Iterator[Sequence[Column]]:
-    varying = [tag for tag in tags if 1 < tag.distinct <= len(tag.values) / _FEWEST_IN_A_SERIES]
-    varying.sort(key=lambda tag: not tag.is_called(_SOURCE))
+def _candidate_keys(tags: Sequence[SampledField]) -> Iterator[Sequence[SampledField]]:
+    varying = [tag for tag in tags if 1 < tag.distinct <= len(tag.values) / _MIN_SERIES_LENGTH]
+    varying.sort(key=lambda tag: not tag.name_ends_in(_SOURCE_NAMES))
     for size in range(4):
         yield from combinations(varying, size)
 
 
-def _groups(key: Sequence[Column], times: Floats) -> list[Ints]:
+def _groups(key: Sequence[SampledField], times: Floats) -> list[Ints]:
     """The positions of each series that is long enough to judge."""
     codes = np.zeros(len(times), np.int64)
     for column in key:
@@ -198,10 +211,12 @@ def _groups(key: Sequence[Column], times: Floats) -> list[Ints]:
     dated = np.flatnonzero(~np.isnan(times))
     order = dated[np.argsort(codes[dated], kind="stable")]
     groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
-    return [group for group in groups if len(group) >= _FEWEST_IN_A_SERIES]
+    return [group for group in groups if len(group) >= _MIN_SERIES_LENGTH]
 
 
-def _are_series(groups: list[Ints], times: Floats, measures: list[Column], tags: list[Column]) -> bool:
+def _are_series(
+    groups: list[Ints], times: Floats, measures: list[SampledField], tags: list[SampledField]
+) -> bool:
     if sum(map(len, groups)) < 0.8 * len(times):
         return False
     earlier, later = (
@@ -214,19 +229,23 @@ def _are_series(groups: list[Ints], times: Floats, measures: list[Column], tags:
     if (steps > 0).mean() < 0.7:
         return False
     usual = np.median(steps)
-    on_a_beat = (np.abs(steps - usual) <= 0.1 * usual).mean() >= 0.6
+    is_regular = (np.abs(steps - usual) <= 0.1 * usual).mean() >= 0.6
     # A label of 0 and 1 comes in runs too, so it is no evidence.
-    rich = [it for it in measures if it.distinct > 2]
-    drifting = sum(_follows_itself(it.numbers, groups) for it in rich)
-    return (len(rich) <= 1 or drifting > 0) if on_a_beat else 0 < len(rich) <= 2 * drifting
+    continuous = [it for it in measures if it.distinct > 2]
+    autocorrelated = sum(_is_autocorrelated(it.numbers, groups) for it in continuous)
+    return (
+        (len(continuous) <= 1 or autocorrelated > 0)
+        if is_regular
+        else 0 < len(continuous) <= 2 * autocorrelated
+    )
 
 
-def _follows_itself(numbers: Floats, groups: list[Ints]) -> bool:
-    """Whether a value says something of the next in its series, well beyond chance."""
-    together = spread = count = 0.0
+def _is_autocorrelated(numbers: Floats, groups: list[Ints]) -> bool:
+    """Whether the lag-1 autocorrelation of ranks within the series is well beyond chance."""
+    covariance = variance = count = 0.0
     for group in groups:
         ranked = ranks(numbers[group][~np.isnan(numbers[group])]) / len(group)
-        together += float(ranked[:-1] @ ranked[1:])
-        spread += float(ranked @ ranked)
+        covariance += float(ranked[:-1] @ ranked[1:])
+        variance += float(ranked @ ranked)
         count += len(ranked)
-    return bool(spread) and together / spread > max(0.3, 4 / count**0.5)
+    return bool(variance) and covariance / variance > max(0.3, 4 / count**0.5)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_ad.alerting.reasons import in_words, rounded, shortened
-from stream_ad.features.rules import FieldRules
-from stream_ad.features.survey import Survey
+from stream_ad.fields.profile import FieldProfile
+from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, as_text, is_missing
 from stream_ad.kernels import Floats, Ints
@@ -27,7 +27,7 @@ from stream_ad.topology.schema import PipelineSettings
 Values = dict[Path, Any]
 
 _MAX_FIELDS, _MAX_CATEGORIES, _MAX_NAMED = 256, 8, 3
-_SURVEYED = 200
+_PROFILED_VALUES = 200
 _LARGEST = 1e150
 
 _SAMPLED, _MARKED, _LISTED = 3000, 200, 10
@@ -78,11 +78,9 @@ class Projection:
 
 
 def _type_of(path: Path, values: list[Any], rules: FieldRules) -> str:
-    survey = Survey()
-    for value in [value for value in values if value is not None][:_SURVEYED]:
-        survey.note(value, slot=0)
-    verdict = rules.type_of(path) or survey.verdict(path[-1])
-    return "number" if verdict != "category" and rules.names(path) and survey.numbers else verdict
+    profile = FieldProfile.of(values, _PROFILED_VALUES)
+    field_type = rules.type_of(path) or profile.infer_type(path[-1])
+    return "number" if field_type != "category" and rules.names(path) and profile.numbers else field_type
 
 
 def _numbers(name: str, values: list[Any], sampled: int) -> _ScaledField | None:

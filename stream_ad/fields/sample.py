@@ -1,4 +1,4 @@
-"""A sample's fields, each with its values and with what the engine would take it for."""
+"""A sample's fields, each with its values and its inferred type."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,35 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from stream_ad.features.survey import Survey
+from stream_ad.fields.profile import FieldProfile, FieldType
 from stream_ad.inputs.paths import Path, covers, format_path, leaves, parse_path
 from stream_ad.inputs.values import as_number, as_text, column, is_missing
 from stream_ad.kernels import Floats, Ints
 
-_SURVEYED = 512
+_PROFILED_VALUES = 512
 
 
 @dataclass(frozen=True)
-class Column:
+class SampledField:
     path: Path
-    values: Sequence[Any]  # one for each document; None for a gap
+    values: Sequence[Any]  # one for each document; None where it is missing
 
     @property
     def name(self) -> str:
         return format_path(self.path)
 
-    def is_called(self, words: str) -> bool:
+    def name_ends_in(self, words: str) -> bool:
         """Whether its name ends in one of these words, which are set off by bars."""
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", " ".join(self.path)).lower().strip()
         return bool(re.search(rf"(^| )({words})$", spaced))
 
     @cached_property
-    def verdict(self) -> str:
-        """The word number or category, or what else it is."""
-        survey = Survey()
-        for value in islice((value for value in self.values if value is not None), _SURVEYED):
-            survey.note(value, 0)
-        return survey.verdict(self.path[-1])
+    def type(self) -> FieldType:
+        return FieldProfile.of(self.values, _PROFILED_VALUES).infer_type(self.path[-1])
 
     @cached_property
     def codes(self) -> Ints:
@@ -58,16 +54,16 @@ class Column:
         return sum(value is None for value in self.values) <= 0.1 * len(self.values)
 
 
-def columns_of(documents: list[Any], without: Iterable[str], most: int = 64) -> list[Column]:
-    """The first `most` fields that about as many of the documents have."""
+def sampled_fields(documents: list[Any], without: Iterable[str], most: int = 64) -> list[SampledField]:
+    """Up to `most` fields, found in about as many documents from across the sample."""
     excluded = [parse_path(field) for field in without]
-    glimpsed = documents[:: len(documents) // most + 1]
+    spread = documents[:: len(documents) // most + 1]
     paths = dict.fromkeys(
-        path for document in glimpsed for path, value in leaves(document) if not is_missing(value)
+        path for document in spread for path, value in leaves(document) if not is_missing(value)
     )
     wanted = (path for path in paths if not any(covers(rule, path) for rule in excluded))
     return [
-        Column(path, [None if is_missing(value) else value for value in column(documents, path)])
+        SampledField(path, [None if is_missing(value) else value for value in column(documents, path)])
         for path in islice(wanted, most)
     ]
 
