@@ -84,7 +84,7 @@ def range_without_outliers(values: Floats, reach: float) -> tuple[float, float]:
     return float(near.min()), float(near.max())
 
 
-class Mark(NamedTuple):
+class SvgMark(NamedTuple):
     element: str  # of SVG
     classes: str
     attributes: dict[str, str | float]
@@ -102,7 +102,7 @@ class Chart:
         across, upward = self.x.ticks(6 if x.title else width // 110), self.y.ticks(6 if y.title else 4)
         self.x_ticks = [(self.to_x(value), label) for value, label in across.items()]
         self.y_ticks = [(self.to_y(value), label) for value, label in upward.items()]
-        self.marks: list[Mark] = []
+        self.marks: list[SvgMark] = []
 
     def to_x(self, values: Floats | float) -> Any:
         return (self.left + self.x.share(values) * (self.right - self.left)).round(1).tolist()
@@ -133,23 +133,25 @@ class Chart:
         self._path(classes, (f"M{x} {self.bottom + 1}v4" for x in self.to_x(xs)))
 
     def point(self, classes: str, x: float, y: float, tooltip: str) -> None:
-        self.marks.append(Mark("circle", classes, {"cx": self.to_x(x), "cy": self.to_y(y), "r": 4}, tooltip))
+        self.marks.append(
+            SvgMark("circle", classes, {"cx": self.to_x(x), "cy": self.to_y(y), "r": 4}, tooltip)
+        )
 
     def span(self, classes: str, start: float, end: float, tooltip: str, link: str = "") -> None:
         left = self.to_x(start)
         width, height = round(max(self.to_x(end) - left, 2), 1), self.bottom - self.top
         box = {"x": left, "y": self.top, "width": width, "height": height}
-        self.marks.append(Mark("rect", classes, box, tooltip, link))
+        self.marks.append(SvgMark("rect", classes, box, tooltip, link))
 
     def label_above(self, x: float, text: str, link: str) -> None:
-        self.marks.append(Mark("text", "flag", {"x": self.to_x(x), "y": self.top - 6}, text, link))
+        self.marks.append(SvgMark("text", "flag", {"x": self.to_x(x), "y": self.top - 6}, text, link))
 
     def _points(self, xs: Floats, ys: Floats) -> str:
         return " ".join(map("{},{}".format, self.to_x(xs), self.to_y(ys)))
 
     def _path(self, classes: str, strokes: Iterable[str]) -> None:
         if outline := "".join(strokes):
-            self.marks.append(Mark("path", classes, {"d": outline}))
+            self.marks.append(SvgMark("path", classes, {"d": outline}))
 
 
 class Plot(NamedTuple):
