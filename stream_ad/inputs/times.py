@@ -66,18 +66,18 @@ _STAMP_DATES = (
     rf"(?:[A-Z][a-z][a-z] )?{_SHORT_MONTH}  ?\d\d?,? (?:\d{{4}} )?",
     r"[IWEF]\d{4} ",  # glog and Kubernetes
 )
-_TEN_DIGITS = rf"(?:{'|'.join(str(it)[:2] for it in _EPOCH_SECONDS[:: 10**8])})\d{{8}}"
+# Any of _EPOCH_SECONDS, by its first two digits.
+_SECONDS = rf"(?:{'|'.join(str(it)[:2] for it in _EPOCH_SECONDS[:: 10**8])})\d{{8}}"
 _STAMP = re.compile(
     r"(?<![\w.])(?:"
     rf"(?P<date>{'|'.join(_STAMP_DATES)})(?P<hour>\d\d?)[:.](?P<minute>\d\d?)[:.]"
     r"(?P<second>\d\d?)(?:[.,:](?P<fraction>\d{1,9}))?"
     r"(?: (?P<half>[AP]M)\b)?(?P<zone>Z| ?[+-]\d\d:?\d\d\b| UTC\b| GMT\b)?(?: (?P<year>20\d\d)(?=\]))?"
-    rf"|^\[?(?:(?P<day>\d{{6}}) (?P<clock>\d{{6}})|(?P<epoch>{_TEN_DIGITS}(?:\d{{3}}|\.\d{{1,9}})?))\b)",
+    rf"|^\[?(?:(?P<day>\d{{6}}) (?P<clock>\d{{6}})|(?P<epoch>{_SECONDS}(?:\d{{3}}|\.\d{{1,9}})?))\b)",
     re.ASCII,
 )
 _PARTIAL_STAMP_WITHIN = 80  # characters
-_PARTIAL_STAMP = re.compile(rf"\d\d?[:.]\d\d?[:.]\d|\d{{4}}-\d\d-\d\d|\b\d{{6}} \d{{6}}\b|\b{_TEN_DIGITS}\b")
-_FIRST_DAY = {"year": "1970", "month": "1", "day": "1", "sign": "", "zone_hour": "", "zone_minute": ""}
+_PARTIAL_STAMP = re.compile(rf"\d\d?[:.]\d\d?[:.]\d|\d{{4}}-\d\d-\d\d|\b\d{{6}} \d{{6}}\b|\b{_SECONDS}\b")
 _TWO_WORDS = "[A-Za-z][a-z]{1,40} [a-z]{2,40} "
 _FIRST_WORDS, _LATER_WORDS = re.compile(_TWO_WORDS), re.compile(f" {_TWO_WORDS}")
 
@@ -149,13 +149,20 @@ def _from_text(text: str) -> int:
     for pattern in _FORMATS:
         if parts := pattern.fullmatch(text):
             return _from_iso(_as_iso(parts.groupdict("")))
-    if (stamp := _STAMP.fullmatch(written.strip())) and stamp["date"]:
-        midnight, is_complete = _midnight(stamp["date"], "", stamp["zone"] or "")
-        if is_complete:
-            return midnight + _from_iso(_as_iso(stamp.groupdict("") | _FIRST_DAY))
+    if (millis := _from_log_stamp(written.strip())) is not None:
+        return millis
     local = _LOCAL_DATE.fullmatch(text)
     # 1.2.10 is more often a version than a date.
     raise ValueError(_AMBIGUOUS_ORDER if local and (local[2] != "." or local[5]) else _NOT_A_TIME)
+
+
+def _from_log_stamp(text: str) -> int | None:
+    """For spellings that only logs use, such as 2026-03-01-12.00.07. None without a complete date."""
+    if not (stamp := _STAMP.fullmatch(text)) or not stamp["date"]:
+        return None
+    midnight, is_complete = _midnight(stamp["date"], "", stamp["zone"] or "")
+    first_day = {"year": "1970", "month": "1", "day": "1", "sign": "", "zone_hour": "", "zone_minute": ""}
+    return midnight + _from_iso(_as_iso(stamp.groupdict("") | first_day)) if is_complete else None
 
 
 def _as_iso(parts: dict[str, str]) -> str:

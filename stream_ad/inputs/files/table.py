@@ -28,16 +28,15 @@ from stream_ad.inputs.values import (
 )
 from stream_ad.limits import MESSAGE_BYTES, VALUES_PER_EVENT
 
-SEPARATORS = "\t;|,"  # in a tie the comma loses, as it also occurs within numbers and text
-LINES_PER_ROW = 1_000
-
-_SEARCHED_ROWS = 200
+_SEPARATORS = "\t;|,"  # in a tie the comma loses, as it also occurs within numbers and text
+_MAX_ROW_LINES = 1_000
+_HEADER_WITHIN_ROWS = 200
 
 _JSON_NUMBERS = re.compile(rf"(?:{JSON_NUMBER}\n)*+")
 _JSON_NUMBER = re.compile(JSON_NUMBER)
 
-CHUNK_ROWS = 4096
-CHUNK_CHARACTERS = 2**20
+_CHUNK_ROWS = 4096
+_CHUNK_CHARACTERS = 2**20
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum|summe|gesamt)\b", re.IGNORECASE)
 
 
@@ -60,9 +59,9 @@ def choose_separator(lines: list[str]) -> str:
     def agreement(separator: str) -> tuple[float, int]:
         widths = [len(row.cells) for row in split_rows(lines, separator) if row.text.strip()]
         [(width, rows)] = Counter(widths or [0]).most_common(1)
-        return (rows / len(widths), -SEPARATORS.index(separator)) if width > 1 else (0, separator == ",")
+        return (rows / len(widths), -_SEPARATORS.index(separator)) if width > 1 else (0, separator == ",")
 
-    return max(SEPARATORS, key=agreement)
+    return max(_SEPARATORS, key=agreement)
 
 
 def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -74,7 +73,7 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
     def feed() -> Iterator[str]:
         size = 0
-        while len(taken) < LINES_PER_ROW and (line := again.popleft() if again else next(fresh, "")):
+        while len(taken) < _MAX_ROW_LINES and (line := again.popleft() if again else next(fresh, "")):
             size = size + len(line) if taken else len(line)
             taken.append(line)
             if size > MESSAGE_BYTES:
@@ -119,7 +118,7 @@ class Header:
 
 def find_header(sample: list[Row]) -> Header:
     """Among the first rows, below any title and above any row of units."""
-    rows = [row for row in sample[:_SEARCHED_ROWS] if row.filled or row.fault]
+    rows = [row for row in sample[:_HEADER_WITHIN_ROWS] if row.filled or row.fault]
     [(width, _)] = Counter(len(row.cells) for row in reversed(rows) if row.cells).most_common(1) or [(0, 0)]
     if not 0 < width <= VALUES_PER_EVENT:
         raise UserError(f"it is not JSON, Parquet or a table of up to {VALUES_PER_EVENT:,} columns")
@@ -269,7 +268,7 @@ def infer_columns(
     }
     numbers = {name: found for name, cells in values.items() if (found := _numbers(cells)) is not None}
     table_mark = _infer_mark(number for found in numbers.values() for number in found.values())
-    # Semicolons come from places where the decimal mark is a comma, so there 1.234 is in doubt too.
+    # Semicolons come from places where the decimal mark is a comma, so there 1.234 is ambiguous too.
     points_may_group = separator == ";" or table_mark == "comma"
     if separator == "," and table_mark == "comma":
         table_mark = None  # a quoted "1,2" may as well be a list, so it does not speak for other columns
@@ -360,7 +359,7 @@ def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
     for row in rows:
         chunk.append(row)
         size += len(row.text)
-        if len(chunk) == CHUNK_ROWS or (size >= CHUNK_CHARACTERS and len(chunk) >= 8):
+        if len(chunk) == _CHUNK_ROWS or (size >= _CHUNK_CHARACTERS and len(chunk) >= 8):
             yield chunk
             chunk, size = [], 0
     if chunk:

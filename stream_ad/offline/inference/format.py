@@ -65,10 +65,10 @@ def _of_json(records: list[dict[str, Any]], findings: Findings) -> None:
             return
     if _majority(records, lambda it: it.keys() == {"schema", "payload"} and _has(it["schema"], "fields")):
         findings.add("ignore", ["schema"], "Kafka Connect's description of the payload")
-    pictures = Counter(
+    images = Counter(
         path for it in records for path, value in leaves(it) if type(value) is str and _is_image(value)
     )
-    for path, count in pictures.most_common(1):
+    for path, count in images.most_common(1):
         if 2 * count > len(records):
             findings.add("kind", "images", "the messages hold pictures")
             findings.add("fields", [format_path(path)], "the picture, in base64")
