@@ -54,7 +54,7 @@ def command(
         loaded = loaded.model_copy(update={"alertmanager": with_urls(loaded.alertmanager, alertmanager)})
     connection = resolve_connection(loaded.kafka, broker, kafka_config)
 
-    from stream_ad.service.process import run_worker
+    from stream_ad.service.worker import run_worker
 
     _log_to_terminal()
     log, status = logging.getLogger("stream_ad"), 0
@@ -77,5 +77,5 @@ def _log_to_terminal() -> None:
     logging.getLogger("stream_ad").setLevel(logging.INFO)
     # They log every retry, and Faust does so also under the name of the module that subclasses it.
     # The worker says once what it cannot do, and why.
-    for library in ("aiokafka", "faust", "mode", "asyncio", "stream_ad.service.kafka.group"):
+    for library in ("aiokafka", "faust", "mode", "asyncio", "stream_ad.service.transport.kafka"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

@@ -14,16 +14,17 @@ from typing import Any
 
 import yaml
 from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
 from confluent_kafka import Producer
 
 from stream_ad.demo.scenarios import Scenario
 from stream_ad.engine.outputs import Alert
 from stream_ad.errors import UserError
+from stream_ad.service.admin import connect_admin
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.alerts import AlertFollower
-from stream_ad.service.tools.clients import CONNECT_SECONDS, create_topic, partition_counts, reader, started
+from stream_ad.service.tools.clients import create_topic, reader
 from stream_ad.service.tools.produce import open_sender
+from stream_ad.service.transport.probe import CONNECT_SECONDS
 from stream_ad.topology.loading import load_topology
 from stream_ad.topology.schema import Topology, output_topics
 
@@ -227,6 +228,5 @@ async def _existing_cluster(
             await create_topic(connection, topic, 1)
         yield connection
     finally:
-        ours = [topic for topic in await partition_counts(connection) if topic.startswith(app)]
-        async with started(AIOKafkaAdminClient, connection) as admin:
-            await admin.delete_topics(ours)
+        admin = await connect_admin(connection)
+        await admin.delete([topic for topic in await admin.partition_counts() if topic.startswith(app)])

@@ -13,6 +13,9 @@ from stream_ad.errors import UserError
 from stream_ad.topology.kafka import KafkaSettings
 from stream_ad.topology.secrets import read_secret
 
+REQUEST_SECONDS = 15
+
+_CLIENT_ID = "stream-ad"
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _SERVER = re.compile(
@@ -50,29 +53,55 @@ class Login:
 
 
 @dataclass(frozen=True)
+class Tls:
+    """The same settings as a context for aiokafka, and as properties for librdkafka."""
+
+    context: ssl.SSLContext
+    properties: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Connection:
     servers: tuple[str, ...]  # each host:port
     login: Login | None = None
-    tls: ssl.SSLContext | None = None
+    tls: Tls | None = None
 
     def __str__(self) -> str:
         return ",".join(self.servers)
 
+    @property
+    def protocol(self) -> str:
+        return ("SASL_" if self.login else "") + ("SSL" if self.tls else "PLAINTEXT")
+
     def security_options(self) -> dict[str, Any]:
-        protocol = "SSL" if self.tls else "PLAINTEXT"
+        """Keyword arguments for one connection of aiokafka's."""
+        options = {"security_protocol": self.protocol, "ssl_context": self.tls and self.tls.context}
         if self.login is None:
-            return {"security_protocol": protocol, "ssl_context": self.tls}
-        return {
-            "security_protocol": f"SASL_{protocol}",
-            "ssl_context": self.tls,
+            return options
+        return options | {
             "sasl_mechanism": self.login.mechanism,
             "sasl_plain_username": self.login.username,
             "sasl_plain_password": self.login.password,
         }
 
-    def client_options(self) -> dict[str, Any]:
-        """Keyword arguments for aiokafka's producer, consumer and admin client."""
-        return {"bootstrap_servers": list(self.servers), **self.security_options()}
+    def aiokafka_options(self) -> dict[str, Any]:
+        """Keyword arguments for aiokafka's clients."""
+        return {"bootstrap_servers": list(self.servers), "client_id": _CLIENT_ID, **self.security_options()}
+
+    def librdkafka_options(self) -> dict[str, Any]:
+        """The configuration of a confluent-kafka client."""
+        options = {
+            "bootstrap.servers": str(self),
+            "client.id": _CLIENT_ID,
+            "security.protocol": self.protocol,
+        }
+        if self.login:
+            options |= {
+                "sasl.mechanism": self.login.mechanism,
+                "sasl.username": self.login.username,
+                "sasl.password": self.login.password,
+            }
+        return {**options, **(self.tls.properties if self.tls else {})}
 
     def faust_options(self) -> dict[str, Any]:
         """Keyword arguments for `faust.App`."""
@@ -84,10 +113,10 @@ class Connection:
                 username=self.login.username,
                 password=self.login.password,
                 mechanism=self.login.mechanism,
-                ssl_context=self.tls,
+                ssl_context=self.tls and self.tls.context,
             )
         elif self.tls:
-            options["broker_credentials"] = SSLCredentials(self.tls)
+            options["broker_credentials"] = SSLCredentials(self.tls.context)
         return options
 
 
@@ -146,7 +175,7 @@ def _login(properties: Mapping[str, str], protocol: str) -> Login | None:
     return Login(mechanism, username, password)
 
 
-def _tls(properties: Mapping[str, str], protocol: str) -> ssl.SSLContext | None:
+def _tls(properties: Mapping[str, str], protocol: str) -> Tls | None:
     if not protocol.endswith("SSL"):
         _refuse_unused(properties, _TLS_SETTINGS, protocol)
         return None
@@ -165,21 +194,39 @@ def _tls(properties: Mapping[str, str], protocol: str) -> ssl.SSLContext | None:
     except OSError:
         raise UserError(f"{authority} cannot be read as PEM certificates") from None
     context.check_hostname = host_check == "https"
+    librdkafka = {"ssl.ca.location": str(authority)} if authority else _system_authorities()
+    librdkafka["ssl.endpoint.identification.algorithm"] = host_check or "none"
 
     certificate = _file(properties, "ssl.certificate.location", "ssl.keystore.location")
     key = _file(properties, "ssl.key.location")
     if key and not certificate:
         raise UserError("ssl.key.location needs ssl.certificate.location")
     if certificate:
+        password = properties.get("ssl.key.password", "")
+        librdkafka |= {
+            "ssl.certificate.location": str(certificate),
+            "ssl.key.location": str(key or certificate),
+            "ssl.key.password": password,
+        }
         try:
             # Given no password at all, OpenSSL would prompt for one.
-            context.load_cert_chain(certificate, key, properties.get("ssl.key.password", ""))
+            context.load_cert_chain(certificate, key, password)
         except OSError:
             raise UserError(
                 f"cannot load {certificate}: it needs its private key, both as PEM, "
                 "and ssl.key.password if the key is encrypted"
             ) from None
-    return context
+    return Tls(context, librdkafka)
+
+
+def _system_authorities() -> dict[str, str]:
+    """Those that Python trusts. librdkafka brings its own OpenSSL, which would look elsewhere."""
+    paths, found = ssl.get_default_verify_paths(), {}
+    if paths.cafile:
+        found["ssl.ca.pem"] = Path(paths.cafile).read_text("ascii", errors="ignore")
+    if paths.capath:
+        found["ssl.ca.location"] = paths.capath
+    return found
 
 
 def _file(properties: Mapping[str, str], *names: str) -> Path | None:

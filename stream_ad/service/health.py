@@ -7,6 +7,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,37 +17,44 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_ad.errors import UserError
 from stream_ad.service import metrics
-from stream_ad.service.worker import Worker
+from stream_ad.service.executor import PipelineExecutor
 
 STUCK_STATUS = 3
-_BEAT_SECONDS = 0.2
-_LAST_WORDS_SECONDS = 3  # /healthz fails for this long before the worker exits
+_HEARTBEAT_SECONDS = 0.2
+_GRACE_SECONDS = 3  # /healthz fails for this long before the worker exits
 _log = logging.getLogger(__name__)
 
 
 class Health:
     """Read from other threads, so it holds only what the event loop last wrote down."""
 
-    def __init__(self, worker: Worker, stuck_seconds: float) -> None:
+    def __init__(
+        self,
+        executors: Mapping[str, PipelineExecutor],
+        get_halts: Callable[[], list[str]],
+        get_problems: Callable[[], list[str]],
+        stuck_seconds: float,
+    ) -> None:
         self.halts: list[str] = []
-        self.obstacles = ["starting"]
-        self._worker, self._limit = worker, stuck_seconds
-        self._beat = time.monotonic()
+        self.readiness_problems = ["starting"]
+        self._executors, self._get_halts, self._get_problems = executors, get_halts, get_problems
+        self._limit = stuck_seconds
+        self._last_heartbeat = time.monotonic()
 
-    async def beat(self) -> None:
+    async def heartbeat(self) -> None:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
         while True:
-            self._beat = time.monotonic()
-            self.halts, self.obstacles = self._worker.halts(), self._worker.obstacles()
-            metrics.READY.set(not self.obstacles)
+            self._last_heartbeat = time.monotonic()
+            self.halts, self.readiness_problems = self._get_halts(), self._get_problems()
+            metrics.READY.set(not self.readiness_problems)
             # This timer needs no interpreter lock, so it also ends a C call that never gives it back.
-            faulthandler.dump_traceback_later(self._limit + 4 * _LAST_WORDS_SECONDS, exit=True)
-            await asyncio.sleep(_BEAT_SECONDS)
+            faulthandler.dump_traceback_later(self._limit + 4 * _GRACE_SECONDS, exit=True)
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     def stuck(self) -> str | None:
         deadline = time.monotonic() - self._limit
-        since = {f"the pipeline {name}": runner.busy_since for name, runner in self._worker.runners.items()}
-        for what, moment in (since | {"the event loop": self._beat}).items():
+        since = {f"the pipeline {name}": each.busy_since for name, each in self._executors.items()}
+        for what, moment in (since | {"the event loop": self._last_heartbeat}).items():
             if moment is not None and moment < deadline:
                 return f"{what} has been stuck for over {self._limit:g} seconds"
         return None
@@ -54,14 +62,14 @@ class Health:
     def _watch(self) -> None:
         while True:
             was_stuck = self.stuck()
-            time.sleep(_LAST_WORDS_SECONDS if was_stuck else _BEAT_SECONDS)
+            time.sleep(_GRACE_SECONDS if was_stuck else _HEARTBEAT_SECONDS)
             if was_stuck and (stuck := self.stuck()):
                 _log.error("%s (kafka.stuck_timeout); exiting, so that its partitions move", stuck)
                 faulthandler.dump_traceback()
                 os._exit(STUCK_STATUS)
 
 
-def serve(health: Health, host: str, port: int) -> None:
+def serve_http(health: Health, host: str, port: int) -> None:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -71,16 +79,16 @@ def serve(health: Health, host: str, port: int) -> None:
                 self._answer(HTTPStatus.OK, generate_latest(), CONTENT_TYPE_PLAIN_0_0_4)
             elif path == "/healthz":
                 # A restart does not mend a halted partition, and would interrupt the others.
-                self._verdict(not stuck, [stuck] if stuck else health.halts)
+                self._answer_probe(not stuck, [stuck] if stuck else health.halts)
             elif path == "/readyz":
-                problems = [stuck] if stuck else health.obstacles
-                self._verdict(not problems, problems)
+                problems = [stuck] if stuck else health.readiness_problems
+                self._answer_probe(not problems, problems)
             else:
                 self._answer(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n")
 
-        def _verdict(self, well: bool, lines: list[str]) -> None:
+        def _answer_probe(self, healthy: bool, lines: list[str]) -> None:
             text = "\n".join(lines or ["ok"]) + "\n"
-            self._answer(HTTPStatus.OK if well else HTTPStatus.SERVICE_UNAVAILABLE, text.encode())
+            self._answer(HTTPStatus.OK if healthy else HTTPStatus.SERVICE_UNAVAILABLE, text.encode())
 
         def _answer(self, status: HTTPStatus, body: bytes, kind: str = "text/plain; charset=utf-8") -> None:
             with suppress(ConnectionError):

@@ -1,5 +1,6 @@
-"""Kafka messages as a worker reads and writes them."""
+"""Kafka records as a worker reads and writes them, dead letters included."""
 
+import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +8,24 @@ from operator import attrgetter
 from typing import Protocol, cast
 
 import msgspec
+from aiokafka import TopicPartition
 
+from stream_ad import limits
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 
 Headers = Sequence[tuple[str, bytes | None]]
-Record = tuple[bytes | None, bytes | None, Headers, int | None]  # key, value, headers, time stamp or now
+ProducerRecord = tuple[bytes | None, bytes | None, Headers, int | None]  # key, value, headers, time or now
+
+POINTER_HEADER = "stream-ad.pointer"
+_ERROR_PREFIX = "__connect.errors."
+_ERROR_HEADERS = 7
+# Brokers refuse a time stamp that is more than an hour ahead of their clock.
+_AHEAD_MS = 30 * 60_000
 
 
 class Message(Protocol):
+    """What aiokafka's ConsumerRecord and FetchedMessage have in common."""
+
     partition: int
     offset: int
     timestamp: int | None
@@ -32,28 +43,30 @@ class FetchedMessage(msgspec.Struct, gc=False):
     headers: Headers
 
 
-class SourceMessage(FetchedMessage):
+class RoutedMessage(FetchedMessage):
     """One that came through a routed topic, as it was in its source."""
 
-    picks: Sequence[int] | None = None  # which of its events, unless all, belong to this partition
+    event_indexes: Sequence[int] | None = None  # which of its events, unless all, belong to this partition
     arrival: int = 0  # its time stamp in the routed topic
 
 
-@dataclass(frozen=True, slots=True)
-class Fetched:
-    """A stretch of one partition. Transactions and compaction leave offsets without a message."""
+@dataclass(frozen=True, slots=True, eq=False)
+class FetchedBatch:
+    """One fetch from one partition. Transactions and compaction leave offsets without a message."""
 
+    topic_partition: TopicPartition
     messages: list[Message]
-    end: int  # the next offset to read
-    available: int | None = None  # the partition's end
+    next_offset: int
+    partition_end: int | None = None
 
     @property
-    def more_to_come(self) -> bool:
+    def has_backlog(self) -> bool:
         """Messages are flowing, and the next fetch will not have to wait."""
-        return bool(self.messages) and (self.available or 0) > self.end
+        return bool(self.messages) and (self.partition_end or 0) > self.next_offset
 
-    def since(self, start: int) -> "Fetched":
-        return Fetched(self.between(start, self.end), self.end, self.available)
+    def remainder(self, start: int) -> "FetchedBatch":
+        messages = self.between(start, self.next_offset)
+        return FetchedBatch(self.topic_partition, messages, self.next_offset, self.partition_end)
 
     def between(self, start: int, stop: int) -> list[Message]:
         first, last = (bisect_left(self.messages, at, key=attrgetter("offset")) for at in (start, stop))
@@ -61,18 +74,40 @@ class Fetched:
 
 
 def to_batch(messages: Sequence[Message]) -> MessageBatch:
-    routed = (
-        cast(Sequence[SourceMessage], messages)
-        if messages and isinstance(messages[0], SourceMessage)
-        else None
-    )
+    is_routed = messages and isinstance(messages[0], RoutedMessage)
+    routed = cast(Sequence[RoutedMessage], messages) if is_routed else None
     return MessageBatch(
         [message.value for message in messages],
         [message.partition for message in messages],
         [message.offset for message in messages],
-        [NO_TIME if (time := message.timestamp) is None or time < 0 else time for message in messages],
+        [NO_TIME if (stamp := message.timestamp) is None or stamp < 0 else stamp for message in messages],
         [message.key for message in messages],
         [message.headers for message in messages],
-        [message.picks for message in routed] if routed else None,
+        [message.event_indexes for message in routed] if routed else None,
         [message.arrival for message in routed] if routed else None,
     )
+
+
+def dead_letter(pipeline: str, topic: str, message: Message, cause: str, detail: str) -> ProducerRecord:
+    """In Kafka Connect's form: the original message, with headers that say what was wrong."""
+    context = {
+        "topic": topic,
+        "partition": str(message.partition),
+        "offset": str(message.offset),
+        "connector.name": pipeline,
+        "stage": "TASK_PUT" if cause == "skipped" else "VALUE_CONVERTER",
+        "exception.class.name": cause,
+        "exception.message": detail[:1_000],
+    }
+    headers = [(_ERROR_PREFIX + name, text.encode(errors="replace")) for name, text in context.items()]
+    usable = 0 < (message.timestamp or 0) < time.time() * 1000 + _AHEAD_MS
+    letter = message.key, message.value, [*message.headers, *headers], message.timestamp if usable else None
+    return as_pointer(letter) if len(message.value or b"") > limits.MESSAGE_BYTES else letter
+
+
+def as_pointer(letter: ProducerRecord) -> ProducerRecord:
+    """The dead letter of a message that cannot be copied. The headers still say where it is."""
+    _, _, headers, timestamp = letter
+    if headers[-1][0] == POINTER_HEADER:
+        return letter
+    return None, b"", [*headers[-_ERROR_HEADERS:], (POINTER_HEADER, b"true")], timestamp

@@ -1,4 +1,4 @@
-"""Bringing all of a key's messages to one partition, through an internal topic."""
+"""When a topic has to be repartitioned by key, and the format of the routed topic that does it."""
 
 import struct
 import zlib
@@ -7,21 +7,21 @@ from collections.abc import Iterable, Sequence
 from aiokafka.partitioner import murmur2
 
 from stream_ad import limits
-from stream_ad.service.records import Headers, Message, Record, SourceMessage
-from stream_ad.service.saving.ledger import Era
+from stream_ad.service.checkpoint.formats import BackfillPhase
+from stream_ad.service.records import Headers, Message, ProducerRecord, RoutedMessage
 
 ORIGIN_HEADER = "stream-ad.origin"
-# Only the source partition knows where its history ends, so each message says which side it is on.
+# Only the source partition knows where its history ends, so each message carries its phase.
 _HEADERS = {
-    Era.LIVE: ORIGIN_HEADER,
-    Era.PAST: f"{ORIGIN_HEADER}.past",
-    Era.LEARNED: f"{ORIGIN_HEADER}.learned",
+    BackfillPhase.LIVE: ORIGIN_HEADER,
+    BackfillPhase.SCORE_ONLY: f"{ORIGIN_HEADER}.past",
+    BackfillPhase.LEARN_ONLY: f"{ORIGIN_HEADER}.learned",
 }
-_REST_HEADER = f"{ORIGIN_HEADER}.rest"
-_ERAS = {name: era for era, name in _HEADERS.items()}
-_ORIGIN = struct.Struct(">16siqq")  # topic id, partition, offset, time stamp; then any picks
+_IDLE_HEADER = f"{ORIGIN_HEADER}.rest"
+_PHASES = {name: phase for phase, name in _HEADERS.items()}
+_ORIGIN = struct.Struct(">16siqq")  # topic id, partition, offset, time stamp; then any event indexes
 _SAMPLED_KEYS = 16  # in each batch
-_CONVINCING_KEYS = 4
+_LEAST_KEYS = 4
 
 
 def routed_topic(app: str, pipeline: str) -> str:
@@ -50,66 +50,73 @@ class PartitionerCheck:
             if (key := message.key) and len(key) <= limits.KEY_CHARACTERS:
                 hashes = murmur2(key) & 0x7FFFFFFF, zlib.crc32(key)
                 self._fits.add(tuple(each % self._partitions == self._partition for each in hashes))
-                if len(self._keys) < _CONVINCING_KEYS:
+                if len(self._keys) < _LEAST_KEYS:
                     self._keys.add(key)
         both_needed = self._fits - {(True, True)} == {(True, False), (False, True)}
-        return both_needed and len(self._keys) >= _CONVINCING_KEYS
+        return both_needed and len(self._keys) >= _LEAST_KEYS
 
 
 def partition_for_key(key: str, partitions: int) -> int:
     return zlib.crc32(key.encode()) % partitions
 
 
-def wrap(message: Message, topic_id: str, era: Era = Era.LIVE, picks: Sequence[int] | None = None) -> Record:
+def wrap(
+    message: Message,
+    topic_id: str,
+    phase: BackfillPhase = BackfillPhase.LIVE,
+    event_indexes: Sequence[int] | None = None,
+) -> ProducerRecord:
     """The time stamp travels in the header: on the record, an old one would make it expire at once."""
     timestamp = -1 if message.timestamp is None else message.timestamp
     origin = _ORIGIN.pack(bytes.fromhex(topic_id), message.partition, message.offset, timestamp)
-    if picks:
-        origin += struct.pack(f">{len(picks)}I", *picks)
-    return message.key, message.value, [*message.headers, (_HEADERS[era], origin)], None
+    if event_indexes:
+        origin += struct.pack(f">{len(event_indexes)}I", *event_indexes)
+    return message.key, message.value, [*message.headers, (_HEADERS[phase], origin)], None
 
 
-def rest_note(partition: int) -> Record:
+def idle_marker(partition: int) -> ProducerRecord:
     """Says that a source partition has nothing more for now."""
-    return None, None, [(_REST_HEADER, partition.to_bytes(4))], None
+    return None, None, [(_IDLE_HEADER, partition.to_bytes(4))], None
 
 
-def resting_source(routed: Message) -> int | None:
+def idle_source(routed: Message) -> int | None:
     name, value = routed.headers[-1] if routed.headers else ("", None)
-    return int.from_bytes(value) if name == _REST_HEADER and value and len(value) == 4 else None
+    return int.from_bytes(value) if name == _IDLE_HEADER and value and len(value) == 4 else None
 
 
-def era_of(routed: Message) -> Era:
-    return _ERAS.get(routed.headers[-1][0], Era.LIVE) if routed.headers else Era.LIVE
+def phase_of(routed: Message) -> BackfillPhase:
+    return _PHASES.get(routed.headers[-1][0], BackfillPhase.LIVE) if routed.headers else BackfillPhase.LIVE
 
 
 def _origin(headers: Headers) -> bytes | None:
     name, value = headers[-1] if headers else ("", None)
-    fits = name in _ERAS and value and len(value) >= _ORIGIN.size and len(value) % 4 == 0
+    fits = name in _PHASES and value and len(value) >= _ORIGIN.size and len(value) % 4 == 0
     return value if fits else None
 
 
-def unwrap(routed: Sequence[Message], newest: dict[bytes, int]) -> tuple[list[Message], list[Message]]:
+def unwrap(
+    routed: Sequence[Message], source_offsets: dict[bytes, int]
+) -> tuple[list[Message], list[Message]]:
     """The messages as they were in their source, less repeats; and those that no worker wrote.
 
-    `newest` holds the last offset seen from each source partition. Each is forwarded in order and
+    `source_offsets` holds the last offset seen from each source partition. Each is forwarded in order and
     without gaps, so anything at or below that offset has come before.
     """
     messages: list[Message] = []
-    strays: list[Message] = []
+    foreign: list[Message] = []
     for message in routed:
         origin = _origin(message.headers)
         if origin is None:
-            strays.append(message)
+            foreign.append(message)
             continue
         _, partition, offset, timestamp = _ORIGIN.unpack_from(origin)
         source = origin[:20]
-        if offset > newest.get(source, -1):
-            newest[source] = offset
+        if offset > source_offsets.get(source, -1):
+            source_offsets[source] = offset
             tail = origin[_ORIGIN.size :]
-            picks = struct.unpack(f">{len(tail) // 4}I", tail) if tail else None
+            event_indexes = struct.unpack(f">{len(tail) // 4}I", tail) if tail else None
             content = message.key, message.value, message.headers[:-1]
             messages.append(
-                SourceMessage(partition, offset, timestamp, *content, picks, message.timestamp or 0)
+                RoutedMessage(partition, offset, timestamp, *content, event_indexes, message.timestamp or 0)
             )
-    return messages, strays
+    return messages, foreign

@@ -1,45 +1,74 @@
-"""A worker's life: reach Kafka, join the group, serve each assignment, and leave in good order."""
+"""A worker process: it reaches Kafka, joins the group, runs a task for each partition, and leaves."""
 
 import asyncio
+import ctypes
+import gc
 import logging
-from collections.abc import Awaitable, Callable
+import signal
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
-from aiokafka import AIOKafkaProducer
-from aiokafka.client import AIOKafkaClient
+from aiokafka import TopicPartition
 
 from stream_ad.errors import UserError
 from stream_ad.service import metrics
+from stream_ad.service.admin import Admin, TopicInfo, connect_admin
 from stream_ad.service.alertmanager import alertmanager_clients, notify_while_elected
+from stream_ad.service.concurrency import Retrier, first_error_group, run_until
 from stream_ad.service.connection import Connection
-from stream_ad.service.kafka.assignor import Place
-from stream_ad.service.kafka.cluster import REQUEST_MS, Cluster
-from stream_ad.service.kafka.group import Group
-from stream_ad.service.kafka.outbox import PRODUCER_OPTIONS, Outbox
-from stream_ad.service.kafka.retrying import Retrier
-from stream_ad.service.partition.runner import Runner
-from stream_ad.service.partition.shard import Links
-from stream_ad.service.source import Source
-from stream_ad.service.tools.clients import reach
-from stream_ad.service.waiting import first_error_group, unless_set
-from stream_ad.topology.schema import Topology
+from stream_ad.service.executor import PipelineExecutor
+from stream_ad.service.health import Health, serve_http
+from stream_ad.service.partition_task import PartitionTask, WorkerContext
+from stream_ad.service.pipeline_task import PipelineAgent
+from stream_ad.service.topics import TopicManager, TopicsByPipeline
+from stream_ad.service.transport.kafka import Transport
+from stream_ad.topology.schema import PipelineSettings, Topology
 
-_LEAVE_SECONDS = 5
+_CLOSE_SECONDS = 20  # Kubernetes allows 30 by default
+_TOPIC_POLL_SECONDS = 2
 _MODEL_POLL_SECONDS = 1
+_TRIM_SECONDS = 10
 _log = logging.getLogger(__name__)
+
+
+async def run_worker(topology: Topology, connection: Connection, host: str, port: int) -> None:
+    """Returns after SIGTERM or SIGINT, once all is committed. A second signal ends the process at once."""
+    worker = Worker(topology, connection)
+    loop, signals = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT)
+
+    def stop() -> None:
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+        worker.stop()
+
+    for number in signals:
+        loop.add_signal_handler(number, stop)
+    # A batch makes thousands of short-lived objects, and each few hundred would start a collection.
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+    health = Health(worker.executors, worker.halts, worker.readiness_problems, topology.kafka.stuck_timeout)
+    serve_http(health, host, port)
+    background = [asyncio.create_task(each) for each in (health.heartbeat(), _return_freed_memory())]
+    try:
+        await worker.run()
+    finally:
+        for task in background:
+            task.cancel()
+    _log.info("stopped")
 
 
 class Worker:
     def __init__(self, topology: Topology, connection: Connection) -> None:
-        self.runners = {name: Runner(name, settings) for name, settings in topology.pipelines.items()}
+        self.executors = {name: PipelineExecutor(name, each) for name, each in topology.pipelines.items()}
         self._topology, self._connection = topology, connection
-        self._replicas = alertmanager_clients(topology.alertmanager)
-        self._retrier = Retrier()
-        self._sources: list[Source] = []
-        self._assignments: asyncio.Queue[tuple[set[Place], int, asyncio.Event]] = asyncio.Queue()
+        self._alertmanagers = alertmanager_clients(topology.alertmanager)
+        self._retrier = Retrier(metrics.KAFKA_ERRORS.inc)
+        self._managers: list[TaskManager] = []
+        self._assignments: asyncio.Queue[tuple[set[TopicPartition], int, asyncio.Event]] = asyncio.Queue()
         self._revoked: asyncio.Event | None = None
         self._stopping = asyncio.Event()
-        for name in self.runners:
+        for name in self.executors:
             metrics.start_at_zero(name)
         if any(settings.uses_a_network for settings in topology.pipelines.values()):
             from stream_ad.neural import devices  # torch is slow to import, and may not be installed
@@ -47,124 +76,203 @@ class Worker:
             metrics.GPU_MEMORY.set_function(devices.gpu_memory_bytes)
             metrics.GPU_UTILIZATION.set_function(devices.gpu_utilization)
 
+    async def run(self) -> None:
+        async with AsyncExitStack() as cleanup:
+            if await run_until(self._stopping, self._connect(cleanup)):
+                work = [manager.watch_topics() for manager in self._managers]
+                work += [self._run_assignments(), self._watch_membership()]
+                work += [_watch_models(executor) for executor in self.executors.values()]
+                work += [
+                    notify_while_elected(
+                        self._topology, self._connection, self._alertmanagers, each.alert_topics
+                    )
+                    for each in self._managers
+                ]
+                async with first_error_group() as group:
+                    background = list(map(group.create_task, work))
+                    await self._stopping.wait()
+                    _log.info("stopping")
+                    await self._on_revoked()
+                    for task in background:
+                        task.cancel()
+
     def stop(self) -> None:
         self._stopping.set()
 
     def halts(self) -> list[str]:
-        shards = [shard for source in self._sources for shard in source.shards.values()]
-        lanes = [lane for shard in shards for lane in shard.lanes if lane.halted]
-        return [f"{lane.station.name}/{lane.station.partition}: {lane.halted}" for lane in lanes]
+        halted = [each for task in self._tasks() for each in task.pipeline_tasks if each.halted]
+        return [f"{task.context.name}/{task.context.partition}: {task.halted}" for task in halted]
 
-    def obstacles(self) -> list[str]:
+    def readiness_problems(self) -> list[str]:
         """Why this worker is not scoring all that it should."""
-        if not self._sources:
+        if not self._managers:
             return ["waiting for Kafka"]
         found = [f"cannot {purpose}" for purpose in self._retrier.failing]
-        found += [f"waiting for the topic {source.topic}" for source in self._sources if not source.layout]
+        found += [f"waiting for the topic {each.source}" for each in self._managers if not each.topics]
         found += [
-            f"{name}: {each.outage}" for name, each in self.runners.items() if each.outage and each.lanes
+            f"{each.name}: {each.outage}"
+            for each in self.executors.values()
+            if each.outage and each.partitions
         ]
         if self._revoked is None or self._revoked.is_set():
             found.append("waiting for partitions")
-        elif not all(shard.running for source in self._sources for shard in source.shards.values()):
+        elif not all(task.running for task in self._tasks()):
             found.append("restoring state")
         return found + self.halts()
 
-    async def run(self) -> None:
-        async with AsyncExitStack() as clients:
-            if await unless_set(self._stopping, self._connect(clients)):
-                async with first_error_group() as tasks:
-                    chores = [tasks.create_task(source.watch()) for source in self._sources]
-                    chores += [tasks.create_task(self._serve()), tasks.create_task(self._check_group())]
-                    chores += [tasks.create_task(_watch_models(runner)) for runner in self.runners.values()]
-                    chores += [tasks.create_task(self._notify(source)) for source in self._sources]
-                    await self._stopping.wait()
-                    _log.info("stopping")
-                    await self._on_revoked()
-                    for chore in chores:
-                        chore.cancel()
+    def _tasks(self) -> list[PartitionTask]:
+        return [task for manager in self._managers for task in manager.tasks.values()]
 
-    async def _connect(self, clients: AsyncExitStack) -> None:
-        options = self._connection.client_options() | {
-            "client_id": "stream-ad",
-            "request_timeout_ms": REQUEST_MS,
-        }
-        client, producer = AIOKafkaClient(**options), AIOKafkaProducer(**options, **PRODUCER_OPTIONS)
-        for close in (client.close, producer.stop):
-            clients.push_async_callback(_briefly, close)
-        await self._await_kafka()
-        await self._retrier.persist("reach Kafka", client.bootstrap)
-        await self._retrier.persist("reach Kafka", producer.start)
-
+    async def _connect(self, cleanup: AsyncExitStack) -> None:
         app, kafka = self._topology.app, self._topology.kafka
-        self._group = Group(
-            app,
-            self.runners,
-            self._connection,
-            kafka.session_timeout,
-            self._retrier,
-            self._on_assigned,
-            self._on_revoked,
+        admin = await self._wait_for_kafka()
+        self._transport = transport = Transport(
+            app, self._connection, kafka.session_timeout, self._retrier, self._on_assigned, self._on_revoked
         )
-        await self._group.start()
-        clients.push_async_callback(_briefly, self._group.stop)
-        links = Links(kafka, Cluster(client, self._retrier), Outbox(producer, self._retrier), self._group)
-        by_topic: dict[str, dict[str, Runner]] = {}
-        for name, runner in self.runners.items():
-            by_topic.setdefault(runner.settings.topic, {})[name] = runner
-        self._sources = [Source(links, app, topic, runners) for topic, runners in by_topic.items()]
+        agents = {name: PipelineAgent(transport.app, name) for name in self.executors}
+        cleanup.push_async_callback(transport.stop)
+        await transport.start()
+
+        context = WorkerContext(kafka, admin, transport, self.executors, agents)
+        by_source: dict[str, dict[str, PipelineSettings]] = {}
+        for name, settings in self._topology.pipelines.items():
+            by_source.setdefault(settings.topic, {})[name] = settings
+        self._managers = [TaskManager(context, app, *each) for each in by_source.items()]
         _log.info("joining the group %s on %s", app, self._connection)
 
-    async def _await_kafka(self) -> None:
-        said = set()
+    async def _wait_for_kafka(self) -> Admin:
+        logged = set()
         while True:
             try:
-                return await reach(self._connection)
+                return await connect_admin(self._connection, self._retrier)
             except UserError as error:
-                if str(error) not in said:
+                if str(error) not in logged:
                     _log.warning("%s; trying again until it answers", error)
-                said.add(str(error))
+                logged.add(str(error))
                 await asyncio.sleep(1)
 
-    def _on_assigned(self, places: set[Place], generation: int) -> None:
+    def _on_assigned(self, assigned: set[TopicPartition], generation: int) -> None:
         if not self._stopping.is_set():
             metrics.REBALANCES.inc()
             self._revoked = asyncio.Event()
-            self._assignments.put_nowait((places, generation, self._revoked))
+            self._assignments.put_nowait((assigned, generation, self._revoked))
 
     async def _on_revoked(self) -> None:
-        """The group waits for this, so the next owner finds the last snapshot and commit."""
+        """The group waits for this, so the next owner finds the last checkpoint."""
         if self._revoked:
             self._revoked.set()
         await self._assignments.join()
 
-    async def _serve(self) -> None:
+    async def _run_assignments(self) -> None:
         while True:
-            places, generation, revoked = await self._assignments.get()
-            named = ", ".join(f"{topic}/{partition}" for topic, partition in sorted(places))
+            assigned, generation, revoked = await self._assignments.get()
+            named = ", ".join(f"{topic}/{partition}" for topic, partition in sorted(assigned))
             _log.info("assigned %s", named or "no partition: there are more workers than partitions")
             try:
-                async with first_error_group() as tasks:
-                    for source in self._sources:
-                        tasks.create_task(source.serve(places, generation, revoked))
+                async with first_error_group() as group:
+                    for manager in self._managers:
+                        group.create_task(manager.run(assigned, generation, revoked))
             finally:
                 self._assignments.task_done()
 
-    async def _notify(self, source: Source) -> None:
-        await notify_while_elected(self._topology, self._connection, self._replicas, source.alert_topics)
-
-    async def _check_group(self) -> None:
+    async def _watch_membership(self) -> None:
         while True:
             await asyncio.sleep(1)
-            await self._group.check()
+            await self._transport.check_membership()
 
 
-async def _watch_models(runner: Runner) -> None:
-    while runner.settings.model:
+class TaskManager:
+    """Keeps a task running for each assigned partition of one input topic."""
+
+    def __init__(
+        self, worker: WorkerContext, app: str, source: str, pipelines: Mapping[str, PipelineSettings]
+    ) -> None:
+        self.source = source
+        self.tasks: dict[int, PartitionTask] = {}
+        self.topics: TopicsByPipeline | None = None
+        self._worker, self._pipelines = worker, pipelines
+        self._topic_manager = TopicManager(worker.admin, app, source, pipelines)
+        self._refreshing = asyncio.Lock()
+        self._closing = asyncio.Event()
+
+    async def run(self, assigned: set[TopicPartition], generation: int, revoked: asyncio.Event) -> None:
+        """Until `revoked` is set. A change in the topics closes the tasks, and starts new ones."""
+        while not revoked.is_set():
+            # Partitions may have been added since the last refresh.
+            await run_until(revoked, self._refresh_topics())
+            self._closing = closing = asyncio.Event()
+            self._update_tasks(assigned)
+            async with first_error_group() as group:
+                for task in self.tasks.values():
+                    group.create_task(self._run_task(task, generation, closing, revoked))
+                await run_until(revoked, closing.wait())
+                closing.set()
+
+    async def watch_topics(self) -> None:
+        """They may be made, deleted, grown, or routed by another worker."""
+        while True:
+            await self._refresh_topics()
+            await asyncio.sleep(_TOPIC_POLL_SECONDS)
+
+    def alert_topics(self) -> dict[str, TopicInfo]:
+        """Those that this worker passes on to Alertmanager: the group elects it by giving it partition 0."""
+        first = self.tasks.get(0)
+        return {name: topics.alerts for name, topics in first.topics.items()} if first else {}
+
+    async def _run_task(
+        self, task: PartitionTask, generation: int, closing: asyncio.Event, revoked: asyncio.Event
+    ) -> None:
+        if not revoked.is_set() and not await run_until(
+            closing, task.run(generation, closing), _CLOSE_SECONDS
+        ):
+            text = "%s/%d: Kafka did not take the last outputs in time; they will be sent again"
+            _log.warning(text, self.source, task.partition)
+
+    async def _refresh_topics(self) -> None:
+        async with self._refreshing:
+            topics = await self._topic_manager.ensure_topics()
+            for name in self._topic_manager.routing:
+                self._worker.executors[name].routing = True
+            if topics != self.topics:
+                self.topics = topics
+                self._closing.set()
+            if topics:
+                routed = [each.routed.name for each in topics.values() if each.routed]
+                await self._worker.transport.subscribe(self.source, routed)
+
+    def _update_tasks(self, assigned: set[TopicPartition]) -> None:
+        previous, topics, self.tasks = self.tasks, self.topics, {}
+        for topic, partition in sorted(assigned):
+            if topics and topic == self.source and _is_fully_assigned(topics, partition, assigned):
+                task = previous.get(partition)
+                if task is None or task.topics != topics:
+                    task = PartitionTask(self._worker, topics, partition)
+                self.tasks[partition] = task
+        for name in self._pipelines:
+            self._worker.executors[name].partitions = len(self.tasks)
+
+
+def _is_fully_assigned(topics: TopicsByPipeline, partition: int, assigned: set[TopicPartition]) -> bool:
+    """False while the assignment lags behind the topics, in which case a rebalance is on its way."""
+    return all(
+        partition < each.source.partitions
+        and (
+            each.routed is None
+            or partition >= each.routed_partitions
+            or (each.routed.name, partition) in assigned
+        )
+        for each in topics.values()
+    )
+
+
+async def _watch_models(executor: PipelineExecutor) -> None:
+    while executor.settings.model:
         await asyncio.sleep(_MODEL_POLL_SECONDS)
-        await asyncio.to_thread(runner.versions.look)
+        await asyncio.to_thread(executor.models.refresh)
 
 
-async def _briefly(close: Callable[[], Awaitable[None]]) -> None:
-    """Without a broker, closing a client would wait for ever."""
-    await asyncio.wait([asyncio.ensure_future(close())], timeout=_LEAVE_SECONDS)
+async def _return_freed_memory() -> None:
+    """glibc keeps what evicted keys, snapshots and departed partitions have freed, unless it is asked."""
+    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(trim, 0)

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from stream_ad.service.saving import ledger
+from stream_ad.service.checkpoint import formats
 from tests.support.audit import audit
 from tests.support.workers import until
 
@@ -73,21 +73,21 @@ def test_a_damaged_or_unfinished_snapshot_gives_way_to_the_one_before(shop, dama
     assert "after replaying from 2000" in log
     assert ("is damaged" in log) == (damage == "damage-chunk")
     assert shop.audit().scores == 6_000
-    # Nothing is left but the last two ledgers and the chunks that the last one names.
+    # Nothing is left but the last two manifests and the chunks that the last one names.
     records = state_records(shop)
-    ledgers = [value for key, value in records.items() if key.startswith(b"L")]
-    assert len(ledgers) == 2
-    assert {key.decode() for key in records if key.startswith(b"C")} == ledger.decode_ledger(
-        ledger.unseal(ledgers[-1])
-    ).keys()
+    manifests = [value for key, value in records.items() if key.startswith(b"L")]
+    assert len(manifests) == 2
+    assert {key.decode() for key in records if key.startswith(b"C")} == formats.decode_manifest(
+        formats.decode_record(manifests[-1])
+    ).chunk_keys()
 
 
-def test_a_damaged_ledger_gives_way_to_the_one_before(shop):
+def test_a_damaged_manifest_gives_way_to_the_one_before(shop):
     shop.create()
     shop.send(2_000)
     shop.work()
     shop.kafka.expire(shop.topic, 0, 2_000)  # so the state cannot be rebuilt from the input
-    shop.start(triggers=["damage-ledger"]).exit_status()
+    shop.start(triggers=["damage-manifest"]).exit_status()
     shop.send(100)
     log = shop.work().log
 
@@ -142,9 +142,9 @@ def test_rejected_outputs_hold_the_commit_back_until_they_are_accepted(shop):
 
 def test_state_of_a_newer_format_is_refused_and_left_as_it_is(shop, monkeypatch):
     shop.create()
-    monkeypatch.setattr(ledger, "FORMAT", 2)
+    monkeypatch.setattr(formats, "FORMAT", 2)
     shop.kafka.create(f"{shop.app}.p.state", cleanup_policy="compact")
-    shop.kafka.send(f"{shop.app}.p.state", [(b"Lfuture.0", ledger.seal(b"?"))])
+    shop.kafka.send(f"{shop.app}.p.state", [(b"Lfuture.0", formats.encode_record(b"?"))])
     worker = shop.start()
 
     assert worker.exit_status() == 2

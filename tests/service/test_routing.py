@@ -6,7 +6,7 @@ import msgspec
 from aiokafka.partitioner import murmur2
 
 from stream_ad.service import routing
-from stream_ad.service.records import SourceMessage
+from stream_ad.service.records import RoutedMessage
 from tests.support.workloads import payments
 
 
@@ -39,7 +39,7 @@ def test_unkeyed_messages_reach_one_model_for_each_key_though_the_topic_was_empt
 
     result = shop.audit()
     assert (result.scores, result.dead_letters, result.routed) == (6_000, 1, 6_002)
-    assert [len(places) for places in partitions_by_key(shop).values()] == [1] * 12
+    assert [len(partitions) for partitions in partitions_by_key(shop).values()] == [1] * 12
 
 
 def test_nothing_is_routed_when_the_topic_is_keyed_or_has_one_partition(shop):
@@ -84,7 +84,7 @@ def test_producers_whose_partitioners_disagree_start_routing(shop):
 def test_neither_one_partitioner_nor_a_custom_one_looks_mixed():
     keys = [b"key-%d" % number for number in range(200)]
     for rule in (lambda key: murmur2(key) & 0x7FFFFFFF, zlib.crc32, sum):
-        here = [SourceMessage(1, 0, 0, key, b"", []) for key in keys if rule(key) % 4 == 1]
+        here = [RoutedMessage(1, 0, 0, key, b"", []) for key in keys if rule(key) % 4 == 1]
         assert not routing.PartitionerCheck(1, 4).looks_mixed(here)
 
 
@@ -109,7 +109,7 @@ def test_routed_keys_keep_their_partition_when_the_input_grows(shop):
     shop.work()
 
     assert len(shop.output("scores")) == 3_000
-    assert [len(places) for places in partitions_by_key(shop).values()] == [1] * 12
+    assert [len(partitions) for partitions in partitions_by_key(shop).values()] == [1] * 12
 
 
 def test_never_leaves_each_message_on_its_partition(shop):
@@ -118,17 +118,17 @@ def test_never_leaves_each_message_on_its_partition(shop):
     shop.work()
 
     assert shop.kafka.partitions(f"{shop.app}.p.routed") == 0
-    assert [len(places) for places in partitions_by_key(shop).values()] == [3] * 12
+    assert [len(partitions) for partitions in partitions_by_key(shop).values()] == [3] * 12
 
 
 def test_unwrapping_gives_back_the_original_once_and_tells_topics_of_one_name_apart():
-    original = SourceMessage(2, 7, 1_234, b"key", b"value", [("trace", b"1")])
+    original = RoutedMessage(2, 7, 1_234, b"key", b"value", [("trace", b"1")])
 
     def routed(topic_id):
         key, value, headers, _ = routing.wrap(original, topic_id)
-        return SourceMessage(0, 0, 9_999, key, value, headers)
+        return RoutedMessage(0, 0, 9_999, key, value, headers)
 
-    stray = SourceMessage(0, 1, 0, None, b"{}", [(routing.ORIGIN_HEADER, b"short")])
-    arrived = [routed("a" * 32), routed("a" * 32), stray, routed("b" * 32)]
+    foreign = RoutedMessage(0, 1, 0, None, b"{}", [(routing.ORIGIN_HEADER, b"short")])
+    arrived = [routed("a" * 32), routed("a" * 32), foreign, routed("b" * 32)]
     back = msgspec.structs.replace(original, arrival=9_999)
-    assert routing.unwrap(arrived, {}) == ([back, back], [stray])
+    assert routing.unwrap(arrived, {}) == ([back, back], [foreign])

@@ -22,9 +22,9 @@ from confluent_kafka.admin import (
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service.connection import resolve_connection
-from stream_ad.service.tools.clients import reach
 from stream_ad.service.tools.history import read_topic
 from stream_ad.service.tools.produce import produce
+from stream_ad.service.transport.probe import probe
 from tests.support.broker import LocalBroker, free_port, missing_tools
 from tests.support.certificates import PASSWORD
 from tests.support.commands import stream_ad
@@ -210,15 +210,15 @@ def test_the_topics_and_rights_that_check_lists_are_enough_for_a_worker(connect,
 )
 def test_a_failed_connection_says_why(connect, caplog, listener, text, cause):
     with pytest.raises(UserError, match=cause) as error:
-        asyncio.run(reach(connect(listener, text)))
+        asyncio.run(probe(connect(listener, text)))
     assert PASSWORD not in f"{error.value} {caplog.text}"
 
 
 def test_the_certificate_must_name_the_host_unless_the_file_says_otherwise(connect):
     with pytest.raises(UserError, match=r"not trusted .*localhost"):
-        asyncio.run(reach(connect("SASL_SSL", login("PLAIN"), "localhost")))
+        asyncio.run(probe(connect("SASL_SSL", login("PLAIN"), "localhost")))
     lenient = f"{login('PLAIN')}\nssl.endpoint.identification.algorithm="
-    asyncio.run(reach(connect("SASL_SSL", lenient, "localhost")))
+    asyncio.run(probe(connect("SASL_SSL", lenient, "localhost")))
 
 
 def test_the_telegraf_example_scores_each_series_of_a_batch_in_one_place(

@@ -157,7 +157,7 @@ class Chaos:
         self._replace(self._victim())
 
     def kill_within_a_snapshot(self):
-        worker = self._set_off(self._chance.choice(("die-after-chunk", "die-after-ledger")))
+        worker = self._set_off(self._chance.choice(("die-after-chunk", "die-after-manifest")))
         assert worker.exit_status() == -signal.SIGKILL
         self._replace(worker)
 

@@ -9,8 +9,8 @@ import time
 from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.service import process  # noqa: F401 (imported once, before the workers are forked)
-from stream_ad.service.saving import store
+from stream_ad.service import worker  # noqa: F401 (imported once, before the workers are forked)
+from stream_ad.service.checkpoint import store
 from stream_ad.topology.schema import PipelineSettings
 
 POISON = b'"poison":"%s"'  # the named pipeline fails on such a message, after its state has taken it in
@@ -60,29 +60,30 @@ def _sabotage_engine(folder):
 
 
 def _sabotage_snapshots(folder):
-    write, save, seal, damaged = store.Store._write, store.Store.save, store.seal, set()
+    stores, damaged = store.CheckpointStore, set()
+    write, delete_superseded, encode = stores._write, stores.delete_superseded, store.encode_record
 
-    async def harmful_write(self, kind, payloads):
-        what = "ledger" if kind == store._LEDGER else "chunk"
+    async def harmful_write(self, prefix, payloads):
+        what = "manifest" if prefix == store._MANIFEST else "chunk"
         if payloads and _take(folder / f"die-after-{what}"):
-            await write(self, kind, payloads[:1])
+            await write(self, prefix, payloads[:1])
             os.kill(os.getpid(), signal.SIGKILL)
         if payloads and _take(folder / f"damage-{what}"):
             payloads = [_Damaged(payloads[0]), *payloads[1:]]
             damaged.add(self)
-        return await write(self, kind, payloads)
+        return await write(self, prefix, payloads)
 
-    async def last_save(self, ledger, commit):
+    async def last_deletion(self):
         """Dies once the damage is committed, so that the next owner meets it."""
-        await save(self, ledger, commit)
+        await delete_superseded(self)
         if self in damaged:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def bad_seal(payload):
-        sealed = seal(payload)
-        return sealed[:-1] + bytes([sealed[-1] ^ 1]) if isinstance(payload, _Damaged) else sealed
+    def bad_encode(payload):
+        record = encode(payload)
+        return record[:-1] + bytes([record[-1] ^ 1]) if isinstance(payload, _Damaged) else record
 
-    store.Store._write, store.Store.save, store.seal = harmful_write, last_save, bad_seal
+    stores._write, stores.delete_superseded, store.encode_record = harmful_write, last_deletion, bad_encode
 
 
 class _Damaged(bytes):

@@ -5,16 +5,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
 
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.kinds.feedback.labels import EventId, Labels, label_message, read_labels
+from stream_ad.service.admin import connect_admin
+from stream_ad.service.checkpoint.formats import decode_commit
 from stream_ad.service.connection import Connection
-from stream_ad.service.kafka.cluster import Cluster
-from stream_ad.service.kafka.retrying import Retrier
 from stream_ad.service.routing import routed_topic
-from stream_ad.service.saving.marks import progress_of
-from stream_ad.service.tools.clients import partition_counts, started
+from stream_ad.service.tools.clients import offsets_client, partition_counts, started
 from stream_ad.service.tools.history import TopicHistory, read_topic
 from stream_ad.service.topics import state_topic
 from stream_ad.topology.feedback import LABELS_TOPIC_SETTINGS
@@ -30,29 +28,27 @@ async def input_topics(connection: Connection, pipeline: str) -> list[str]:
     """One for each app whose workers have scored a pipeline of this name, as their commits say."""
     suffix = state_topic("", pipeline)
     found: list[str] = []
-    apps = [it.removesuffix(suffix) for it in await partition_counts(connection) if it.endswith(suffix)]
-    async with (
-        started(AIOKafkaAdminClient, connection) as admin,
-        started(AIOKafkaProducer, connection) as producer,
-    ):
+    admin = await connect_admin(connection)
+    apps = [it.removesuffix(suffix) for it in await admin.partition_counts() if it.endswith(suffix)]
+    async with offsets_client(connection) as groups:
         for app in apps:
-            commits = await admin.list_consumer_group_offsets(app)
+            commits = await groups.list_consumer_group_offsets(app)
             names = {at.topic for at in commits} - {routed_topic(app, pipeline)}
-            topics = await Cluster(producer.client, Retrier()).topics(names) if names else {}
+            topics = await admin.topics(names) if names else {}
             found += {
                 at.topic
                 for at, commit in commits.items()
-                if at.topic in topics and progress_of(pipeline, commit, topics[at.topic].id).mark
+                if at.topic in topics and decode_commit(pipeline, commit, topics[at.topic].id).pipeline
             }
     return found
 
 
 async def send_labels(connection: Connection, topic: str, labels: Labels) -> None:
     """Creates the topic if it is missing."""
-    missing = topic not in await partition_counts(connection)
+    admin = await connect_admin(connection)
+    if topic not in await admin.partition_counts():
+        await admin.create(topic, 1, -1, LABELS_TOPIC_SETTINGS)
     async with started(AIOKafkaProducer, connection, enable_idempotence=True) as producer:
-        if missing:
-            await Cluster(producer.client, Retrier()).create(topic, 1, -1, LABELS_TOPIC_SETTINGS)
         for event, label in labels.items():
             await producer.send_and_wait(topic, label_message(event, label), str(event).encode())
 

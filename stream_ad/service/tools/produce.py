@@ -13,7 +13,6 @@ import msgspec
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 from aiokafka.partitioner import murmur2
-from aiokafka.producer.message_accumulator import BatchBuilder
 
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import MessageBatch
@@ -80,7 +79,7 @@ class BatchSender:
             await asyncio.sleep(due - now)
 
     async def _deliver(self, messages: Sequence[KeyValue]) -> None:
-        batches: defaultdict[int, BatchBuilder] = defaultdict(self._producer.create_batch)
+        batches: defaultdict[int, Any] = defaultdict(self._producer.create_batch)
         for number, (key, value) in enumerate(messages, self.sent):
             # A key goes where Kafka's Java client would put it.
             partition = (number if key is None else _hash(key) & 0x7FFFFFFF) % self.partitions

@@ -3,16 +3,13 @@
 import asyncio
 
 from aiokafka import AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
 
 from stream_ad.errors import UserError
+from stream_ad.service.admin import TopicInfo, connect_admin
+from stream_ad.service.checkpoint.formats import SKIP_KEY, decode_commit, encode_skip_request
 from stream_ad.service.connection import Connection
-from stream_ad.service.kafka.cluster import Cluster, Topic
-from stream_ad.service.kafka.retrying import Retrier
 from stream_ad.service.routing import routed_topic
-from stream_ad.service.saving.marks import progress_of
-from stream_ad.service.saving.store import SKIP_KEY, skip_request
-from stream_ad.service.tools.clients import started
+from stream_ad.service.tools.clients import offsets_client, started
 from stream_ad.service.topics import state_topic
 from stream_ad.topology.schema import Topology
 
@@ -23,20 +20,21 @@ async def request_skip(
     connection: Connection, topology: Topology, name: str, partition: int, offset: int
 ) -> bool:
     """Whether a worker took it up in time. If not, the next one that halts on the message will."""
-    app = topology.app
+    app, admin = topology.app, await connect_admin(connection)
+    topics = await admin.topics([topology.pipelines[name].topic, routed_topic(app, name)])
     async with (
-        started(AIOKafkaAdminClient, connection) as admin,
+        offsets_client(connection) as groups,
         started(AIOKafkaProducer, connection, acks="all") as producer,
     ):
-        cluster = Cluster(producer.client, Retrier())
-        topics = await cluster.topics([topology.pipelines[name].topic, routed_topic(app, name)])
 
-        async def halt() -> tuple[Topic, int] | None:
-            commits = await admin.list_consumer_group_offsets(app)
+        async def halt() -> tuple[TopicInfo, int] | None:
+            commits = await groups.list_consumer_group_offsets(app)
             for topic in topics.values():
-                mark = progress_of(name, commits.get(TopicPartition(topic.name, partition)), topic.id).mark
-                if mark and mark.halted_at is not None:
-                    return topic, mark.halted_at
+                commit = decode_commit(
+                    name, commits.get(TopicPartition(topic.name, partition)), topic.id
+                ).pipeline
+                if commit and commit.halted_at is not None:
+                    return topic, commit.halted_at
             return None
 
         halted = await halt()
@@ -44,7 +42,7 @@ async def request_skip(
             raise UserError(f"partition {partition} of {name} has not halted on a message")
         if halted[1] != offset:
             raise UserError(f"partition {partition} of {name} has halted at offset {halted[1]}, not {offset}")
-        request = skip_request(halted[0].id, offset)
+        request = encode_skip_request(halted[0].id, offset)
         await producer.send_and_wait(state_topic(app, name), request, SKIP_KEY.encode(), partition)
         for _ in range(4 * WAIT_SECONDS):
             await asyncio.sleep(0.25)

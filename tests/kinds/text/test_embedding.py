@@ -9,7 +9,7 @@ import pytest
 from stream_ad.errors import UserError
 from stream_ad.kinds.text.embedding import encoder_for
 from stream_ad.models.version import ModelVersion
-from stream_ad.service.partition.runner import Runner
+from stream_ad.service.executor import PipelineExecutor
 from tests.neural.made_text import SPACE
 from tests.support.commands import json_lines, stream_ad, write_lines
 from tests.support.streams import Run, batch_of, pipeline, run
@@ -104,12 +104,12 @@ for detector in ("ngram", "embedding", "date", "cvdd"):
 
 def test_a_worker_s_partitions_share_the_encoder_s_batches(settings_for):
     patient = {"inference": {"device": "cpu", "batch_size": 2, "max_wait_ms": 10_000}}
-    runner = Runner("p", pipeline(**settings_for("embedding", patient)).settings)
-    _, shared = runner.versions.newest
+    executor = PipelineExecutor("p", pipeline(**settings_for("embedding", patient)).settings)
+    _, shared = executor.models.newest
 
     async def two_partitions():
         batches = (batch_of([text]) for text in (b"flour", b"sugar"))
-        return await asyncio.gather(*(runner.timed(shared.prepare, batch) for batch in batches))
+        return await asyncio.gather(*(executor.timed(shared.prepare, batch) for batch in batches))
 
     # Neither has to wait out its ten seconds, since the other fills the batch.
     assert max(seconds for _, seconds in asyncio.run(two_partitions())) < 9

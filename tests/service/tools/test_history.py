@@ -6,8 +6,8 @@ from confluent_kafka import Producer, TopicPartition
 
 from stream_ad.errors import UserError
 from stream_ad.service.connection import resolve_connection
-from stream_ad.service.tools import clients
 from stream_ad.service.tools.history import read_topic
+from stream_ad.service.transport import probe
 from tests.support.broker import free_port
 from tests.support.kafka_data import admin, make_topic, topic_names, write
 
@@ -87,7 +87,7 @@ def test_a_broker_that_is_down_is_reported_at_once():
 
 
 def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(clients, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(probe, "CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(UserError, match="no answer"):
         history_of(f"127.0.0.1:{silent.getsockname()[1]}", "any")
 

@@ -1,13 +1,14 @@
 import asyncio
 import random
 
-from aiokafka import AIOKafkaProducer
+import pytest
+from aiokafka import TopicPartition
 from aiokafka.record._crecords import default_records
 
-from stream_ad.service.kafka.cluster import Topic
-from stream_ad.service.kafka.outbox import PRODUCER_OPTIONS, Outbox
-from stream_ad.service.kafka.retrying import Retrier
+from stream_ad.service.admin import TopicInfo
+from stream_ad.service.transport.kafka import Fenced
 from tests.support import kafka_data
+from tests.support.transport import joined
 
 
 def test_records_of_mixed_sizes_arrive_whole_in_order_and_compressed_quickly(broker, unique, monkeypatch):
@@ -18,10 +19,24 @@ def test_records_of_mixed_sizes_arrive_whole_in_order_and_compressed_quickly(bro
     kafka_data.make_topic(broker, unique, retention_ms=-1)
 
     async def send():
-        async with AIOKafkaProducer(bootstrap_servers=broker, **PRODUCER_OPTIONS) as producer:
-            return await Outbox(producer, Retrier()).send(Topic(unique, "", 1), 0, records)
+        async with joined(broker, unique) as (transport, _):
+            return await transport.send(TopicInfo(unique, "", 1), 0, records)
 
     assert asyncio.run(send()) == list(range(len(records)))
     found = kafka_data.read(broker, unique)
     assert [(it.key(), it.value(), it.headers(), it.timestamp()[1]) for it in found] == records
     assert len(compressed) > 1 and compress.keywords == {"level": 1}
+
+
+def test_a_commit_keeps_its_metadata_and_one_of_another_generation_is_fenced(broker, unique):
+    kafka_data.make_topic(broker, unique)
+    partition = TopicPartition(unique, 0)
+
+    async def commit():
+        async with joined(broker, unique) as (transport, generation):
+            await transport.commit({partition: (3, "kept")}, generation)
+            with pytest.raises(Fenced):
+                await transport.commit({partition: (9, "stale")}, generation - 1)
+            return await transport.committed([partition])
+
+    assert asyncio.run(commit()) == {partition: (3, "kept")}

@@ -1,34 +1,33 @@
-"""What the partitions of one pipeline share in a worker, above all the threads that run its engine."""
+"""The threads that run one pipeline's engine in a worker, and what else its tasks share."""
 
 import asyncio
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from stream_ad.kinds.registry import kind_for
-from stream_ad.service.versions import Versions
+from stream_ad.service.concurrency import Result
+from stream_ad.service.model_versions import ModelVersions
 from stream_ad.topology.schema import PipelineSettings
-
-Result = TypeVar("Result")
 
 _STEP_SECONDS = 0.5
 _NETWORK_THREADS = 8  # partitions that wait for a network at the same time share its batches
 
 
-class Runner:
+class PipelineExecutor:
     def __init__(self, name: str, settings: PipelineSettings) -> None:
         self.name = name
         self.settings = settings
-        self.versions = Versions(name, settings)
+        self.models = ModelVersions(name, settings)
         self.started = int(time.time() * 1000)
         self.outage: str | None = None  # what keeps messages from being read just now
-        self.lanes = 0  # how many partitions this worker has
-        self.saving_until = 0.0  # while a partition takes a snapshot, for how long the others put theirs off
+        self.partitions = 0  # how many partitions this worker has
+        self.snapshotting_until = 0.0  # the other partitions put their snapshots off until then
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
-        self._steps = kind_for(settings).steps
-        self.step = 8 * self._steps[0]  # how many messages to score at once
+        self._step_sizes = kind_for(settings).steps
+        self.step_size = 8 * self._step_sizes[0]  # how many messages to score at once
         self._busy: dict[int, float] = {}  # when each working thread last showed progress
         self._threads = ThreadPoolExecutor(_NETWORK_THREADS if settings.uses_a_network else 1, name)
 
@@ -36,23 +35,23 @@ class Runner:
     def busy_since(self) -> float | None:
         return min(self._busy.copy().values(), default=None)
 
-    def note_progress(self) -> None:
+    def heartbeat(self) -> None:
         """For long work to call from its thread, so that it does not count as stuck."""
         self._busy[threading.get_ident()] = time.monotonic()
 
-    def pace(self, messages: int, seconds: float) -> None:
+    def adapt_step_size(self, messages: int, seconds: float) -> None:
         """Keeps steps short, so that a slow detector does not hold up commits, other partitions or a stop."""
         if seconds > _STEP_SECONDS:
-            self.step = max(self._steps[0], int(messages * _STEP_SECONDS / seconds))
-        elif messages >= self.step:
-            self.step = min(2 * self.step, self._steps[-1])
+            self.step_size = max(self._step_sizes[0], int(messages * _STEP_SECONDS / seconds))
+        elif messages >= self.step_size:
+            self.step_size = min(2 * self.step_size, self._step_sizes[-1])
 
     async def timed(self, work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
         """The result, and the seconds that it took once its turn had come."""
 
         def watched() -> tuple[Result, float]:
             began = time.monotonic()
-            self.note_progress()
+            self.heartbeat()
             try:
                 return work(*arguments), time.monotonic() - began
             finally:

@@ -1,0 +1,1 @@
+"""What outlives a worker. `PipelineTask.checkpoint` takes a checkpoint, and `recovery` goes on from one."""

@@ -1,0 +1,199 @@
+"""What a checkpoint stores: a manifest in the state topic, and metadata beside the group's offset.
+
+Kafka accepts a commit only from the partition's current owner. A manifest counts only once the commit
+metadata names it, so a worker that has lost its partition can change nothing. Tools that reset offsets wipe
+the metadata, which is how a reset shows.
+
+Field names, tags and the order of array-like fields are the stored format. Rename with `name=`.
+"""
+
+import zlib
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from stream_ad.errors import CorruptState, NewerFormat
+
+FORMAT = 1
+SKIP_KEY = "skip"  # of an operator's request in the state topic
+
+
+class RecordRef(msgspec.Struct, array_like=True, frozen=True):
+    """A record in the state topic. Its key is never used again, and compaction keeps its offset."""
+
+    key: str
+    offset: int
+
+
+class SnapshotRef(msgspec.Struct, frozen=True):
+    """Where the chunks of each part of a snapshot are, and what it covers."""
+
+    offset: int  # of the first message that is not in it
+    messages: int
+    parts: dict[str, list[RecordRef]]
+    source_offsets: list[tuple[bytes, int]] = msgspec.field(default=[], name="origins")  # see routing.unwrap
+
+
+class BudgetSplit(msgspec.Struct, tag="budget", frozen=True):
+    """From `offset` on, the false-alarm budget is split this many ways."""
+
+    offset: int
+    partitions: int
+
+
+class SkippedOffset(msgspec.Struct, tag="skip", frozen=True):
+    """An operator had the message at `offset` left out."""
+
+    offset: int
+
+
+class ModelSwitch(msgspec.Struct, tag="model", frozen=True):
+    """From `offset` on, this model version scores."""
+
+    offset: int
+    version: str  # its folder's name
+    digest: str
+
+    def at(self, offset: int) -> "ModelSwitch":
+        return replace(self, offset=offset)
+
+
+# To add a kind of entry, add it here and to `PipelineTask._apply_journal`.
+JournalEntry = BudgetSplit | SkippedOffset | ModelSwitch
+Entry = TypeVar("Entry", bound=JournalEntry)
+
+
+class BackfillPhase(Enum):
+    LEARN_ONLY = auto()  # a message has no output
+    SCORE_ONLY = auto()  # it has a score, and cannot alert
+    LIVE = auto()
+
+
+class Backfill(msgspec.Struct, frozen=True):
+    """Where the history ends in the source partition. Fixed before the pipeline's first output there."""
+
+    topic_id: str = ""
+    started: int = 0  # when the pipeline first ran, in milliseconds since 1970
+    scores_from: int = 0
+    alerts_from: int = 0
+
+    def phase(self, offset: int) -> BackfillPhase:
+        if offset >= self.alerts_from:
+            return BackfillPhase.LIVE
+        return BackfillPhase.SCORE_ONLY if offset >= self.scores_from else BackfillPhase.LEARN_ONLY
+
+
+class CheckpointManifest(msgspec.Struct, frozen=True):
+    """One pipeline's snapshots of a partition, and a journal of what replay could not work out by itself."""
+
+    topic_id: str  # of the topic that the offsets count in
+    # Replay from here rebuilds the state with no snapshot.
+    first_offset: int | None = msgspec.field(default=None, name="origin")
+    snapshots: tuple[SnapshotRef, ...] = ()  # the newest, then the one to fall back on
+    journal: tuple[JournalEntry, ...] = ()  # in order of offset
+    routed_from: tuple[str, int] | None = None  # the source's id, and its first offset that was routed
+    backfill: Backfill = msgspec.field(default=Backfill(), name="warm_up")
+
+    @property
+    def replay_offset(self) -> int | None:
+        return self.snapshots[0].offset if self.snapshots else self.first_offset
+
+    def chunk_keys(self) -> set[str]:
+        parts = (part for snapshot in self.snapshots for part in snapshot.parts.values())
+        return {chunk.key for part in parts for chunk in part}
+
+    def entries(self, kind: type[Entry]) -> list[Entry]:
+        return [entry for entry in self.journal if isinstance(entry, kind)]
+
+    def with_entry(self, entry: JournalEntry) -> "CheckpointManifest":
+        return replace(self, journal=tuple(sorted((*self.journal, entry), key=lambda each: each.offset)))
+
+    def without_entries(self, entries: list[Entry]) -> "CheckpointManifest":
+        return replace(self, journal=tuple(entry for entry in self.journal if entry not in entries))
+
+    def with_snapshot(self, snapshot: SnapshotRef) -> "CheckpointManifest":
+        return replace(self, snapshots=(snapshot, *self.snapshots[:1]))
+
+
+def decode_manifest(payload: bytes) -> CheckpointManifest:
+    try:
+        return msgspec.json.decode(payload, type=CheckpointManifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise CorruptState("the list of snapshots cannot be read") from None
+
+
+def encode_record(payload: bytes) -> bytes:
+    """Every record in the state topic is a checksum, a format number and then its payload."""
+    version = FORMAT.to_bytes(2)
+    return zlib.crc32(payload, zlib.crc32(version)).to_bytes(4) + version + payload
+
+
+def decode_record(value: bytes | None) -> bytes:
+    if value is None or len(value) < 6 or zlib.crc32(memoryview(value)[4:]).to_bytes(4) != value[:4]:
+        raise CorruptState("a record is missing or fails its checksum")
+    _require_known_format(int.from_bytes(value[4:6]))
+    return value[6:]
+
+
+def encode_skip_request(topic_id: str, offset: int) -> bytes:
+    return encode_record(f"{topic_id}/{offset}".encode())
+
+
+class PipelineCommit(msgspec.Struct, array_like=True, frozen=True):
+    """One pipeline's entry in the commit metadata. The group's own offset is that of the slowest."""
+
+    offset: int  # every output for earlier messages is acknowledged
+    manifest: RecordRef | None = None
+    messages: int | None = None  # how many the state has taken in by then
+    halted_at: int | None = None
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _CommitMetadata(_Versioned):
+    generation: int
+    topic_id: str
+    pipelines: dict[str, PipelineCommit] = msgspec.field(name="marks")
+
+
+@dataclass(frozen=True)
+class Committed:
+    """What the group has committed for one pipeline on one partition."""
+
+    group_offset: int | None = None
+    pipeline: PipelineCommit | None = None
+    was_reset: bool = False  # something other than a worker set the offset
+
+
+def encode_commit(pipelines: dict[str, PipelineCommit], topic_id: str, generation: int) -> tuple[int, str]:
+    """The group's offset, and its metadata."""
+    metadata = _CommitMetadata(FORMAT, generation, topic_id, pipelines)
+    return min(each.offset for each in pipelines.values()), msgspec.json.encode(metadata).decode()
+
+
+def decode_commit(pipeline: str, commit: tuple[int, str] | None, topic_id: str) -> Committed:
+    if commit is None:
+        return Committed()
+    offset, text = commit
+    try:
+        _require_known_format(msgspec.json.decode(text or "", type=_Versioned).format)
+        metadata = msgspec.json.decode(text, type=_CommitMetadata)
+    except msgspec.DecodeError:
+        return Committed(offset, was_reset=True)
+    if metadata.topic_id != topic_id:
+        return Committed()
+    if offset != min((each.offset for each in metadata.pipelines.values()), default=None):
+        return Committed(offset, was_reset=True)
+    return Committed(offset, metadata.pipelines.get(pipeline))
+
+
+def _require_known_format(version: int) -> None:
+    if version > FORMAT:
+        raise NewerFormat(
+            f"the saved state has format {version}; this release reads up to {FORMAT}: upgrade stream-ad"
+        )

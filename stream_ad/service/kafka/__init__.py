@@ -1,1 +1,0 @@
-"""Talking to Kafka: the group, topics, and acknowledged writes."""

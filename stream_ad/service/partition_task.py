@@ -1,0 +1,257 @@
+"""A worker's task for one input partition: it fetches batches for the pipelines' agents, and commits."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from aiokafka import TopicPartition
+from msgspec.structs import replace
+
+from stream_ad.service import metrics
+from stream_ad.service.admin import Admin, TopicInfo
+from stream_ad.service.checkpoint import recovery
+from stream_ad.service.checkpoint.formats import CheckpointManifest, Committed, decode_commit, encode_commit
+from stream_ad.service.checkpoint.store import CheckpointStore
+from stream_ad.service.concurrency import first_error_group, run_until
+from stream_ad.service.context import RestartTask, TaskContext
+from stream_ad.service.executor import PipelineExecutor
+from stream_ad.service.pipeline_task import BATCHES_AT_ONCE, PipelineAgent, PipelineTask
+from stream_ad.service.records import FetchedBatch
+from stream_ad.service.repartitioner import Repartitioner
+from stream_ad.service.topics import TopicsByPipeline
+from stream_ad.service.transport.kafka import POLL_SECONDS, Commits, Fenced, OffsetOutOfRange, Transport
+from stream_ad.topology.kafka import KafkaSettings
+
+Subtask = PipelineTask | Repartitioner
+
+_COMMIT_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    """What all of a worker's partition tasks share."""
+
+    kafka: KafkaSettings
+    admin: Admin
+    transport: Transport
+    executors: Mapping[str, PipelineExecutor]
+    agents: Mapping[str, PipelineAgent]
+    # By topic. Partitions with a backlog take turns, so that only a few hold unpacked messages.
+    backlog_slots: Mapping[str, asyncio.Semaphore] = field(
+        default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
+    )
+
+
+class PartitionTask:
+    """Covers every pipeline that reads the partition, and the routed partitions of the same number."""
+
+    def __init__(self, worker: WorkerContext, topics: TopicsByPipeline, partition: int) -> None:
+        self.topics, self.partition = topics, partition
+        self.pipeline_tasks: list[PipelineTask] = []
+        self.running = False
+        self._worker = worker
+        self._subtasks: dict[TopicInfo, list[Subtask]] = {}  # by the topic that they read
+        self._isolate_until: dict[str, int] = {}  # by pipeline, across a restart
+        self._generation = -1
+        self._committed: Commits = {}
+        self._confirmed_at = 0.0
+        self._committing = asyncio.Lock()
+        self._closing = asyncio.Event()
+
+    async def run(self, generation: int, closing: asyncio.Event) -> None:
+        """Until `closing` is set. If it is run again and nobody else had the partition, its state is kept."""
+        self._generation, self._confirmed_at, self._closing = generation, 0.0, closing
+        try:
+            while not closing.is_set():
+                await run_until(closing, self._restore())
+                if self._subtasks and not closing.is_set():
+                    await self._process()
+        except BaseException as error:
+            self._drop_state()
+            if not isinstance(error, Fenced):
+                raise
+        finally:
+            for name in self.topics:
+                metrics.forget_partition(name, self.partition)
+
+    async def _process(self) -> None:
+        """Until the task is closed or has to restart. Ends with a checkpoint of each pipeline."""
+        restarting = asyncio.Event()
+        self.running = True
+        try:
+            async with first_error_group() as group:
+                background = [group.create_task(task.store.delete_orphans()) for task in self.pipeline_tasks]
+                background.append(group.create_task(self._commit_periodically()))
+                await asyncio.gather(
+                    *(group.create_task(self._poll(each, restarting)) for each in self._subtasks)
+                )
+                for each in background:
+                    each.cancel()
+        finally:
+            self.running = False
+        await self._commit()
+        for task in self.pipeline_tasks:
+            await task.checkpoint()
+        if restarting.is_set():
+            self._isolate_until = {task.context.name: task.isolate_until for task in self.pipeline_tasks}
+            self._drop_state()
+
+    async def _poll(self, topic: TopicInfo, restarting: asyncio.Event) -> None:
+        """Fetches the next batch only when every agent is through with the last. So lag takes no memory."""
+        partition = TopicPartition(topic.name, self.partition)
+        agents = {self._worker.agents[task.context.name]: task for task in self._subtasks[topic]}
+
+        async def submit(agent: PipelineAgent, batch: FetchedBatch) -> None:
+            try:
+                await agent.submit(batch)
+            except RestartTask:
+                restarting.set()
+
+        for agent, task in agents.items():
+            agent.tasks[partition] = task
+        batch, backlog = FetchedBatch(partition, [], 0), False
+        try:
+            while not self._closing.is_set() and not restarting.is_set():
+                async with self._worker.backlog_slots[topic.name] if backlog else nullcontext():
+                    batch = await self._next_batch(topic, batch)
+                    async with first_error_group() as group:
+                        for agent in agents:
+                            group.create_task(submit(agent, batch))
+                # What a slow pipeline has left goes back on the stream, behind the other partitions' batches.
+                batch, backlog = batch.remainder(self._position(topic) or 0), batch.has_backlog
+        except OffsetOutOfRange:
+            restarting.set()
+        finally:
+            for agent in agents:
+                del agent.tasks[partition]
+
+    async def _next_batch(self, topic: TopicInfo, remainder: FetchedBatch) -> FetchedBatch:
+        partition = remainder.topic_partition
+        if (position := self._position(topic)) is None:  # halted tasks still report lag and look for a skip
+            await asyncio.sleep(2 * POLL_SECONDS)
+            return FetchedBatch(partition, [], 0, await self._worker.admin.end_offset(*partition))
+        if position < remainder.next_offset:
+            return remainder
+        return await self._worker.transport.fetch(partition, position)
+
+    def _position(self, topic: TopicInfo) -> int | None:
+        return min((task.position for task in self._subtasks[topic] if not task.halted), default=None)
+
+    async def _commit(self) -> None:
+        """One commit for all the pipelines. Each one's offset and manifest are in its metadata."""
+        async with self._committing:
+            commits, began = self._to_commit(), time.monotonic()
+            await self._worker.transport.commit(commits, self._generation)
+            self._committed, self._confirmed_at = commits, began
+
+    def _to_commit(self) -> Commits:
+        return {
+            TopicPartition(topic.name, self.partition): encode_commit(
+                {task.context.name: task.to_commit for task in tasks}, topic.id, self._generation
+            )
+            for topic, tasks in self._subtasks.items()
+        }
+
+    async def _commit_periodically(self) -> None:
+        while True:
+            await asyncio.sleep(_COMMIT_SECONDS)
+            if self._to_commit() != self._committed:
+                await self._commit()
+
+    async def _confirm_ownership(self) -> None:
+        """A commit counts as a heartbeat, so for a while after one the partition has no other owner."""
+        if time.monotonic() - self._confirmed_at > self._worker.kafka.session_timeout / 2:
+            await self._commit()
+
+    async def _restore(self) -> None:
+        topics = {each.source for each in self.topics.values()} | {
+            each.routed
+            for each in self.topics.values()
+            if each.routed and self.partition < each.routed_partitions
+        }
+        commits = await self._worker.transport.committed(
+            TopicPartition(each.name, self.partition) for each in topics
+        )
+        if self._subtasks and self._committed.items() <= commits.items():
+            return
+        self._drop_state()
+        try:
+            subtasks = [task for name in self.topics for task in await self._restore_pipeline(name, commits)]
+            for subtask in subtasks:
+                self._subtasks.setdefault(subtask.topic, []).append(subtask)
+            self.pipeline_tasks = [task for task in subtasks if isinstance(task, PipelineTask)]
+            for task in self.pipeline_tasks:
+                await task.start()
+        except BaseException as error:
+            self._drop_state()
+            if not isinstance(error, RestartTask):
+                raise
+
+    async def _restore_pipeline(self, name: str, commits: Commits) -> list[Subtask]:
+        """Its task, which a routed pipeline has on the routed topic, behind a repartitioner on the input."""
+        worker, topics, partition = self._worker, self.topics[name], self.partition
+        context = TaskContext(
+            worker.executors[name],
+            topics,
+            partition,
+            worker.kafka,
+            worker.admin,
+            worker.transport,
+            self._commit,
+            self._confirm_ownership,
+            lambda: self._closing,
+        )
+        source, routed = topics.source, topics.routed
+        store = CheckpointStore(worker.admin, worker.transport, topics.state, partition)
+        on_source = _committed(name, commits, source, partition)
+        if routed and partition >= topics.routed_partitions:
+            return [await Repartitioner.restore(context, store, routed, on_source, None)]
+
+        on_routed = _committed(name, commits, routed, partition) if routed else Committed()
+        commit = on_source.pipeline or on_routed.pipeline
+        manifest, damaged = await store.load_manifest(commit.manifest if commit else None)
+        if damaged:
+            context.report_disruption("corrupt_snapshot", "the newest list of snapshots is damaged or gone")
+        if manifest is None and routed and on_routed.pipeline:
+            manifest = CheckpointManifest(routed.id, routed_from=(source.id, on_source.group_offset or 0))
+        saved = manifest is not None
+        if manifest is None and commit is None:
+            manifest, on_source = await recovery.plan_backfill(
+                context, on_source, await self._first_start(context)
+            )
+        manifest = recovery.with_valid_backfill(
+            manifest or CheckpointManifest(source.id), source.id, on_source
+        )
+
+        subtasks: list[Subtask] = []
+        if manifest.routed_from and routed:
+            repartitioner = await Repartitioner.restore(context, store, routed, on_source, manifest)
+            if manifest.routed_from[0] != source.id:
+                manifest = replace(manifest, routed_from=(source.id, repartitioner.position))
+            subtasks.append(repartitioner)
+            restored = await recovery.restore_task(context, store, manifest, routed, on_routed, saved)
+        else:
+            manifest = replace(manifest, routed_from=None)
+            restored = await recovery.restore_task(context, store, manifest, source, on_source, saved)
+        return [*subtasks, PipelineTask(context, store, restored, self._isolate_until.pop(name, 0))]
+
+    async def _first_start(self, context: TaskContext) -> int:
+        """As partition 0 has it, so that what comes to a partition added later does not pass for history."""
+        source = context.topics.source
+        commits = await context.transport.committed([TopicPartition(source.name, 0)])
+        if commit := _committed(context.name, commits, source, 0).pipeline:
+            store = CheckpointStore(context.admin, context.transport, context.topics.state, 0)
+            manifest, _ = await store.load_manifest(commit.manifest)
+            if manifest:
+                return manifest.backfill.started
+        return context.executor.started
+
+    def _drop_state(self) -> None:
+        self._subtasks, self.pipeline_tasks = {}, []
+
+
+def _committed(pipeline: str, commits: Commits, topic: TopicInfo, partition: int) -> Committed:
+    return decode_commit(pipeline, commits.get(TopicPartition(topic.name, partition)), topic.id)

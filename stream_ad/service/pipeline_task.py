@@ -1,0 +1,349 @@
+"""A pipeline's Faust agent, and its task on each partition: score, produce, checkpoint, in that order."""
+
+import asyncio
+import logging
+import time
+from typing import Protocol
+
+import faust
+from aiokafka import TopicPartition
+from msgspec.structs import replace
+
+from stream_ad.service import metrics
+from stream_ad.service.checkpoint.formats import (
+    BudgetSplit,
+    CheckpointManifest,
+    ModelSwitch,
+    PipelineCommit,
+    SkippedOffset,
+)
+from stream_ad.service.checkpoint.recovery import RestoredTask
+from stream_ad.service.checkpoint.store import CheckpointStore, SnapshotError, Snapshotter
+from stream_ad.service.context import RestartTask, TaskContext
+from stream_ad.service.model_versions import without_old_switches
+from stream_ad.service.processor import OutputBatch, Processor
+from stream_ad.service.records import FetchedBatch, Message, ProducerRecord, as_pointer
+from stream_ad.service.routing import PartitionerCheck
+
+BATCHES_AT_ONCE = 8  # in one agent; all but one of them wait for the broker
+_SKIP_POLL_SECONDS = 1
+_LONGEST_COPIED_KEY = 16 * 2**10
+
+
+class BatchTask(Protocol):
+    """A `PipelineTask`, or the `Repartitioner` that feeds one."""
+
+    async def process(self, batch: FetchedBatch) -> None: ...
+
+
+class PipelineAgent:
+    """The Faust agent of one pipeline. Each event of its stream is a batch from one partition."""
+
+    def __init__(self, app: faust.App, name: str) -> None:
+        self.tasks: dict[TopicPartition, BatchTask] = {}
+        self._queued: dict[FetchedBatch, asyncio.Future[asyncio.Task[None]]] = {}
+        self._channel = app.channel()
+        app.agent(self._channel, name=name, concurrency=BATCHES_AT_ONCE)(self.consume)
+
+    async def consume(self, stream: faust.StreamT[FetchedBatch]) -> None:
+        async for batch in stream:
+            started = self._queued.pop(batch, None)
+            if started and not started.cancelled():
+                # An error or a cancellation goes to `submit`. Here it would make Faust restart the agent,
+                # which skips the batch.
+                processing = asyncio.create_task(self.tasks[batch.topic_partition].process(batch))
+                started.set_result(processing)
+                await asyncio.wait([processing])
+
+    async def submit(self, batch: FetchedBatch) -> None:
+        """Puts a batch on the stream, and waits until it is processed. Cancelling this withdraws it."""
+        started = self._queued[batch] = asyncio.get_running_loop().create_future()
+        try:
+            await self._channel.send(key=batch.topic_partition, value=batch)
+            await (await started)
+        finally:
+            if not self._queued.pop(batch, None) and not started.cancelled():
+                started.result().cancel()
+
+
+class PipelineTask:
+    """One pipeline on one partition."""
+
+    def __init__(
+        self, context: TaskContext, store: CheckpointStore, restored: RestoredTask, isolate_until: int
+    ) -> None:
+        """Messages before `isolate_until` are scored one by one, to find which of them causes an error."""
+        self.context, self.store = context, store
+        self.topic = restored.topic
+        self.position = restored.replay_offset  # the next offset that the state takes in
+        self.isolate_until = isolate_until
+        self.halted: str | None = None
+        self._manifest = restored.manifest
+        self._processor = restored.processor  # None once an error has spoilt the state
+        self._produced = restored.commit  # ahead of `position` while replaying
+        self._takeover_offset = restored.takeover_offset
+        self._pending_entries = list(restored.manifest.journal)
+        self._snapshotter = Snapshotter(
+            context.executor, store, context.kafka.snapshot_interval, restored.snapshot
+        )
+        self._partitioner_check = PartitionerCheck(context.partition, self.topic.partitions)
+        self._next_skip_poll = 0.0
+        metrics.HALTED.labels(context.name, context.partition).set(0)
+        if restored.error:
+            self._halt(restored.error, None)
+
+    @property
+    def to_commit(self) -> PipelineCommit:
+        return replace(self._produced, manifest=self.store.head)
+
+    async def start(self) -> None:
+        """Makes the manifest durable, before any output that depends on it."""
+        await self._commit_manifest(self._manifest)
+
+    async def process(self, batch: FetchedBatch) -> None:
+        """Takes one step through the batch: all of it, unless scoring is slow or something changes."""
+        if processor := self._processor:
+            await self._journal_new_model()
+            await self._apply_journal(processor)
+        if processor := self._processor:  # a model switch takes a checkpoint, which can fail
+            if self._must_route():
+                await self._start_routing(processor)
+            elif self.position < batch.next_offset:
+                await self._step(processor, batch)
+        else:
+            await self._poll_skip_request()
+        self._update_gauges(batch)
+        if self._processor and self._snapshotter.due(self._processor.state.state_bytes):
+            await self.checkpoint()
+
+    async def checkpoint(self) -> None:
+        """Runs between steps, so every output before `position` is flushed: `produce` has waited for it."""
+        if self._processor and self._snapshotter.dirty:
+            try:
+                snapshot = await self._snapshotter.take(self._processor, self.position)
+            except SnapshotError as error:
+                self._halt(error, None)
+            else:
+                await self._commit_manifest(self._manifest.with_snapshot(snapshot))
+
+    async def _commit_manifest(self, manifest: CheckpointManifest) -> None:
+        """The commit makes it the one that the next owner loads. Only then may older records go."""
+        self._manifest = manifest
+        await self.store.write_manifest(manifest)
+        await self.context.commit()
+        await self.store.delete_superseded()
+
+    async def _step(self, processor: Processor, batch: FetchedBatch) -> None:
+        """Takes in messages up to the next offset at which something changes."""
+        skips = {entry.offset for entry in self._manifest.entries(SkippedOffset)}
+        boundaries = [self._produced.offset, self._takeover_offset, self.isolate_until, batch.next_offset]
+        boundaries += [entry.offset for entry in self._pending_entries] + [offset + 1 for offset in skips]
+        stop = min(offset for offset in boundaries if offset > self.position)
+        messages, most = batch.between(self.position, stop), self.context.executor.step_size
+        if len(messages) > most:
+            messages, stop = messages[:most], messages[most].offset
+        if self.position in skips:
+            await self._skip(processor, messages)
+        elif messages:
+            await self._score(processor, messages, stop)
+        if self._processor:
+            self._advance(processor, stop)
+
+    async def _score(self, processor: Processor, messages: list[Message], stop: int) -> None:
+        context, replaying = self.context, self.position < self._produced.offset
+        check_keys = (
+            (not replaying or self._is_new()) and self._may_route() and processor.state.partitions > 1
+        )
+        if check_keys and self._partitioner_check.looks_mixed(messages):
+            context.executor.routing = True
+        one_by_one = self.position < self.isolate_until
+        output, seconds = await context.executor.timed(processor.process, messages, check_keys, one_by_one)
+        self._snapshotter.add_work(seconds)
+        context.executor.adapt_step_size(len(messages), seconds)
+        if replaying:
+            metrics.REPLAYED.labels(context.name).inc(output.messages)
+        else:
+            metrics.BATCH_SECONDS.labels(context.name).observe(seconds)
+            metrics.BATCH_MESSAGES.labels(context.name).observe(len(messages))
+            await produce(context, output, messages[0].timestamp)
+        if output.stopped_at is not None:
+            self._advance(processor, output.stopped_at)
+            if output.error is None:
+                await self._start_routing(processor)
+            else:
+                await self._handle_error(output.error, one_by_one, stop)
+
+    def _advance(self, processor: Processor, offset: int) -> None:
+        self.position = offset
+        if offset == self._produced.offset and self._produced.messages not in (None, processor.messages):
+            text = f"compaction of {self.topic.name} has removed messages since the last snapshot"
+            self.context.report_disruption("history_changed", f"{text}; the models lack them")
+        if offset >= self._produced.offset:
+            self._produced = PipelineCommit(offset, messages=processor.messages)
+
+    async def _apply_journal(self, processor: Processor) -> None:
+        """Applying an entry twice is harmless, and the last of a kind outweighs the earlier ones."""
+        due = [entry for entry in self._pending_entries if entry.offset <= self.position]
+        del self._pending_entries[: len(due)]
+        for entry in {type(entry): entry for entry in due}.values():
+            if isinstance(entry, ModelSwitch):
+                await self._switch_model(processor, entry)
+            elif isinstance(entry, BudgetSplit) and processor.state.partitions != entry.partitions:
+                processor.state.share_budget(entry.partitions)
+
+    async def _journal_new_model(self) -> None:
+        """Not before the takeover offset: a repeat must come from the version that gave the first answer."""
+        earliest = max(self.position, self._produced.offset, self._takeover_offset)
+        if switch := self.context.executor.models.next_switch(self._manifest, earliest):
+            await self._commit_manifest(without_old_switches(self._manifest).with_entry(switch))
+            self._pending_entries = sorted([*self._pending_entries, switch], key=lambda entry: entry.offset)
+            self.context.log(
+                logging.INFO, f"the model {switch.version} scores from offset {switch.offset} on"
+            )
+
+    async def _switch_model(self, processor: Processor, switch: ModelSwitch) -> None:
+        context, models = self.context, self.context.executor.models
+        if (pipeline := await asyncio.to_thread(models.find, switch)) is None:
+            newest, pipeline = models.newest
+            assert newest is not None
+            text = f"the model {switch.version} is gone or no longer fits; {newest.version} takes its place"
+            context.report_disruption("model_missing", f"{text} from offset {self.position} on")
+            await self._commit_manifest(self._manifest.with_entry(newest.at(self.position)))
+        if pipeline is not processor.pipeline:
+            processor.state, seconds = await context.executor.timed(pipeline.take_over, processor.state)
+            self._snapshotter.add_work(seconds)
+            metrics.MODEL_SWITCHES.labels(context.name).inc()
+            await self.checkpoint()  # after which the old version may be deleted
+
+    def _may_route(self) -> bool:
+        settings = self.context.executor.settings
+        return self._manifest.routed_from is None and bool(settings.key) and settings.routing != "never"
+
+    def _is_new(self) -> bool:
+        """True if no owner can have sent any output, as when the pipeline was just added to a running app."""
+        return self._takeover_offset <= self._manifest.backfill.scores_from
+
+    def _must_route(self) -> bool:
+        """Not before the takeover offset: what an earlier owner has scored would be scored twice."""
+        direct = self._manifest.routed_from is None and self.context.topics.routed is not None
+        wanted = direct and self.context.executor.routing
+        return wanted and (self.position >= self._takeover_offset or self._is_new())
+
+    async def _start_routing(self, processor: Processor) -> None:
+        """From here on the input is repartitioned, and this state is fed from the routed topic."""
+        context, routed = self.context, self.context.topics.routed
+        assert routed is not None
+        start = await context.admin.start_offset(routed.name, context.partition)
+        try:
+            snapshot = await self._snapshotter.take(processor, start)
+        except SnapshotError as error:
+            self._halt(error, None)
+            return
+        self._processor = None
+        if self.position < self._produced.offset:  # the rest of the history is routed too
+            self._produced = PipelineCommit(self.position)
+        routed_from, backfill = (self.topic.id, self.position), self._manifest.backfill
+        await self._commit_manifest(
+            CheckpointManifest(routed.id, snapshots=(snapshot,), routed_from=routed_from, backfill=backfill)
+        )
+        text = f"from offset {self.position} on, messages pass through {routed.name}"
+        context.report_disruption("routing_started", f"{text}, so that each key has one model")
+        raise RestartTask
+
+    async def _handle_error(self, error: Exception, isolated: bool, stop: int) -> None:
+        """Restarts the task to find the message that causes the error, and halts once it is `isolated`."""
+        if isinstance(
+            error, RestartTask
+        ):  # a training or a wait was given up, and the next owner begins anew
+            self._processor = None
+            raise RestartTask
+        if not isolated:
+            text = f"a fault at offsets {self.position} to {stop - 1}; going through them one by one"
+            self.context.log(logging.WARNING, f"{text} ({type(error).__name__})")
+            self._processor, self.isolate_until = None, stop
+            raise RestartTask
+        # `stream-ad skip` looks for the halt in the commit, so that comes before the advice.
+        self._produced = replace(self._produced, halted_at=self.position)
+        await self.context.commit()
+        self._halt(error, self.position)
+
+    def _halt(self, error: Exception, offset: int | None) -> None:
+        context = self.context
+        self._processor, self._produced = None, replace(self._produced, halted_at=offset)
+        self.halted = f"halted by a fault at offset {offset} of {self.topic.name}"
+        advice = (
+            "to send that message to the dead letters and go on: stream-ad skip TOPOLOGY "
+            f"--pipeline {context.name} --partition {context.partition} --offset {offset}"
+        )
+        if offset is None:
+            self.halted, advice = "halted by a fault in saving or loading its state", "a restart tries again"
+        context.log(logging.ERROR, f"{self.halted}; {advice}", error)
+        metrics.HALTED.labels(context.name, context.partition).set(1)
+
+    async def _poll_skip_request(self) -> None:
+        offset = self._produced.halted_at
+        if offset is not None and time.monotonic() >= self._next_skip_poll:
+            self._next_skip_poll = time.monotonic() + _SKIP_POLL_SECONDS
+            if await self.store.skip_requested(self.topic.id, offset):
+                self._produced, self.isolate_until = replace(self._produced, halted_at=None), 0
+                await self._commit_manifest(self._manifest.with_entry(SkippedOffset(offset)))
+                self.context.log(logging.WARNING, f"skipping offset {offset}, as an operator asked")
+                raise RestartTask
+
+    async def _skip(self, processor: Processor, messages: list[Message]) -> None:
+        output, seconds = await self.context.executor.timed(processor.skip, messages)
+        self._snapshotter.add_work(seconds)
+        if self.position >= self._produced.offset:
+            await produce(self.context, output)
+
+    def _update_gauges(self, batch: FetchedBatch) -> None:
+        labels = self.context.name, self.context.partition
+        if batch.partition_end is not None:
+            metrics.LAG.labels(*labels).set(max(batch.partition_end - self._produced.offset, 0))
+        if processor := self._processor:
+            metrics.KEYS.labels(*labels).set(processor.state.keys)
+            metrics.OPEN_INCIDENTS.labels(*labels).set(processor.state.open_incidents)
+            metrics.STATE_BYTES.labels(*labels).set(processor.state.state_bytes)
+            metrics.SNAPSHOT_AGE.labels(*labels).set(self._snapshotter.age)
+            version = processor.pipeline.model.name if processor.pipeline.model else ""
+            metrics.MODEL_VERSION.labels(*labels).set(int("".join(filter(str.isdecimal, version)) or 0))
+
+
+async def produce(context: TaskContext, output: OutputBatch, sent_at: int | None = None) -> None:
+    """Returns once Kafka has acknowledged all of it. `sent_at` is the time stamp of its first message."""
+    await context.confirm_ownership()
+    transport, topics, partition = context.transport, context.topics, context.partition
+    await transport.send(topics.alerts, partition, output.alert_records())
+    await transport.send_or_shrink(topics.scores, partition, output.scores, _without_huge_key)
+    letters = output.dead_letters
+    if (
+        context.executor.settings.redact
+    ):  # a copy of the message could hold a value that is never to be quoted
+        letters = list(map(as_pointer, letters))
+    await transport.send_or_shrink(topics.dead_letters, partition, letters, as_pointer)
+
+    for notice in output.notices:
+        context.log(logging.INFO, notice)
+    _count(context.name, output, sent_at)
+
+
+def _without_huge_key(score: ProducerRecord) -> ProducerRecord:
+    key, value, headers, timestamp = score
+    return None if len(key or b"") > _LONGEST_COPIED_KEY else key, value, headers, timestamp
+
+
+def _count(pipeline: str, output: OutputBatch, sent_at: int | None) -> None:
+    metrics.MESSAGES.labels(pipeline).inc(output.messages - output.repeats - output.learned_only)
+    metrics.REPLAYED.labels(pipeline).inc(output.learned_only)
+    metrics.HISTORY.labels(pipeline).inc(output.scored_only)
+    metrics.SCORES.observe(pipeline, output.event_scores)
+    metrics.REPEATS.labels(pipeline).inc(output.repeats)
+    metrics.count_events(pipeline, output.counts)
+    for alert in output.alerts:
+        metrics.ALERTS.labels(pipeline, alert.status, alert.severity).inc()
+        if alert.cause:
+            metrics.RESOLVED.labels(pipeline, alert.cause).inc()
+    for cause in output.causes:
+        metrics.DEAD_LETTERS.labels(pipeline, cause).inc()
+    if sent_at is not None and sent_at > 0:
+        metrics.LATENCY_SECONDS.labels(pipeline).observe(max(0, time.time() - sent_at / 1000))

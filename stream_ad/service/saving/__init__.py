@@ -1,1 +1,0 @@
-"""What outlives a worker: snapshots, the journal and commits."""

@@ -1,0 +1,1 @@
+"""The only code that uses private or undocumented parts of Faust and aiokafka. Start with `kafka.py`."""

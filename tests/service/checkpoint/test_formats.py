@@ -1,0 +1,83 @@
+"""What a worker leaves in Kafka must stay readable, and damage must never pass for state."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_ad.errors import CorruptState, NewerFormat
+from stream_ad.service.checkpoint.formats import (
+    BudgetSplit,
+    CheckpointManifest,
+    Committed,
+    PipelineCommit,
+    RecordRef,
+    SkippedOffset,
+    SnapshotRef,
+    decode_commit,
+    decode_manifest,
+    decode_record,
+    encode_commit,
+    encode_record,
+)
+
+MANIFEST_1 = (
+    b'\x57\x6c\xf8\x93\x00\x01{"topic_id":"ab","origin":0,'
+    b'"snapshots":[{"offset":9,"messages":8,"parts":{"shared":[["C1.0",4]]},'
+    b'"origins":[["AAE=",7]]}],'
+    b'"journal":[{"type":"budget","offset":0,"partitions":3},{"type":"skip","offset":5}],'
+    b'"routed_from":["cd",2]}'
+)
+COMMIT_1 = (
+    '{"format":1,"generation":4,"topic_id":"ab","marks":{"p":[9,["L1.1",5],8,null],"q":[12,null,null,12]}}'
+)
+
+
+def test_format_1_is_read():
+    snapshot = SnapshotRef(9, 8, {"shared": [RecordRef("C1.0", 4)]}, [(b"\x00\x01", 7)])
+    journal = (BudgetSplit(0, 3), SkippedOffset(5))
+
+    assert decode_manifest(decode_record(MANIFEST_1)) == CheckpointManifest(
+        "ab", 0, (snapshot,), journal, ("cd", 2)
+    )
+    assert decode_commit("p", (9, COMMIT_1), "ab") == Committed(9, PipelineCommit(9, RecordRef("L1.1", 5), 8))
+    assert decode_commit("q", (9, COMMIT_1), "ab") == Committed(9, PipelineCommit(12, halted_at=12))
+
+
+def test_the_groups_offset_is_the_slowest_pipelines():
+    commit = encode_commit({"p": PipelineCommit(70), "q": PipelineCommit(30)}, "ab", 1)
+
+    assert decode_commit("p", commit, "ab") == Committed(30, PipelineCommit(70))
+
+
+@pytest.mark.parametrize("commit", [(3, ""), (3, None), (3, '{"other": "tool"}'), (3, COMMIT_1)])
+def test_an_offset_that_no_worker_set_is_a_reset(commit):
+    assert decode_commit("p", commit, "ab") == Committed(3, was_reset=True)
+
+
+def test_a_commit_for_an_earlier_topic_of_the_name_counts_for_nothing():
+    assert decode_commit("p", (9, COMMIT_1), "cd") == Committed()
+
+
+def test_a_commit_of_a_newer_format_is_refused():
+    with pytest.raises(NewerFormat):
+        decode_commit("p", (9, '{"format":2,"marks":"?"}'), "ab")
+
+
+@given(st.binary(max_size=200), st.data())
+def test_any_changed_byte_fails_the_checksum(payload, data):
+    record = bytearray(encode_record(payload))
+    assert decode_record(bytes(record)) == payload
+    record[data.draw(st.integers(0, len(record) - 1))] ^= data.draw(st.integers(1, 255))
+    with pytest.raises(CorruptState):
+        decode_record(bytes(record))
+
+
+@given(st.integers(0, 250), st.integers(0, 20), st.binary(max_size=8))
+def test_mangled_text_is_read_or_refused_and_never_crashes(at, cut, filler):
+    manifest, commit = (text[:at] + filler + text[at + cut :] for text in (MANIFEST_1[6:], COMMIT_1.encode()))
+    with suppress(CorruptState):
+        assert isinstance(decode_manifest(manifest), CheckpointManifest)
+    with suppress(NewerFormat):
+        assert decode_commit("p", (9, commit.decode(errors="replace")), "ab").group_offset in (9, None)

@@ -1,0 +1,33 @@
+"""A real transport in the test's own process."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from stream_ad.service.concurrency import Retrier
+from stream_ad.service.connection import Connection
+from stream_ad.service.transport.kafka import Transport
+
+
+@asynccontextmanager
+async def joined(broker, topic):
+    """Yields a transport that has all of the topic's partitions, and its group's generation."""
+    generations = asyncio.Queue()
+
+    async def on_revoked():
+        """There is nothing to finish."""
+
+    transport = Transport(
+        topic,
+        Connection((broker,)),
+        10,
+        Retrier(),
+        lambda _, number: generations.put_nowait(number),
+        on_revoked,
+    )
+    await transport.start()
+    try:
+        await transport.subscribe(topic, [])
+        yield transport, await generations.get()
+    finally:
+        await transport.stop()
+        await transport.app.stop()
