@@ -1,5 +1,8 @@
 """Admin and metadata requests, through confluent-kafka's AdminClient."""
 
+# confluent_kafka.admin neither declares its exports nor types OffsetSpec.
+# mypy: disable-error-code="attr-defined,no-untyped-call"
+
 import asyncio
 import struct
 from collections.abc import Callable, Collection, Iterable, Mapping

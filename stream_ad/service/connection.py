@@ -103,22 +103,6 @@ class Connection:
             }
         return {**options, **(self.tls.properties if self.tls else {})}
 
-    def faust_options(self) -> dict[str, Any]:
-        """Keyword arguments for `faust.App`."""
-        from faust.auth import SASLCredentials, SSLCredentials  # slow to import, and only a worker needs it
-
-        options: dict[str, Any] = {"broker": [f"kafka://{server}" for server in self.servers]}
-        if self.login:
-            options["broker_credentials"] = SASLCredentials(
-                username=self.login.username,
-                password=self.login.password,
-                mechanism=self.login.mechanism,
-                ssl_context=self.tls and self.tls.context,
-            )
-        elif self.tls:
-            options["broker_credentials"] = SSLCredentials(self.tls.context)
-        return options
-
 
 def resolve_connection(
     settings: KafkaSettings | None = None, broker: str | None = None, kafka_config: Path | None = None

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from typing import Protocol
+from typing import Any, Protocol
 
 import faust
 from aiokafka import TopicPartition
@@ -42,7 +42,7 @@ class PipelineAgent:
     def __init__(self, app: faust.App, name: str) -> None:
         self.tasks: dict[TopicPartition, BatchTask] = {}
         self._queued: dict[FetchedBatch, asyncio.Future[asyncio.Task[None]]] = {}
-        self._channel = app.channel()
+        self._channel: Any = app.channel()
         app.agent(self._channel, name=name, concurrency=BATCHES_AT_ONCE)(self.consume)
 
     async def consume(self, stream: faust.StreamT[FetchedBatch]) -> None:
@@ -59,7 +59,8 @@ class PipelineAgent:
         """Puts a batch on the stream, and waits until it is processed. Cancelling this withdraws it."""
         started = self._queued[batch] = asyncio.get_running_loop().create_future()
         try:
-            await self._channel.send(key=batch.topic_partition, value=batch)
+            # Not `send`, whose events Faust drops in silence when the group's generation has changed.
+            await self._channel.put(batch)
             await (await started)
         finally:
             if not self._queued.pop(batch, None) and not started.cancelled():

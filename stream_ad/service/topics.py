@@ -81,7 +81,7 @@ class TopicManager:
         self._waiting = False
 
     async def ensure_topics(self) -> TopicsByPipeline | None:
-        """Makes what is missing. Returns the topics as they then are, or None while there is no input topic."""
+        """Creates what is missing, and returns the topics. None while there is no input topic."""
         needed, optional = [self.source], set()
         for name, settings in self._pipelines.items():
             needed += [topic.name for topic in managed_topics(self._app, name, settings)]

@@ -117,7 +117,7 @@ def test_a_missing_file_is_named(tmp_path):
 def test_the_password_is_in_no_printed_form(config):
     connection = resolve_connection(kafka_config=config(f"{SASL}sasl.username=me\nsasl.password={SECRET}"))
     assert connection.aiokafka_options()["sasl_plain_password"] == SECRET
-    assert SECRET not in f"{connection} {connection!r} {connection.faust_options()}"
+    assert SECRET not in f"{connection} {connection!r}"
 
 
 @pytest.mark.parametrize(

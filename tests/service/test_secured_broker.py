@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import shutil
+import subprocess
 import time
 
 import pytest
@@ -21,6 +23,8 @@ from confluent_kafka.admin import (
 
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import MessageBatch
+from stream_ad.service.admin import Admin
+from stream_ad.service.concurrency import Retrier
 from stream_ad.service.connection import resolve_connection
 from stream_ad.service.tools.history import read_topic
 from stream_ad.service.tools.produce import produce
@@ -212,6 +216,44 @@ def test_a_failed_connection_says_why(connect, caplog, listener, text, cause):
     with pytest.raises(UserError, match=cause) as error:
         asyncio.run(probe(connect(listener, text)))
     assert PASSWORD not in f"{error.value} {caplog.text}"
+
+
+def admin_connects(connection):
+    """Without the probe that would fail first, so that librdkafka's own checks decide."""
+    try:
+        asyncio.run(Admin(connection, Retrier(give_up_after=0)).topics(["any"]))
+    except UserError as error:
+        assert PASSWORD not in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("text", "host", "connects"),
+    [
+        (login("PLAIN", f"not-{PASSWORD}"), "127.0.0.1", False),
+        (login("PLAIN").replace(TRUST, ""), "127.0.0.1", False),
+        (login("PLAIN"), "localhost", False),
+        (f"{login('PLAIN')}\nssl.endpoint.identification.algorithm=", "localhost", True),
+    ],
+    ids=["wrong-password", "unknown-authority", "wrong-host", "host-not-checked"],
+)
+def test_the_admin_client_makes_the_same_checks_and_prints_nothing(connect, capfd, text, host, connects):
+    assert admin_connects(connect("SASL_SSL", text, host)) == connects
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "SSL_CERT_DIR"])
+def test_by_default_every_client_trusts_the_systems_authorities(
+    connect, certificates, tmp_path, monkeypatch, variable
+):
+    shutil.copy(certificates / "broker.crt", tmp_path)
+    subprocess.run(["openssl", "rehash", tmp_path], check=True, capture_output=True)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "client.crt"))
+    monkeypatch.setenv(variable, str(tmp_path / "broker.crt" if variable == "SSL_CERT_FILE" else tmp_path))
+    connection = connect("SASL_SSL", login("PLAIN").replace(TRUST, ""))
+    asyncio.run(probe(connection))
+    assert admin_connects(connection)
 
 
 def test_the_certificate_must_name_the_host_unless_the_file_says_otherwise(connect):

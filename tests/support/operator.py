@@ -1,5 +1,6 @@
 """What an operator does to Kafka. It uses librdkafka, so it shares no client code with the worker."""
 
+import base64
 import time
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from confluent_kafka import (
     KafkaError,
     KafkaException,
     Producer,
+    TopicCollection,
     TopicPartition,
 )
 from confluent_kafka.admin import (
@@ -85,6 +87,11 @@ class Operator:
             return answer[group].topic_partitions[0].error is None
 
         until(accepted, "the group to be empty")
+
+    def topic_id(self, topic):
+        """In hex, from its base64."""
+        text = str(_done(self._admin.describe_topics(TopicCollection([topic])))[topic].topic_id)
+        return base64.b64decode(f"{text}==").hex()
 
     def delete_group(self, group):
         _retried(lambda: self._admin.delete_consumer_groups([group]))

@@ -6,6 +6,8 @@ import signal
 import threading
 import time
 
+import faust
+
 from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
@@ -20,6 +22,8 @@ HANG = b'"hang":true'
 def run_worker(arguments, folder):
     _sabotage_engine(folder)
     _sabotage_snapshots(folder)
+    if (folder / "trace-streams").exists():
+        _trace_streams(folder / "trace-streams")
     main(["run", *arguments])
 
 
@@ -84,6 +88,22 @@ def _sabotage_snapshots(folder):
         return record[:-1] + bytes([record[-1] ^ 1]) if isinstance(payload, _Damaged) else record
 
     stores._write, stores.delete_superseded, store.encode_record = harmful_write, last_deletion, bad_encode
+
+
+def _trace_streams(file):
+    """Writes a line for each batch that Faust hands to an agent."""
+    create = faust.App.stream
+
+    def traced(self, *arguments, **options):
+        def trace(batch):
+            offsets = [message.offset for message in batch.messages]
+            with file.open("a") as lines:
+                print(json.dumps([options["prefix"], *batch.topic_partition, offsets]), file=lines)
+            return batch
+
+        return create(self, *arguments, **options, processors=[trace])
+
+    faust.App.stream = traced
 
 
 class _Damaged(bytes):

@@ -9,21 +9,18 @@ from stream_ad.service.transport.kafka import Transport
 
 
 @asynccontextmanager
-async def joined(broker, topic):
+async def joined(broker, topic, declare_agents=lambda app: None):
     """Yields a transport that has all of the topic's partitions, and its group's generation."""
     generations = asyncio.Queue()
 
-    async def on_revoked():
-        """There is nothing to finish."""
+    def on_assigned(_, generation):
+        generations.put_nowait(generation)
 
-    transport = Transport(
-        topic,
-        Connection((broker,)),
-        10,
-        Retrier(),
-        lambda _, number: generations.put_nowait(number),
-        on_revoked,
-    )
+    async def on_revoked():
+        """There is no work to finish."""
+
+    transport = Transport(topic, Connection((broker,)), 10, Retrier(), on_assigned, on_revoked)
+    declare_agents(transport.app)
     await transport.start()
     try:
         await transport.subscribe(topic, [])

@@ -81,7 +81,10 @@ class Transport:
             **options, acks="all", compression_type="lz4", max_batch_size=PRODUCE_BYTES
         )
         self._reader = AIOKafkaClient(**options)  # so that restoring state holds up no fetch and no send
-        self.app: Any = _App(group, web_enabled=False, **connection.faust_options())
+        # The app needs no login: its consumer comes from `_new_consumer`, and its producer is never started.
+        self.app: Any = _App(
+            group, broker=[f"kafka://{each}" for each in connection.servers], web_enabled=False
+        )
         self.app.new_kafka_consumer = partial(
             _new_consumer, group, connection, session_seconds, self._assignor
         )
