@@ -40,7 +40,7 @@ from stream_ad.models.version import ModelVersion
 from stream_ad.neural.devices import choose_device
 from stream_ad.offline.job import rebatched
 from stream_ad.offline.results import decode_scores
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
 PARTITIONS = 4
 DEVICE = choose_device("auto")
@@ -58,7 +58,7 @@ class Workload:
     def pipeline(self, batch: int = 64, model: ModelVersion | None = None) -> Pipeline:
         chosen = {self.detector: self.settings | {"inference": {"batch_size": batch, "cache_mb": 0}}}
         kind = "text" if self.detector == "date" else "images"
-        return Pipeline("gpu", PipelineSettings(topic="gpu", kind=kind, detectors=[chosen]), model)
+        return Pipeline("gpu", settings_of(topic="gpu", kind=kind, detectors=[chosen]), model)
 
 
 def workload(detector: str, options: argparse.Namespace) -> Workload:

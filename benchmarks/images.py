@@ -33,9 +33,9 @@ from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural.image_encoder import ImageEncoder
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
-SETTINGS = PipelineSettings(topic="benchmark", kind="images")
+SETTINGS = settings_of(topic="benchmark", kind="images")
 
 
 def cached_in(folder: Path):

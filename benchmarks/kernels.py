@@ -143,7 +143,7 @@ def main():
         beside_peers(arguments.repeats)
         share_of_peak(arguments.repeats)
         if arguments.growth is not None:
-            growth(arguments.growth or [name for name in registry.names() if name != "river"])
+            growth(arguments.growth or [name for name in list(registry.SETTINGS) if name != "river"])
 
 
 if __name__ == "__main__":

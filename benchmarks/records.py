@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
 SETS = "annthyroid breastw cardio cover ionosphere mammography musk pendigits satellite shuttle smtp thyroid"
 ROWS, NOT_JUDGED = 50_000, 256
@@ -20,7 +20,7 @@ def auroc(table: np.ndarray, detectors: list[str]) -> float:
     names = [f"x{at}" for at in range(1, len(features) + 1)]
     rows = np.column_stack(features).tolist()
     batch = MessageBatch.numbered([msgspec.json.encode(dict(zip(names, row, strict=True))) for row in rows])
-    pipeline = Pipeline("records", PipelineSettings(topic="records", detectors=detectors))
+    pipeline = Pipeline("records", settings_of(topic="records", detectors=detectors))
     scores = pipeline.start().apply(pipeline.prepare(batch)).event_scores
     return 100 * roc_auc_score(labels[NOT_JUDGED:], np.nan_to_num(scores[NOT_JUDGED:]))
 

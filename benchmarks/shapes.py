@@ -61,7 +61,7 @@ SHAPES = [
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("detectors", nargs="*", help="by default all but `river`")
-    names = parser.parse_args().detectors or [name for name in registry.names() if name != "river"]
+    names = parser.parse_args().detectors or [name for name in list(registry.SETTINGS) if name != "river"]
     choices = {"default": [], **{name: [name] for name in names}}
     print(f"{'':24}", *(f"{name:>8}" for name in choices))
     for shape in SHAPES:

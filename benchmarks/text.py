@@ -25,10 +25,9 @@ from stream_ad.inputs.messages import MessageBatch
 from stream_ad.kinds.text.embedding import encoder_for
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural.settings import EncoderSettings
-from stream_ad.topology.reading import text_reader
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
-SETTINGS = PipelineSettings(topic="benchmark", kind="text")
+SETTINGS = settings_of(topic="benchmark", kind="text")
 
 
 def feed(pipeline: Pipeline, partition: Partition, texts: list[str]) -> Outputs:
@@ -57,7 +56,7 @@ def measure(data_set: str, options: argparse.Namespace) -> None:
     judged = [row["text"] for row in test]
     texts = [*judged, *(text for some in training.values() for text in some)]
     vectors = encode_once(texts, EncoderSettings(), options.cache)
-    read = text_reader(SETTINGS).text_of  # drops padding, as the tokenizer does too
+    read = SETTINGS.text_reader().text_of  # drops padding, as the tokenizer does too
     known = {read({"text": text}): vector for text, vector in zip(texts, vectors, strict=True)}
 
     aurocs = []

@@ -8,7 +8,8 @@ from stream_ad.errors import UserError
 __all__ = ["Alert", "DeadLetter", "Result", "Score", "Stream", "UserError"]
 
 if TYPE_CHECKING:
-    from stream_ad.engine.outputs import Alert, Score
+    from stream_ad.alerting.alerts import Alert
+    from stream_ad.engine.outputs import Score
     from stream_ad.offline.stream import DeadLetter, Result, Stream
 else:
 

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast, overload
@@ -16,6 +17,9 @@ Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+# An array with a structured dtype, and one of its items. In a kernel, the fields are attributes.
+Records = NDArray[Any]
+Record = Any
 
 # Wraps a constant passed between kernels: numba would compile the callee once more for each literal.
 as_int64 = cast(Callable[[int], int], np.int64)
@@ -66,6 +70,8 @@ def _compiler_inputs(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iter
         record = getattr(value, "instance_class", None)
         yield f"{value} {getattr(record, '__module__', '')}"
         yield from _compiler_inputs((record, tuple(getattr(value, "types", ()))), (), seen)
+    elif isinstance(value, Enum):
+        yield repr(value)
     elif isinstance(value, CodeType):
         yield f"{value.co_code.hex()} {value.co_names}"
         yield from _compiler_inputs(value.co_consts, names, seen)

@@ -1,4 +1,11 @@
-"""Text for people to read, on a terminal or in a page."""
+"""Numbers, lengths of time and users' text, as people read them in alerts, terminals and pages."""
+
+import math
+from collections.abc import Iterable
+
+from stream_ad import limits
+
+_UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 
 
 def safe(text: str) -> str:
@@ -8,5 +15,46 @@ def safe(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
+def shortened(text: str) -> str:
+    return text if len(text) <= limits.QUOTED_CHARACTERS else text[: limits.QUOTED_CHARACTERS - 1] + "…"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def plain(number: float) -> int | float:
+    """So that a whole number is written without ".0"."""
+    return int(number) if float(number).is_integer() and abs(number) < 2**53 else float(number)
+
+
+def quotable(number: float) -> int | float | str:
+    """As JSON can hold it."""
+    return plain(number) if math.isfinite(number) else str(number)
+
+
+def rounded(number: float, spread: float) -> int | float:
+    """Without the digits that are noise beside the field's spread."""
+    return plain(round(number, 2 - math.floor(math.log10(spread))))
+
+
+def in_words(value: int | float | str) -> str:
+    if isinstance(value, str):
+        return f'"{value}"'
+    whole_digits = len(f"{abs(value):.0f}")
+    return f"{value:,.{max(6, whole_digits + 2) if whole_digits <= 15 else 6}g}"
+
+
+def expected_in_words(expected: Iterable[int | float | str]) -> str:
+    """A range of numbers such as `12 to 180`, or the usual categories such as `"web" or "app"`."""
+    expected = list(expected)
+    return (" or " if isinstance(expected[0], str) else " to ").join(dict.fromkeys(map(in_words, expected)))
+
+
+def duration_in_words(millis: float) -> str:
+    """Such as `90 seconds` or `2.5 hours`."""
+    seconds = millis / 1000
+    unit = next((name for name, length in _UNITS.items() if seconds >= 2 * length), "seconds")
+    amount = seconds / _UNITS[unit]
+    written = f"{amount:.2g}" if amount < 10 else f"{amount:,.0f}"
+    return f"{written} {unit[:-1] if written == '1' else unit}"

@@ -1,1 +1,1 @@
-"""P-values, the false-alarm budget and incidents."""
+"""From p-values to alerts. decisions.py says which events are anomalies, and manager.py what fires."""

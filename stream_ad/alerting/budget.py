@@ -18,9 +18,9 @@ class Budget(Stateful):
     partitions = stored("partitions", 1)
     rate: float | None = stored("rate", None)
     events = stored("events", 0)
-    # Histograms of scores: up to now, and as it stood at the last review.
+    # Histograms of scores: up to now, and as it stood at the last maintenance.
     recent = stored("recent", np.zeros(_CELLS, np.float32))
-    reviewed = stored("reviewed", np.zeros(_CELLS, np.float32))
+    settled = stored("reviewed", np.zeros(_CELLS, np.float32))
 
     def __init__(self, per_second: float | None, per_event: float | None, top_share: float | None) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Budget(Stateful):
         return min(*limits, 0.5) if limits else 1e-4
 
     def _top_threshold(self, share: float) -> float:
-        at_least = np.cumsum(self.reviewed[::-1])
+        at_least = np.cumsum(self.settled[::-1])
         if at_least[-1] * share < 1:
             return share
         cells_flagged = int(np.searchsorted(at_least, at_least[-1] * share, side="right"))
@@ -48,8 +48,8 @@ class Budget(Stateful):
         cells = (scores[~np.isnan(scores)] * _PER_DECADE).astype(np.int64)
         np.add.at(self.recent, np.minimum(cells, _CELLS - 1), np.float32(1))
 
-    def review(self, rate: float | None, events: int) -> None:
+    def maintain(self, rate: float | None, events: int) -> None:
         self.rate, self.events = rate, events
         if self.recent.sum() > max(_SHORTEST_MEMORY, 200 / (self._top_share or 1)):
             self.recent /= 2
-        self.reviewed = self.recent.copy()
+        self.settled = self.recent.copy()

@@ -14,8 +14,8 @@ from stream_ad.errors import UserError
 from stream_ad.wording import counted
 
 if TYPE_CHECKING:
+    from stream_ad.alerting.alerts import Alert
     from stream_ad.demo.scenarios import Scenario
-    from stream_ad.engine.outputs import Alert
 
 
 _KINDS = ("records", "metrics", "logs", "text", "images")  # named here, as the scenarios are slow to import
@@ -32,7 +32,7 @@ def command(
     from stream_ad.demo.runner import Reporter, run_demo
     from stream_ad.demo.scenarios import SCENARIOS
     from stream_ad.service.connection import resolve_connection
-    from stream_ad.topology.section import suggestion
+    from stream_ad.settings.section import suggestion
 
     if kind not in _KINDS:
         raise UserError(f"--kind: there is no demo of {kind!r}; {suggestion(kind, _KINDS)}")

@@ -61,7 +61,7 @@ def command(
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, infer_pipeline, read_sample
     from stream_ad.offline.overrides import Overrides, apply_overrides
     from stream_ad.service.connection import resolve_connection
-    from stream_ad.topology.formats import FORMAT_DEFAULTS
+    from stream_ad.settings.formats import FORMAT_DEFAULTS
     from stream_ad.topology.writing import topology_lines
 
     path, brokers, found = Path(source), None, None

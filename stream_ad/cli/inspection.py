@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import MessageBatch
+from stream_ad.kinds.images.settings import ImagePipelineSettings
 from stream_ad.limits import MESSAGE_BYTES
 from stream_ad.models.folder import model_for
 from stream_ad.offline.config import FieldCheck, missing_filter_fields, named_fields
@@ -17,7 +18,8 @@ from stream_ad.service.tools.clients import topic_setting
 from stream_ad.service.tools.history import TopicHistory, read_topic
 from stream_ad.service.tools.key_distribution import KeyDistribution, PartitionSample
 from stream_ad.service.topics import state_topic
-from stream_ad.topology.schema import Topology, output_topics
+from stream_ad.settings.pipeline import output_topics
+from stream_ad.topology.schema import Topology
 from stream_ad.wording import counted
 
 SAMPLE_MESSAGES = 6_000
@@ -75,7 +77,7 @@ class Inspection:
             if policy not in (None, "compact"):
                 self.problems.append(f"{self._state_topic} needs cleanup.policy=compact, not {policy}")
         yield from self._sample(history)
-        if self._settings.kind == "images":
+        if isinstance(self._settings, ImagePipelineSettings):
             sizes = MessageSizes(connection, topics, self._settings.topic)
             dead_letters = output_topics(self.name, self._settings).dead_letters
             yield from sizes.describe(self._largest, self._settings.images.folder is not None, dead_letters)
@@ -83,7 +85,7 @@ class Inspection:
 
     def _sample(self, history: TopicHistory) -> Iterator[str]:
         count = max(SAMPLE_MESSAGES // history.partitions, SAMPLE_OF_A_PARTITION)
-        if self._settings.kind == "images":
+        if self._settings.content == "image":
             count = max(SAMPLE_PICTURES // history.partitions, 1)
         if self._settings.uses_a_network:
             count = max(SAMPLE_FOR_A_NETWORK // history.partitions, 1)

@@ -111,7 +111,7 @@ def start_job(flags: JobFlags) -> Job:
 
     path = Path(flags.source)
     is_file = flags.source == "-" or path.is_file()
-    is_file |= path.is_dir() and declared is not None and declared.kind == "images"
+    is_file |= path.is_dir() and declared is not None and declared.content == "image"
     if flags.broker or flags.kafka_config or (declared and declared.topic == flags.source and not is_file):
         source, sample = _topic_source(flags, topology)
         settled = declared or flags.model

@@ -13,9 +13,10 @@ from stream_ad.errors import UserError
 from stream_ad.wording import counted
 
 if TYPE_CHECKING:
-    from stream_ad.kinds.feedback.labels import EventId
+    from stream_ad.feedback.labels import EventId
     from stream_ad.service.connection import Connection
-    from stream_ad.topology.schema import PipelineSettings, Topology
+    from stream_ad.settings.pipeline import PipelineSettings
+    from stream_ad.topology.schema import Topology
 
 _MEANINGS = {"true": True, "false": False, "forget": None}
 
@@ -39,7 +40,7 @@ def command(
     """Mark alerts as true or false, for `train` to learn rules from."""
     import asyncio
 
-    from stream_ad.kinds.feedback.labels import parse_id
+    from stream_ad.feedback.labels import parse_id
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.labels import send_labels
     from stream_ad.topology.loading import load_topology
@@ -66,8 +67,8 @@ def command(
 
 
 def _settings(topology: Topology, name: str) -> PipelineSettings:
-    from stream_ad.kinds.feedback.views import require_feedback
-    from stream_ad.topology.section import suggestion
+    from stream_ad.feedback.views import require_feedback
+    from stream_ad.settings.section import suggestion
 
     if name not in topology.pipelines:
         raise UserError(
@@ -82,7 +83,7 @@ def _topics(connection: Connection, name: str) -> tuple[str, str]:
     import asyncio
 
     from stream_ad.service.tools.labels import has_topic, input_topics
-    from stream_ad.topology.feedback import FeedbackSettings
+    from stream_ad.settings.pipeline import FeedbackSettings
 
     sources, topic = asyncio.run(input_topics(connection, name)), FeedbackSettings().topic_of(name)
     if not sources:
@@ -99,10 +100,10 @@ def _topics(connection: Connection, name: str) -> tuple[str, str]:
 def _require_events(
     connection: Connection, source: str, events: list[EventId], settings: PipelineSettings | None
 ) -> None:
-    from stream_ad.kinds.feedback.labels import why_absent
+    from stream_ad.feedback.labels import why_absent
     from stream_ad.service.tools.history import read_topic
     from stream_ad.service.tools.labels import message_of
-    from stream_ad.topology.reading import event_reader
+    from stream_ad.settings.reading import event_reader
 
     history = read_topic(connection, source)
     for event in events:

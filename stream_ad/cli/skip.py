@@ -23,8 +23,8 @@ def command(
 
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.skip import request_skip
+    from stream_ad.settings.section import suggestion
     from stream_ad.topology.loading import load_topology
-    from stream_ad.topology.section import suggestion
 
     loaded = load_topology(topology)
     if pipeline is None and len(loaded.pipelines) == 1:

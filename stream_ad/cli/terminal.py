@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from stream_ad.wording import counted, safe
 
 if TYPE_CHECKING:
-    from stream_ad.engine.outputs import Alert
+    from stream_ad.alerting.alerts import Alert
 
 _LOG_PROGRESS_SECONDS = 10
 

@@ -4,7 +4,7 @@ import time
 
 from stream_ad.errors import UserError
 from stream_ad.inputs.times import to_millis
-from stream_ad.topology.durations import parse_seconds
+from stream_ad.settings.durations import parse_seconds
 
 
 def parse_time_option(option: str, text: str | None) -> int | None:

@@ -15,9 +15,9 @@ from stream_ad.errors import UserError
 from stream_ad.wording import counted
 
 if TYPE_CHECKING:
+    from stream_ad.feedback.labels import EventId, Labels
+    from stream_ad.feedback.rulebook import Rulebook
     from stream_ad.inputs.messages import MessageBatch
-    from stream_ad.kinds.feedback.labels import EventId, Labels
-    from stream_ad.kinds.feedback.rulebook import Rulebook
     from stream_ad.models.version import ModelVersion
     from stream_ad.offline.job import Job
     from stream_ad.service.connection import Connection
@@ -52,7 +52,7 @@ def command(
     from stream_ad.models.folder import require_writable
     from stream_ad.offline.feedback import describe_rules, newest_version, save_rules
     from stream_ad.offline.training import Trainer
-    from stream_ad.topology.durations import parse_seconds
+    from stream_ad.settings.durations import parse_seconds
 
     try:
         seconds = None if time_limit is None else parse_seconds(time_limit + "s" * time_limit[-1:].isdigit())
@@ -119,7 +119,7 @@ class FeedbackSource:
 
     def wants_refit(self, asked: bool | None) -> bool:
         """Feedback alone never costs a pipeline what it has learned from its stream."""
-        from stream_ad.kinds.labelled.expert import supervised_choices
+        from stream_ad.kinds.records.expert import supervised_choices
 
         config, from_file = self._job.config, self._connection is None
         if asked is False and not self._is_labelled_input:
@@ -147,7 +147,7 @@ class FeedbackSource:
     def _learned(self, earlier: Rulebook) -> Rulebook:
         from msgspec.structs import replace
 
-        from stream_ad.kinds.feedback.labels import why_absent
+        from stream_ad.feedback.labels import why_absent
         from stream_ad.offline.feedback import learn_rules
         from stream_ad.offline.source import BatchSource, merged
 
@@ -190,9 +190,9 @@ def _connection(flags: JobFlags) -> Connection:
 
 
 def _labels_in(file: Path, pipeline: str) -> Labels:
+    from stream_ad.feedback.labels import read_labels
     from stream_ad.inputs.files.reader import open_messages
     from stream_ad.inputs.files.streams import FileOptions
-    from stream_ad.kinds.feedback.labels import read_labels
 
     _, batches = open_messages(file, FileOptions("utf-8", None, None, note), "records")
     if not (

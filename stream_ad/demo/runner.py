@@ -16,8 +16,8 @@ import yaml
 from aiokafka import TopicPartition
 from confluent_kafka import Producer
 
+from stream_ad.alerting.alerts import Alert
 from stream_ad.demo.scenarios import Scenario
-from stream_ad.engine.outputs import Alert
 from stream_ad.errors import UserError
 from stream_ad.service.admin import connect_admin
 from stream_ad.service.connection import Connection
@@ -25,8 +25,9 @@ from stream_ad.service.tools.alerts import AlertFollower
 from stream_ad.service.tools.clients import create_topic, reader
 from stream_ad.service.tools.produce import open_sender
 from stream_ad.service.transport.probe import CONNECT_SECONDS
+from stream_ad.settings.pipeline import output_topics
 from stream_ad.topology.loading import load_topology
-from stream_ad.topology.schema import Topology, output_topics
+from stream_ad.topology.schema import Topology
 
 SCENARIO_SECONDS = 3
 REMINDER_SECONDS = 10

@@ -1,11 +1,14 @@
 """The detectors that a topology can name: ours, and those that installed packages offer."""
 
 import inspect
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
+from stream_ad.settings import Settings
 
 ENTRY_POINTS = "stream_ad.detectors"
 
@@ -36,8 +39,28 @@ def _offered() -> dict[str, EntryPoint]:
     return {one.name: one for one in entry_points(group=ENTRY_POINTS)} | ours
 
 
-def names() -> list[str]:
-    return sorted(_offered())
+class _SettingsByName(Mapping[str, type[Settings]]):
+    """Loads a detector only when it is asked for, since some are slow to import, and a package's may fail."""
+
+    def __getitem__(self, name: str) -> type[Settings]:
+        return lookup(name).Settings
+
+    def __contains__(self, name: object) -> bool:
+        return name in _offered()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(_offered()))
+
+    def __len__(self) -> int:
+        return len(_offered())
+
+
+SETTINGS = _SettingsByName()
+
+
+def beside(own: Mapping[str, type[Settings]]) -> Mapping[str, type[Settings]]:
+    """A kind's own detectors, and all of these."""
+    return ChainMap(own, SETTINGS)  # type: ignore[arg-type]
 
 
 def lookup(name: str) -> type[Detector]:

@@ -15,7 +15,9 @@ class Keys(Stateful):
 
     names = stored("names", Objects(bytes_each=256))
     last_event = stored("last_event", Rows(np.int64))  # counted from 1, so zero is a free slot
-    last_time = stored("last_time", Rows(np.int64))  # the clock's `elapsed` at the review after that event
+    last_time = stored(
+        "last_time", Rows(np.int64)
+    )  # the clock's `elapsed` at the maintenance after that event
     trained = stored("trained", Rows(np.bool_))  # in a frozen model, which could not learn the key again
 
     def __init__(self, fingerprint: Fingerprint) -> None:

@@ -1,4 +1,4 @@
-"""The messages that a pipeline publishes. Their field names are a public contract."""
+"""What a batch gives. The field names of a score are a public contract."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.alerting.reasons import Reason
+from stream_ad.alerting.alerts import Alert
+from stream_ad.alerting.grouping import AlertOutputs
 from stream_ad.inputs.messages import Rejection
 
 
@@ -43,36 +44,6 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     suppressed_by: str | None = None  # the rule from feedback that kept it from being an anomaly
 
 
-class Alert(msgspec.Struct, omit_defaults=True):
-    id: str  # of the event that opened the incident, so firing and resolved share it
-    status: Literal["firing", "resolved"]
-    pipeline: str
-    partition: int
-    offset: int
-    key: str | None
-    started_at: str | None
-    severity: Literal["warning", "critical"]
-    p_value: float
-    events: int
-    summary: str
-    reasons: list[Reason]
-    labels: dict[str, str] = {}
-    ended_at: str | None = None
-    cause: str | None = None  # why it resolved
-    sessions: list[str] = []  # of logs, once resolved: the odd ones
-    annotations: dict[str, str] = {}
-    type: Literal["silence", "storm"] | None = None
-    keys: list[str] = []  # of a storm: the first ones
-    key_count: int | None = None
-    rule: str | None = None  # the known fault, or the rule from feedback, that raised it
-    escalated_at: str | None = None  # when a warning became critical, and fired again
-
-
-def rank(alert: Alert) -> tuple[bool, float]:
-    """Lowest for the strongest."""
-    return alert.severity != "critical", alert.p_value
-
-
 @dataclass(slots=True)
 class Outputs:
     """All that one batch gave. Positions refer to its MessageBatch."""
@@ -89,3 +60,7 @@ class Outputs:
     event_sources: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     event_scores: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
     event_templates: list[str | None] = field(default_factory=list)  # of log lines
+
+    def add(self, given: AlertOutputs) -> None:
+        self.alerts += given.alerts
+        self.counts.update(given.counts)

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from stream_ad.inputs.paths import Path, covers, format_path, overlaps
+from stream_ad.inputs.paths import Path, covers, parse_path
+from stream_ad.redaction import Redaction
+from stream_ad.settings.pipeline import PipelineSettings
 
 
 @dataclass(frozen=True)
@@ -11,7 +13,7 @@ class FieldRules:
     only: Sequence[Path]
     never: Sequence[Path]
     types: Mapping[Path, str]
-    redact: Sequence[Path]
+    redaction: Redaction
 
     def allows(self, path: Path) -> bool:
         wanted = not self.only or any(covers(rule, path) for rule in self.only)
@@ -23,13 +25,12 @@ class FieldRules:
     def type_of(self, path: Path) -> str | None:
         return next((kind for rule, kind in self.types.items() if covers(rule, path)), None)
 
-    def hides(self, path: Path) -> bool:
-        return any(overlaps(rule, path) for rule in self.redact)
 
-    def public_name(self, path: Path) -> str:
-        """Cut at a redacted path, since the names below it may be data too."""
-        cut = next(
-            (end for end in range(1, len(path)) if any(covers(rule, path[:end]) for rule in self.redact)),
-            None,
-        )
-        return format_path(path[:cut])
+def field_rules(settings: PipelineSettings) -> FieldRules:
+    never = (*settings.ignore, *settings.key, *([settings.time] if settings.time else []))
+    return FieldRules(
+        only=[parse_path(text) for text in settings.fields],
+        never=[parse_path(text) for text in never],
+        types={parse_path(text): kind for text, kind in settings.types.items()},
+        redaction=settings.redaction,
+    )

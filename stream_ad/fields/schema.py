@@ -167,7 +167,9 @@ class RecordSchema(Stateful):
 
     def _remember_name(self, field: Field, text: str) -> None:
         if len(field.names) < _MAX_CATEGORY_NAMES and (code := category_code(text)) not in field.names:
-            field.names[code] = "" if self.rules.hides(field.path) else text[: limits.QUOTED_CHARACTERS]
+            field.names[code] = (
+                "" if self.rules.redaction.hides(field.path) else text[: limits.QUOTED_CHARACTERS]
+            )
 
     def decide_types(self) -> list[str]:
         """Decides the fields of which enough was seen, and returns what the user should be told."""
@@ -181,7 +183,7 @@ class RecordSchema(Stateful):
         return [notice for notice in notices if notice]
 
     def _decide(self, path: Path, profile: FieldProfile) -> str | None:
-        chosen, name = self.rules.type_of(path), self.rules.public_name(path)
+        chosen, name = self.rules.type_of(path), self.rules.redaction.public_name(path)
         field_type = chosen or profile.infer_type(path[-1])
         if field_type not in _ROLES and self.rules.names(path):
             is_numeric = profile.numbers >= profile.values / 2
@@ -215,7 +217,9 @@ class RecordSchema(Stateful):
         for field in self.used:
             if not self.rules.allows(field.path) or self.rules.type_of(field.path) not in (None, field.kind):
                 field.retired = True
-                notices.append(f"{self.rules.public_name(field.path)} is no longer scored as a {field.kind}")
+                notices.append(
+                    f"{self.rules.redaction.public_name(field.path)} is no longer scored as a {field.kind}"
+                )
         self.profiles = {path: one for path, one in self.profiles.items() if self.rules.allows(path)}
         self.left_out = {path: why for path, why in self.left_out.items() if self.rules.allows(path)}
         self._index()

@@ -1,25 +1,39 @@
-"""What the engine asks of a kind of event."""
+"""What the engine asks of a kind of event: a stateless `Kind`, and a `Scorer` for each partition."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
-from stream_ad.alerting.reasons import Explanation, Reason
+import numpy as np
+
+from stream_ad.explanations import Explanation, FieldState
 from stream_ad.inputs.events import Events
-from stream_ad.inputs.paths import overlaps, parse_path
-from stream_ad.kernels import Flags, Floats, Ints
+from stream_ad.kernels import Flags, Floats, Ints, kernel
 from stream_ad.models.version import ModelVersion
+from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
-from stream_ad.topology.schema import PipelineSettings
 
-# Hears the share done of a long training. It may raise to give up, which leaves the state spoilt.
+_MOST_SURPRISE = 700.0  # beyond this a p-value would be zero
+
+ReportView = Literal["projection", "series", "lines", "texts", "gallery"]
+
+# Is told the share done of a long training. It may raise to give up, which leaves the state spoilt.
 Progress = Callable[[float], None]
 
 
-def unheard(share: float) -> None:
+def ignore_progress(share: float) -> None:
     pass
+
+
+class EventState(IntEnum):
+    WARMING_UP = 0  # it has no p-value
+    NORMAL = 1  # its p-value alone says whether it is an anomaly
+    FAULT = 2  # a fault of its key goes on, so an open incident stays open whatever its p-value
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,82 +46,125 @@ class Readings:
     highs: Floats
 
 
-@dataclass(frozen=True, slots=True)
-class Verdicts:
-    surprise: Floats  # -ln p, or NaN while warming up
-    detectors: Floats  # a column for each of the scorer's `detector_names`
+@dataclass(frozen=True)
+class Scored:
+    """All that a scorer says of some events. Arrays and lists have an entry for each.
+
+    `explain` and `field_state` take an event's position. They are functions only because few events need
+    them: they change nothing, and are good until the scorer's next call.
+    """
+
+    surprise: Floats  # -ln p, which does not underflow as p would; NaN while warming up
+    detectors: Floats  # a column of raw scores for each of the scorer's `detector_names`
     own: Flags  # whether the key's own history was used, and not the pooled one
-    quiet: Flags | None = None  # scored, but never an anomaly: to incidents, these are ordinary events
-    sessions: list[str | None] | None = None  # the session that each score speaks of
-    ongoing: Flags | None = None  # what opened the key's incident goes on, though this event is ordinary
-    files: list[str | None] | None = None  # the name of each picture's file
+    explain: Callable[[int], Explanation]
+
+    # The rest is optional. This bears on alerts:
+    in_fault: Flags | None = None  # see `EventState.FAULT`
+    muted: Flags | None = None  # scored, but never an anomaly
+    known_faults: Mapping[int, str] = field(default_factory=dict)  # always anomalies; each with its rule
+    field_state: Callable[[int, str], FieldState | None] = lambda event, field: None
+    # And this only goes into score messages and reports:
     readings: Readings | None = None
     waiting: Ints | None = None  # while warming up: about how many more of the key's events it takes
-    known: dict[int, str] | None = None  # the events taken for a known fault, each with its rule's name
+    sessions: list[str | None] | None = None  # the session that each score speaks of
     templates: list[str | None] | None = None  # of each log line, unless a trained model knew it
+    files: list[str | None] | None = None  # the name of each picture's file
+
+    @cached_property
+    def p_values(self) -> Floats:
+        return _p_values(np.minimum(self.surprise, _MOST_SURPRISE))
+
+    @cached_property
+    def scores(self) -> Floats:
+        """-log10 p, as published."""
+        return np.minimum(self.surprise, _MOST_SURPRISE) / math.log(10) + 0.0
+
+    @cached_property
+    def states(self) -> Ints:
+        """Each event's `EventState`."""
+        states = np.where(np.isnan(self.surprise), EventState.WARMING_UP.value, EventState.NORMAL.value)
+        return states if self.in_fault is None else np.where(self.in_fault, EventState.FAULT.value, states)
+
+
+@kernel
+def _p_values(surprise: Floats) -> Floats:
+    # numpy's vector code may round an element differently by its place in the batch.
+    p_values = np.empty(len(surprise))
+    for event in range(len(surprise)):
+        p_values[event] = math.exp(-surprise[event])
+    return p_values
+
+
+def warming_up(events: int, detectors: int) -> Scored:
+    """For events that cannot be scored yet."""
+
+    def explain(event: int) -> Explanation:
+        raise LookupError(f"event {event} was not scored")
+
+    nothing = np.full((events, detectors), np.nan)
+    return Scored(np.full(events, np.nan), nothing, np.zeros(events, np.bool_), explain)
 
 
 @dataclass(slots=True)
-class Report:
-    """What a scorer has to tell the operator."""
+class Diagnostics:
+    """Where a scorer leaves what is not about any one event."""
 
-    notices: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # for the operator
     counts: Counter[str] = field(default_factory=Counter)
-    touched_all_keys: bool = False  # whether keys with no recent events changed too
-    progress: Progress = unheard
+    touched_all_keys: bool = False  # whether keys with no recent events changed too, and must be saved
+    progress: Progress = ignore_progress
 
 
 class Scorer(ABC):
-    """The state of one partition. It is given runs of events that never cross a review, and its results
-    must not depend on where else they are cut. Slot 0 is for events with no key."""
+    """The models of one partition. `tests/kinds/test_contract.py` checks what it must hold to.
+
+    Above all, its results must not depend on how the events are split among calls of `score`. So whatever
+    is not done event by event waits for `maintain`, which comes at fixed event counts.
+    """
 
     detector_names: list[str]
-    warm_up_events = 128  # about how many a partition takes to be scored, unless `Verdicts.waiting` says
+    warm_up_events = 128  # about how many a partition takes to be scored, unless `Scored.waiting` says
 
     @abstractmethod
-    def sections(self) -> Mapping[str, Stateful]: ...
+    def sections(self) -> Mapping[str, Stateful]:
+        """All its state, by the names that it is stored under."""
 
     @abstractmethod
-    def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
-        """Scores each event against those before it, then learns it."""
+    def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
+        """Scores each event against those before it, then learns it, unless learning is off.
 
-    @abstractmethod
-    def explain(self, event: int) -> Explanation:
-        """Why an event of the latest `score` call is unusual. It changes no state."""
+        `slots` has the slot of each event's key, which indexes the stores. Slot 0 is for no key.
+        """
 
-    def opened(self, event: int) -> None:  # noqa: B027 (most need only the reasons)
-        """This event of the latest `score` call opens an incident, of which `persists` will be asked."""
+    def maintain(self, keys: int, diagnostics: Diagnostics) -> None:  # noqa: B027
+        """The slow work, such as refits and new calibration tables."""
 
-    def persists(self, event: int, reasons: list[Reason]) -> bool:
-        """Whether what opened an incident still holds at this event of the latest `score` call."""
-        return False
-
-    @abstractmethod
-    def review(self, keys: int, report: Report) -> None:
-        """The slow work, such as refits, done at fixed event counts."""
-
-    @abstractmethod
-    def restored(self, reset: set[str], report: Report) -> None:
+    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:  # noqa: B027
         """Called after loading. The sections in `reset` no longer fitted the topology, and are empty."""
 
-    def train_network(self, report: Report, time_limit: float | None) -> dict[str, bytes]:
-        """Comes before `finish_training`. Returns the files that the model holds besides the sections."""
+    def finish_training(
+        self, keys: int, diagnostics: Diagnostics, time_limit: float | None
+    ) -> Mapping[str, bytes]:
+        """Makes the state ready to be frozen, or raises UserError if it has seen too little.
+
+        Returns the files, such as a network's weights, that the model holds besides the sections.
+        """
         return {}
 
-    @abstractmethod
-    def finish_training(self, keys: int) -> None:
-        """Makes the state ready to be frozen, or raises UserError if it has seen too little."""
-
-    @abstractmethod
-    def describe(self) -> list[str]: ...
+    def describe(self) -> list[str]:
+        """Lines that `replay`, `train` and `check` print of how the input was understood."""
+        return []
 
 
 class Kind(ABC):
-    """The stateless side, shared by a pipeline's partitions."""
+    """The stateless side, shared by a pipeline's partitions. Each has a line in `registry.py`."""
 
-    name: ClassVar[str]
+    Settings: ClassVar[type[PipelineSettings]] = PipelineSettings  # its keys, its detectors and its traits
+    # What `replay --report` draws besides the scores and the incidents.
+    report_view: ClassVar[ReportView | None] = None
     has_own_time: ClassVar[bool] = False  # whether `time_of` is worth calling
-    steps: ClassVar[range] = range(32, 2**31)  # how many messages to score at once
+    batch_sizes: ClassVar[range] = range(32, 2**31)  # how many messages to score at once
     trains_a_network = False  # whether most of `train` comes after the input is read
 
     def __init__(self, settings: PipelineSettings) -> None:
@@ -124,22 +181,9 @@ class Kind(ABC):
         """
         return None
 
-    def use(self, model: ModelVersion) -> None:  # noqa: B027 (most kinds keep all in their sections)
-        """Takes what its scorers share from a trained model. Comes before each `scorer`. Raises UserError."""
+    def use_model(self, model: ModelVersion) -> None:  # noqa: B027 (most kinds keep all in their sections)
+        """Takes what its scorers share from a trained model. Comes before `new_scorer`. Raises UserError."""
 
     @abstractmethod
-    def scorer(self, *, learning: bool, training: bool) -> Scorer: ...
-
-
-def is_redacted(settings: PipelineSettings, field: str) -> bool:
-    path = parse_path(field)
-    return any(overlaps(rule, path) for rule in map(parse_path, settings.redact))
-
-
-def hides_key(settings: PipelineSettings) -> bool:
-    return any(is_redacted(settings, field) for field in settings.key)
-
-
-def key_fingerprint(settings: PipelineSettings) -> dict[str, Any]:
-    """Differs when slots no longer stand for the same keys. Every keyed section includes it in its own."""
-    return {"key": settings.key, "key_hidden": hides_key(settings)}
+    def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
+        """`training` is for `stream-ad train`. Without `learning`, the models stay as they were loaded."""

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_ad.alerting import tails
-from stream_ad.alerting.calibration import EnsembleHistory, FieldHistory, Judgement, judge
 from stream_ad.detectors.base import Detector
 from stream_ad.detectors.sampling import generator, shuffle_front
 from stream_ad.errors import UserError
@@ -19,6 +17,8 @@ from stream_ad.features.windows import Windows, judged_columns
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows, Store
+from stream_ad.stats import tails
+from stream_ad.stats.calibration import EnsembleHistory, FieldHistory, Judgement, judge
 
 _SHORTEST_INTERVAL = 64
 _OUT_OF_RANGE = 2.1  # just beyond the deviations that calibration passes over
@@ -38,7 +38,7 @@ class Models(Stateful):
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class BaselineScores:
     """The events that a baseline could score."""
 
     events: Ints  # their positions among those it was given
@@ -77,7 +77,7 @@ class Baseline:
 
     def score(
         self, raw: Floats, slots: Ints, times: Ints, wanted: Flags, *, learning: bool, persistence: bool
-    ) -> Scored:
+    ) -> BaselineScores:
         """Learns all the events, and scores the wanted ones whose slot has a model."""
         added = self.windows.add(raw, slots, learning)
         events = (wanted & (added.ends > 0)).nonzero()[0]
@@ -100,7 +100,7 @@ class Baseline:
         )
         if learning and judgement.faults.any():
             self.windows.mark_faults(queries.slots[judgement.faults], queries.ends[judgement.faults])
-        return Scored(events, queries, scores, judgement, recalled)
+        return BaselineScores(events, queries, scores, judgement, recalled)
 
     def _scores_of(self, queries: Queries) -> Floats:
         scores = np.empty((len(queries.rows), len(self._detectors)))

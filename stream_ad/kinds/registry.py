@@ -1,24 +1,27 @@
 """The kinds that a topology can name."""
 
-from importlib import import_module
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from stream_ad.kinds.base import Kind
-from stream_ad.supervised.registry import SETTINGS as SUPERVISED
-from stream_ad.topology.schema import PipelineSettings
+if TYPE_CHECKING:
+    from stream_ad.kinds.base import Kind
+    from stream_ad.settings.pipeline import PipelineSettings
 
-_KINDS = {
-    "records": "records:Records",
-    "metrics": "metrics.kind:Metrics",
-    "logs": "logs.kind:Logs",
-    "text": "text.counted:CountedText",
+# Each is imported when it is first named, so that `stream-ad --help` is quick.
+KINDS = {
+    "records": "stream_ad.kinds.records.kind:Records",
+    "metrics": "stream_ad.kinds.metrics.kind:Metrics",
+    "logs": "stream_ad.kinds.logs.kind:Logs",
+    "text": "stream_ad.kinds.text.kind:Text",
+    "images": "stream_ad.kinds.images.kind:Images",
 }
-_WITH_A_NETWORK = {"logs": "text.kind:LogText", "text": "text.kind:Text", "images": "images.kind:Images"}
+DEFAULT_KIND = "records"
 
 
-def kind_for(settings: PipelineSettings) -> Kind:
-    place = (_WITH_A_NETWORK if settings.uses_a_network else _KINDS)[settings.kind]
-    if any(choice.name in SUPERVISED for choice in settings.detectors):
-        place = "labelled.kind:LabelledRecords"
-    module, attribute = place.split(":")
-    kind: Kind = getattr(import_module(f"stream_ad.kinds.{module}"), attribute)(settings)
+def kind_named(name: str) -> "type[Kind]":
+    kind: type[Kind] = resolve_name(KINDS[name])
     return kind
+
+
+def kind_for(settings: "PipelineSettings") -> "Kind":
+    return kind_named(settings.kind)(settings)

@@ -1,7 +1,7 @@
 """Scores vectors against their key's history, or against the pooled one while the key is young."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from stream_ad.features.sampling import sampled
 from stream_ad.features.scaling import Roles
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Flags, Floats, Ints
-from stream_ad.kinds.base import Report, Verdicts
-from stream_ad.kinds.baseline import Baseline, Scored
+from stream_ad.kinds.base import Diagnostics
+from stream_ad.kinds.baseline import Baseline, BaselineScores
 from stream_ad.state.stateful import Fingerprint, Stateful
 
 _POOL_FIRST_FIT, _KEY_FIRST_FIT = 32, 64
@@ -22,13 +22,33 @@ _POOL_ONE_IN = 8
 _SHARE_FOR_LONG_WINDOWS = 1 / 8
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class VectorEvidence(NamedTuple):
     """How one event was scored."""
 
     baseline: Baseline
-    scored: Scored
+    scored: BaselineScores
     at: int
+
+
+class VectorScores:
+    """The fields of a `Scored`, and the evidence that a kind makes its explanations of."""
+
+    def __init__(self, events: int, detectors: int) -> None:
+        self.surprise, self.detectors = np.full(events, np.nan), np.full((events, detectors), np.nan)
+        self.own = np.zeros(events, np.bool_)
+        self._sources: list[tuple[Baseline, BaselineScores, Ints]] = []
+
+    def take(self, baseline: Baseline, scored: BaselineScores, events: Ints, taken: Flags) -> None:
+        self.surprise[events[taken]] = scored.judgement.surprise[taken]
+        self.detectors[events[taken]] = scored.scores[taken]
+        self.own[events[taken]] = baseline.windows.keyed
+        self._sources.insert(0, (baseline, scored, np.where(taken, events, -1)))
+
+    def evidence(self, event: int) -> VectorEvidence:
+        for baseline, scored, events in self._sources:
+            for at in np.flatnonzero(events == event).tolist():
+                return VectorEvidence(baseline, scored, at)
+        raise LookupError(f"event {event} was not scored")
 
 
 class VectorScorer:
@@ -49,7 +69,6 @@ class VectorScorer:
         self.own = (
             None if key is None else Baseline(detectors, {**vectors, **key}, keyed=True, training=training)
         )
-        self._latest: list[tuple[Baseline, Scored, Ints]] = []
 
     @property
     def width(self) -> int:
@@ -61,9 +80,9 @@ class VectorScorer:
     def sections(self) -> dict[str, Stateful]:
         return self.pooled.sections("pooled") | (self.own.sections("own") if self.own else {})
 
-    def widen(self, roles: Roles, report: Report) -> None:
+    def widen(self, roles: Roles, diagnostics: Diagnostics) -> None:
         for baseline in self.baselines():
-            report.touched_all_keys |= len(roles) > len(baseline.windows.roles)
+            diagnostics.touched_all_keys |= len(roles) > len(baseline.windows.roles)
             baseline.widen(roles)
 
     def lose_columns(self) -> None:
@@ -71,16 +90,15 @@ class VectorScorer:
         for baseline in self.baselines() if self._learning else []:
             baseline.ensemble.shorten()
 
-    def score(self, raw: Floats, slots: Ints, times: Ints | None = None) -> Verdicts:
+    def score(self, raw: Floats, slots: Ints, times: Ints | None = None) -> VectorScores:
         """With `times`, levels that recur at the same time each day are learned."""
         times = np.full(len(raw), NO_TIME) if times is None else times
-        verdicts = warming_up(len(raw), len(self._detectors))
+        scores = VectorScores(len(raw), len(self._detectors))
         present = ~np.isnan(raw)
         events = np.flatnonzero(present.any(axis=1))
         if len(events) < len(raw) and self.pooled.ensemble.ready:  # nothing in them to judge, or to learn
             empty = ~present.any(axis=1)
-            verdicts.surprise[empty] = verdicts.detectors[empty] = 0
-        self._latest = []
+            scores.surprise[empty] = scores.detectors[empty] = 0
         for_pool = asked = np.ones(len(events), np.bool_)
         if self.own is not None:
             keyed = events[slots[events] > 0]
@@ -93,11 +111,11 @@ class VectorScorer:
                 persistence=True,
             )
             judged = keyed[scored.events]
-            self._record(verdicts, self.own, scored, judged, ~np.isnan(scored.judgement.surprise))
+            scores.take(self.own, scored, judged, ~np.isnan(scored.judgement.surprise))
             # The pool also judges a field of which the key has seen too little, and a sample of all events,
             # so that its calibration is still good when a new key comes.
             unknown = (present[events] > self.own.windows.live.data[slots[events]]).any(axis=1)
-            for_pool = ~verdicts.own[events] | unknown
+            for_pool = ~scores.own[events] | unknown
             seen = self.pooled.windows.passed.data[0] + self.pooled.windows.sizes.data[0]
             asked = for_pool | (sampled(seen + np.arange(len(events)), _POOL_ONE_IN) & self._learning)
         pool = np.zeros(len(events), np.int64)
@@ -105,32 +123,18 @@ class VectorScorer:
             raw[events], pool, times[events], asked, learning=self._learning, persistence=self.own is None
         )
         judged = events[scored.events]
-        higher = ~verdicts.own[judged] | (scored.judgement.surprise > verdicts.surprise[judged])
-        self._record(verdicts, self.pooled, scored, judged, for_pool[scored.events] & higher)
-        return verdicts
+        higher = ~scores.own[judged] | (scored.judgement.surprise > scores.surprise[judged])
+        scores.take(self.pooled, scored, judged, for_pool[scored.events] & higher)
+        return scores
 
-    def _record(
-        self, verdicts: Verdicts, baseline: Baseline, scored: Scored, events: Ints, taken: Flags
-    ) -> None:
-        verdicts.surprise[events[taken]] = scored.judgement.surprise[taken]
-        verdicts.detectors[events[taken]] = scored.scores[taken]
-        verdicts.own[events[taken]] = baseline is self.own
-        self._latest.insert(0, (baseline, scored, np.where(taken, events, -1)))
-
-    def finding(self, event: int) -> Finding:
-        for baseline, scored, events in self._latest:
-            for at in np.flatnonzero(events == event).tolist():
-                return Finding(baseline, scored, at)
-        raise LookupError(f"event {event} was not scored")
-
-    def review(self, keys: int, report: Report) -> None:
+    def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         if not self._learning:
             return
         for baseline, first_fit in zip(self.baselines(), (_POOL_FIRST_FIT, _KEY_FIRST_FIT), strict=False):
             baseline.refresh()
             due = baseline.windows.due(first_fit)
             self._refit(baseline, due, keys)
-            report.counts["refits"] += len(due)
+            diagnostics.counts["refits"] += len(due)
 
     def _refit(self, baseline: Baseline, slots: list[int], keys: int) -> None:
         if not slots:
@@ -143,14 +147,14 @@ class VectorScorer:
         for slot in slots:
             baseline.refit(slot, window, pooled_scales)
 
-    def restored(self, reset: set[str], report: Report) -> None:
-        self.widen(self.pooled.windows.roles, report)
+    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
+        self.widen(self.pooled.windows.roles, diagnostics)
         for prefix, baseline in zip(("pooled", "own"), self.baselines(), strict=False):
             if f"{prefix}.models" in reset:
                 for slot in baseline.windows.blocks.slots():
                     baseline.fit_models(slot, baseline.windows.reference(slot), seed=0)
         if "pooled.models" in reset and "pooled.windows" not in reset:
-            report.notices.append(
+            diagnostics.notices.append(
                 "the detectors changed: they are refit to the kept events, and calibrate anew"
             )
 
@@ -163,7 +167,3 @@ class VectorScorer:
             baseline.windows.sizes.clear(young)
         if not self.pooled.ensemble.ready:
             raise UserError("too few events to train on: it takes at least 128, and thousands are better")
-
-
-def warming_up(events: int, detectors: int) -> Verdicts:
-    return Verdicts(np.full(events, np.nan), np.full((events, detectors), np.nan), np.zeros(events, np.bool_))

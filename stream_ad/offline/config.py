@@ -11,6 +11,7 @@ from stream_ad.inputs.files.reader import has_fixed_fields
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.inputs.paths import Path as FieldPath
 from stream_ad.inputs.paths import covers, format_path, leaves, parse_path
+from stream_ad.kinds.images.settings import ImagePipelineSettings
 from stream_ad.limits import FIELDS_PER_PIPELINE
 from stream_ad.models.folder import load_model, model_for
 from stream_ad.models.version import ModelVersion
@@ -18,9 +19,10 @@ from stream_ad.offline.inference.event_time import infer_time, time_warning
 from stream_ad.offline.inference.pipeline import infer_pipeline
 from stream_ad.offline.overrides import Overrides, apply_overrides, overridden
 from stream_ad.offline.source import BatchSource
-from stream_ad.topology.reading import event_reader
-from stream_ad.topology.schema import PipelineSettings, Topology
-from stream_ad.topology.section import suggestion
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.settings.reading import event_reader
+from stream_ad.settings.section import suggestion
+from stream_ad.topology.schema import Topology
 
 _SAMPLE_MESSAGES = 512
 # These say where a pipeline runs, and are no part of what a model was trained with.
@@ -154,7 +156,7 @@ def _without_label(settings: PipelineSettings, label: str) -> PipelineSettings:
 def for_folder(config: JobConfig, folder: Path) -> JobConfig:
     """A folder's messages name its files. They have no other fields, whatever those of the topic have."""
     settings = config.settings
-    if settings.kind != "images":
+    if not isinstance(settings, ImagePipelineSettings):
         raise UserError(f"a folder is read as `kind: images`, and this pipeline's kind is {settings.kind}")
     images = settings.images.model_copy(update={"folder": folder})
     absent = {field for field, use in named_fields(settings).items() if use != "key"} - {config.label}

@@ -8,27 +8,21 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from stream_ad.alerting.reasons import REDACTED
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import CorruptState, UserError
+from stream_ad.feedback.labels import EventId, Labels
+from stream_ad.feedback.learning import Learner
+from stream_ad.feedback.rates import Sighting
+from stream_ad.feedback.rulebook import FORMAT, Rule, Rulebook, rulebook_of, suits
+from stream_ad.feedback.views import Viewer, require_feedback
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import parse_path
-from stream_ad.kinds.feedback.labels import EventId, Labels
-from stream_ad.kinds.feedback.learning import Learner
-from stream_ad.kinds.feedback.rates import Sighting
-from stream_ad.kinds.feedback.rulebook import (
-    FORMAT,
-    MINUTES_A_DAY,
-    Rule,
-    Rulebook,
-    rulebook_of,
-    suits,
-)
-from stream_ad.kinds.feedback.views import Viewer, require_feedback
 from stream_ad.models.folder import MANIFEST, load_model, save_model, version_folders
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.config import JobConfig
 from stream_ad.offline.sampling import Reservoir
+from stream_ad.redaction import REDACTED
+from stream_ad.stats.calendar import MINUTES_A_DAY
 from stream_ad.wording import counted
 
 _SAMPLE, _MIN_SAMPLED = 50_000, 128
@@ -142,12 +136,12 @@ def describe_rules(config: JobConfig, rulebook: Rulebook) -> Iterator[str]:
     false = len(rulebook.examples) - genuine
     yield f"Feedback: {counted(len(rulebook.rules), 'rule')} from {false:,} false and {genuine:,} true labels"
     viewer, time = Viewer(config.settings), config.settings.time
-    hides_time = bool(time and viewer.fields.hides(parse_path(time)))
+    hides_time = bool(time and viewer.fields.redaction.hides(parse_path(time)))
     for rule in rulebook.rules:
         yield f"  {rule.name}  {' and '.join(_clauses(rule, viewer, hides_time))}"
         yield f"      from {counted(len(rule.labels), 'label')}; it fits {rule.share:.2%} of the other events"
     if counters := {it.path for rule in rulebook.rules for it in rule.conditions} & set(rulebook.counters):
-        names = ", ".join(map(viewer.fields.public_name, sorted(counters)))
+        names = ", ".join(map(viewer.fields.redaction.public_name, sorted(counters)))
         yield f"  Counters are given as a rate a second: {names}"
     ruled = {name for rule in rulebook.rules for name in rule.labels}
     if unruled := [example.id for example in rulebook.examples if example.id not in ruled]:

@@ -7,13 +7,13 @@ from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.kinds.base import Progress, unheard
+from stream_ad.kinds.base import Progress, ignore_progress
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.config import FieldCheck, JobConfig
 from stream_ad.offline.evaluation import Evaluation, WindowLabels, read_labels
 from stream_ad.offline.results import RunStats, ScoredBatch
 from stream_ad.offline.source import BatchSource, by_key, by_partition, keys_are_spread
-from stream_ad.topology.reading import event_reader
+from stream_ad.settings.reading import event_reader
 
 OnProgress = Callable[[int], None]
 
@@ -50,7 +50,11 @@ class Job:
         return keys_are_spread(self.source, event_reader(settings), advance)
 
     def replay(
-        self, model: ModelVersion | None, routed: bool, advance: OnProgress, progress: Progress = unheard
+        self,
+        model: ModelVersion | None,
+        routed: bool,
+        advance: OnProgress,
+        progress: Progress = ignore_progress,
     ) -> Iterator[ScoredBatch]:
         """`progress` hears of a network that trains on the first events."""
         # Labels and the report need every score, so `only_anomalies` is left to whoever writes them.
@@ -99,7 +103,7 @@ class Job:
 def rebatched(batches: Iterable[MessageBatch], pipeline: Pipeline) -> Iterator[MessageBatch]:
     """A network would take minutes over a whole batch, with no progress to show."""
     size = min(
-        _NETWORK_BATCH_SIZE if pipeline.settings.uses_a_network else BATCH_SIZE, pipeline.kind.steps[-1]
+        _NETWORK_BATCH_SIZE if pipeline.settings.uses_a_network else BATCH_SIZE, pipeline.kind.batch_sizes[-1]
     )
     for batch in batches:
         yield from (batch[first : first + size] for first in range(0, len(batch), size))

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
 from stream_ad.errors import UserError
 from stream_ad.inputs.paths import format_path, parse_path
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.settings.problems import format_place
+from stream_ad.settings.section import Misplaced, listed, suggestion
 from stream_ad.topology.document import Document
-from stream_ad.topology.problems import first_problem, format_place
-from stream_ad.topology.schema import PipelineSettings
-from stream_ad.topology.section import listed, suggestion
+from stream_ad.topology.schema import pipeline_settings
 
 _EXCLUSIVE = {"top_percent": "false_alarms", "false_alarms": "top_percent"}
 
@@ -30,11 +29,10 @@ class Overrides:
 def apply_overrides(base: Mapping[str, Any], overrides: Overrides) -> PipelineSettings:
     """`base` is a pipeline as JSON."""
     try:
-        return PipelineSettings.model_validate(overridden(base, overrides))
-    except ValidationError as error:
-        place, cause = first_problem(error, PipelineSettings)
-        names = tuple(part for part in place if isinstance(part, str))
-        raise UserError(f"{format_place(names)}: {cause}") from None
+        return pipeline_settings(overridden(base, overrides))
+    except Misplaced as error:
+        names = tuple(part for part in error.place if isinstance(part, str))
+        raise UserError(f"{format_place(names)}: {error}") from None
 
 
 def overridden(base: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:

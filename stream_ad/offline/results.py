@@ -20,12 +20,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.alerting.reasons import Reason
-from stream_ad.engine.outputs import Alert, Outputs, Score, rank
+from stream_ad.alerting.alerts import Alert, rank
+from stream_ad.engine.outputs import Outputs, Score
 from stream_ad.errors import UserError
+from stream_ad.explanations import Reason
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import BadRow, MessageBatch, Rejection
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
 
 _decode_score = msgspec.json.Decoder(Score).decode
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_ad.engine.outputs import Alert, Outputs, Score
+from stream_ad.alerting.alerts import Alert
+from stream_ad.engine.outputs import Outputs, Score
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import CorruptState
 from stream_ad.inputs.messages import MessageBatch
@@ -19,9 +20,9 @@ from stream_ad.offline.config import choose_pipeline, resolve_config
 from stream_ad.offline.job import rebatched
 from stream_ad.offline.overrides import Overrides, apply_overrides
 from stream_ad.offline.results import decode_scores
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.settings.section import listed
 from stream_ad.topology.loading import load_topology
-from stream_ad.topology.schema import PipelineSettings
-from stream_ad.topology.section import listed
 
 Message = Mapping[str, Any] | str | bytes
 

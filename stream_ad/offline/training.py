@@ -11,25 +11,25 @@ import numpy as np
 
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
+from stream_ad.feedback.labels import EventId
+from stream_ad.feedback.rulebook import Rulebook
+from stream_ad.fields.rules import field_rules
 from stream_ad.fields.schema import Origin, infer_schema, usable_fields
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import format_path, lookup, parse_path
 from stream_ad.inputs.values import as_truth, as_word
-from stream_ad.kinds.base import Progress, unheard
-from stream_ad.kinds.feedback.labels import EventId
-from stream_ad.kinds.feedback.rulebook import Rulebook
-from stream_ad.kinds.labelled.expert import Expert, supervised_choices
-from stream_ad.kinds.records import field_rules
+from stream_ad.kinds.base import Progress, ignore_progress
+from stream_ad.kinds.records.expert import Expert, supervised_choices
 from stream_ad.models.folder import save_model
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.evaluation import ANOMALOUS, NORMAL, read_labels
 from stream_ad.offline.job import BATCH_SIZE, Job, OnProgress, rebatched
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.offline.source import merged, take
+from stream_ad.settings.reading import event_reader
 from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import NORMAL_CLASS, Examples
-from stream_ad.topology.reading import event_reader
 from stream_ad.wording import counted
 
 _READING_SHARE = 0.25  # of a time limit, when a network has yet to be trained
@@ -59,7 +59,7 @@ class Trainer:
         self,
         folder: Path,
         advance: OnProgress,
-        progress: Progress = unheard,
+        progress: Progress = ignore_progress,
         time_limit: float | None = None,
     ) -> ModelVersion:
         """`time_limit` counts from when the pipeline's libraries and encoder are loaded."""
@@ -92,7 +92,7 @@ class Trainer:
         """Training merges the partitions, and a serial number is in order only within each."""
         job = self._job
         settings = job.config.settings
-        if job.source.partitions == 1 or settings.kind != "records" or settings.window:
+        if job.source.partitions == 1 or settings.content != "fields" or settings.is_series:
             return
         reader, rules = event_reader(settings), field_rules(settings)
         longest: list[Any] = []
@@ -103,7 +103,7 @@ class Trainer:
         if longest:
             events = reader.read(MessageBatch.of_rows(longest)).events
             for path, cause in infer_schema(events.documents, events.keys, rules).left_out.items():
-                job.notify(f"{rules.public_name(path)} is left out: it looks like {cause}")
+                job.notify(f"{rules.redaction.public_name(path)} is left out: it looks like {cause}")
                 yield format_path(path)
 
     def _without_anomalies(self, batch: MessageBatch, pipeline: Pipeline) -> MessageBatch:

@@ -22,16 +22,16 @@ from urllib.parse import urlsplit
 import msgspec
 from aiokafka import ConsumerRecord, TopicPartition
 
-from stream_ad.engine.outputs import Alert
+from stream_ad.alerting.alerts import Alert
 from stream_ad.errors import Unavailable, UserError
 from stream_ad.service import metrics
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.concurrency import first_error_group
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.clients import first_offsets, reader
+from stream_ad.settings.web import secret_of
 from stream_ad.topology.alertmanager import AlertmanagerSettings
 from stream_ad.topology.schema import Topology
-from stream_ad.topology.secrets import secret_of
 
 Labels = tuple[tuple[str, str], ...]
 AlertTopics = Mapping[str, TopicInfo]  # the alert topic of each pipeline that this worker notifies for

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from stream_ad.errors import UserError
-from stream_ad.topology.kafka import KafkaSettings
-from stream_ad.topology.secrets import read_secret
+from stream_ad.settings.web import read_secret
+from stream_ad.topology.schema import KafkaSettings
 
 REQUEST_SECONDS = 15
 

@@ -14,7 +14,7 @@ from stream_ad.service.concurrency import Result
 from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.topics import PipelineTopics
 from stream_ad.service.transport.kafka import Transport
-from stream_ad.topology.kafka import KafkaSettings
+from stream_ad.topology.schema import KafkaSettings
 
 _RETRY_SECONDS = 1
 _log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any
 from stream_ad.kinds.registry import kind_for
 from stream_ad.service.concurrency import Result
 from stream_ad.service.model_versions import ModelVersions
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
 
 _STEP_SECONDS = 0.5
 _NETWORK_THREADS = 8  # partitions that wait for a network at the same time share its batches
@@ -26,7 +26,7 @@ class PipelineExecutor:
         self.partitions = 0  # how many partitions this worker has
         self.snapshotting_until = 0.0  # the other partitions put their snapshots off until then
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
-        self._step_sizes = kind_for(settings).steps
+        self._step_sizes = kind_for(settings).batch_sizes
         self.step_size = 8 * self._step_sizes[0]  # how many messages to score at once
         self._busy: dict[int, float] = {}  # when each working thread last showed progress
         self._threads = ThreadPoolExecutor(_NETWORK_THREADS if settings.uses_a_network else 1, name)

@@ -11,7 +11,7 @@ from stream_ad.errors import UserError
 from stream_ad.models.folder import load_model, stamp_of, version_folders
 from stream_ad.service import metrics
 from stream_ad.service.checkpoint.formats import CheckpointManifest, ModelSwitch
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
 
 _log = logging.getLogger(__name__)
 

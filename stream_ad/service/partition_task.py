@@ -23,7 +23,7 @@ from stream_ad.service.records import FetchedBatch
 from stream_ad.service.repartitioner import Repartitioner
 from stream_ad.service.topics import TopicsByPipeline
 from stream_ad.service.transport.kafka import POLL_SECONDS, Commits, Fenced, OffsetOutOfRange, Transport
-from stream_ad.topology.kafka import KafkaSettings
+from stream_ad.topology.schema import KafkaSettings
 
 Subtask = PipelineTask | Repartitioner
 

@@ -7,7 +7,8 @@ from itertools import groupby, repeat
 
 import msgspec
 
-from stream_ad.engine.outputs import Alert, Outputs
+from stream_ad.alerting.alerts import Alert
+from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.events import Prepared
 from stream_ad.kernels import Floats

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from stream_ad.errors import UserError
 from stream_ad.service.admin import Admin, TopicInfo
 from stream_ad.service.routing import routed_topic
-from stream_ad.topology.feedback import LABELS_TOPIC_SETTINGS
-from stream_ad.topology.schema import PipelineSettings, output_topics
+from stream_ad.settings.pipeline import LABELS_TOPIC_SETTINGS, PipelineSettings, output_topics
 
 _HEADER_ROOM = 64 * 2**10
 # Only closed segments are compacted, and by default one closes after a gigabyte or a week.

@@ -22,7 +22,8 @@ from stream_ad.service.partition_task import PartitionTask, WorkerContext
 from stream_ad.service.pipeline_task import PipelineAgent
 from stream_ad.service.topics import TopicManager, TopicsByPipeline
 from stream_ad.service.transport.kafka import Transport
-from stream_ad.topology.schema import PipelineSettings, Topology
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.topology.schema import Topology
 
 _CLOSE_SECONDS = 20  # Kubernetes allows 30 by default
 _TOPIC_POLL_SECONDS = 2

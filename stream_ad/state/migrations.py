@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
 from numpy.typing import NDArray
 
+from stream_ad.inputs.paths import format_path
 from stream_ad.state.stateful import SavedState, as_stored
 
 Sections = dict[str, SavedState]
@@ -21,11 +22,38 @@ def upgrade(sections: Sections, written_format: int) -> None:
     if written_format < 2:
         for name, section in sections.items():
             section.fingerprint = as_stored(_parse_fingerprint(name, str(section.fingerprint)))
+        if "incidents" in sections:  # a model folder has none
+            _gather_incident_state(sections)
 
 
 def as_records(rows: NDArray[Any], dtype: np.dtype[np.void]) -> NDArray[np.void]:
     """For a `migrate` that names the columns of a table: the last axis becomes the fields, in their order."""
     return unstructured_to_structured(np.ascontiguousarray(rows), dtype, copy=True)
+
+
+def _gather_incident_state(sections: Sections) -> None:
+    """In format 1 each scorer kept the causes of incidents, in a form of its own."""
+    incidents, origin = sections["incidents"], sections["origin"]
+    incidents.shared["orphans"] = origin.shared.pop("orphans")
+    causes: list[Any] = []
+    if records := sections.pop("records.causes", None):
+        causes = [
+            {name: it[0][name] for name in ("field", "value", "expected")} if it else None
+            for it in records.per_key["facts"]
+        ]
+    elif series := sections.pop("series.causes", None):
+        fields = [format_path(tuple(path)) for path in sections["series.columns"].shared["paths"]]
+        names = "field", "accepted_at", "value", "expected", "is_rate"
+        causes = [
+            dict(zip(names, (fields[it[0]], *it[1:]), strict=True)) if it else None
+            for it in series.per_key["facts"]
+        ]
+    elif origin.fingerprint["kind"] == "logs":  # the alert of a burst or a silence quotes its template
+        causes = [
+            {"field": str(it["reasons"][0]["value"])} if it and it["reasons"] else None
+            for it in incidents.per_key["alerts"]
+        ]
+    incidents.per_key["causes"] = causes
 
 
 # In format 1 a fingerprint was text: words and Python literals, side by side.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
-from stream_ad.alerting.reasons import Reason
+from stream_ad.explanations import Reason
 from stream_ad.fields.rules import FieldRules
 from stream_ad.kernels import Floats, Ints
 from stream_ad.supervised.conditions import EventColumns

@@ -12,14 +12,16 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from stream_ad.alerting.reasons import REDACTED, Reason, in_words
+from stream_ad.explanations import Reason
 from stream_ad.fields.rules import FieldRules
 from stream_ad.kernels import Flags, Floats, kernel
+from stream_ad.redaction import REDACTED
 from stream_ad.supervised.base import Attribution, SupervisedDetector
 from stream_ad.supervised.conditions import EventColumns, reason_for
 from stream_ad.supervised.estimators import ESTIMATORS
 from stream_ad.supervised.examples import Examples, Feature
 from stream_ad.supervised.registry import ClassifierSettings
+from stream_ad.wording import in_words
 
 _MAX_CATEGORIES = 64
 _LARGEST = 1e150  # so that no difference or square overflows

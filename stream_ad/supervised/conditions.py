@@ -7,11 +7,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.alerting.reasons import REDACTED, Reason, plain, shortened
+from stream_ad.explanations import Reason
 from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, format_path
 from stream_ad.inputs.values import as_number, as_text, column, is_missing, number_table
 from stream_ad.kernels import Flags, Floats
+from stream_ad.redaction import REDACTED
+from stream_ad.wording import plain, shortened
 
 _MAX_LISTED = 6
 
@@ -100,8 +102,8 @@ def all_hold(conditions: Iterable[Condition], columns: EventColumns) -> Flags:
 def in_plain_words(conditions: Iterable[Condition], fields: FieldRules) -> str:
     """A rule's bounds and categories are values of the data, so those of a redacted field stay out."""
     return " and ".join(
-        f"{fields.public_name(it.path)} is {REDACTED}"
-        if fields.hides(it.path)
+        f"{fields.redaction.public_name(it.path)} is {REDACTED}"
+        if fields.redaction.hides(it.path)
         else f"{format_path(it.path)} {it.describe()}"
         for it in conditions
     )
@@ -110,8 +112,8 @@ def in_plain_words(conditions: Iterable[Condition], fields: FieldRules) -> str:
 def reason_for(
     document: Any, path: Path, is_number: bool, usual: Sequence[float | str], share: float, fields: FieldRules
 ) -> Reason:
-    if fields.hides(path):
-        return Reason(fields.public_name(path), REDACTED, [], round(share, 2))
+    if fields.redaction.hides(path):
+        return Reason(fields.redaction.public_name(path), REDACTED, [], round(share, 2))
     [value] = column([document], path)
     quoted: float | str | None = None if is_missing(value) else shortened(as_text(value))
     if is_number and np.isfinite(number := as_number(value)):

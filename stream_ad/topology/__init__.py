@@ -1,1 +1,1 @@
-"""The YAML schema, and loading it."""
+"""A whole topology: its schema over all kinds, and reading and writing its YAML."""

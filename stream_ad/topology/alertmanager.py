@@ -5,10 +5,10 @@ from typing import Any, Self
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 
 from stream_ad.errors import UserError
-from stream_ad.topology.kafka import Seconds
-from stream_ad.topology.problems import first_problem
-from stream_ad.topology.section import Misplaced, NearbyPath
-from stream_ad.topology.web import Addresses, WebSection
+from stream_ad.settings.durations import Seconds
+from stream_ad.settings.problems import first_problem
+from stream_ad.settings.section import Misplaced, NearbyPath
+from stream_ad.settings.web import Addresses, WebSection
 
 
 class AlertmanagerSettings(WebSection):

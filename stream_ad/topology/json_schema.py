@@ -1,14 +1,16 @@
 """The JSON Schema of a topology, for editors. It knows keys and choices; `check` knows the rest."""
 
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from stream_ad.topology.detectors import DetectorChoice, families, settings_of
-from stream_ad.topology.schema import PipelineSettings, Topology
-from stream_ad.topology.section import listed
+from stream_ad.kinds.registry import KINDS, kind_named
+from stream_ad.settings.detectors import DetectorChoice
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.settings.section import listed
+from stream_ad.topology.schema import Topology, of_its_kind
 
 # Every scalar is text until its key says what it is, and any may be a variable.
 _TEXT = {"type": ["string", "number", "boolean"]}
@@ -55,7 +57,9 @@ class _AsWritten(GenerateJsonSchema):
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
         inner = self.generate_inner(schema["schema"])
-        if "properties" in inner:  # a section, whose short form `model_schema` adds
+        if (
+            "properties" in inner or schema["function"]["function"] is of_its_kind
+        ):  # a section, whose short form `model_schema` adds
             return inner
         takes_one = schema["function"]["function"] is listed or "$ref" in inner.get("items", {})
         return _any_of(inner, inner["items"] if takes_one else _TEXT)
@@ -65,6 +69,10 @@ class _AsWritten(GenerateJsonSchema):
         if section is DetectorChoice:
             return self._detector()
         full = super().model_schema(schema)
+        if section is PipelineSettings:
+            full["properties"] |= self._keys_of_kinds()
+            full["required"].remove("kind")
+            del full["description"]
         full.pop("title", None)
         validators = section.__pydantic_decorators__.model_validators
         first = {name for name, validator in validators.items() if validator.info.mode == "before"}
@@ -73,12 +81,20 @@ class _AsWritten(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def _keys_of_kinds(self) -> dict[str, JsonSchemaValue]:
+        keys = {"kind": _any_of({"enum": list(KINDS)}, _VARIABLE, _NOTHING)}
+        for settings in (kind_named(kind).Settings for kind in KINDS):
+            for key in settings.model_fields.keys() - PipelineSettings.model_fields.keys():
+                field = settings.model_fields[key]
+                own: Any = TypeAdapter(field.rebuild_annotation()).core_schema
+                keys[key] = _any_of(self.generate_inner(own), _NOTHING)
+        return dict(sorted(keys.items()))
+
     def _detector(self) -> JsonSchemaValue:
         choices: dict[str, list[JsonSchemaValue]] = {}
-        for kind in get_args(PipelineSettings.model_fields["kind"].annotation):
-            for name in (name for family in families(kind) for name in family):
-                settings = settings_of(kind, name).__pydantic_core_schema__
-                choices.setdefault(name, []).append(self.generate_inner(settings))
+        for family in (family for kind in KINDS for family in kind_named(kind).Settings.detector_families):
+            for name, settings in family.items():
+                choices.setdefault(name, []).append(self.generate_inner(settings.__pydantic_core_schema__))
         properties = {name: _any_of(*schemas, _NOTHING) for name, schemas in choices.items()}
         with_settings = {"type": "object", "properties": properties, "additionalProperties": False}
         return _any_of({"enum": sorted(choices)}, _VARIABLE, with_settings | {"maxProperties": 1})

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from stream_ad.errors import UserError
+from stream_ad.settings.problems import first_problem
 from stream_ad.topology.document import Document
-from stream_ad.topology.problems import first_problem
 from stream_ad.topology.schema import Topology
 
 MOST_BYTES = 2**20

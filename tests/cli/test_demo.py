@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+from stream_ad.alerting.alerts import Alert
 from stream_ad.cli.demo import outcome
 from stream_ad.demo.scenarios import Scenario
-from stream_ad.engine.outputs import Alert
 from tests.support.kafka_data import topic_names
 
 

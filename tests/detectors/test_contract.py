@@ -14,7 +14,7 @@ VARIANTS = {
     "svdd polynomial": {"kernel": "polynomial", "degree": 4},
 }
 
-pytestmark = pytest.mark.parametrize("name", sorted({*registry.names(), *VARIANTS, "default"}))
+pytestmark = pytest.mark.parametrize("name", sorted({*list(registry.SETTINGS), *VARIANTS, "default"}))
 seeded = settings(max_examples=3, deadline=None, derandomize=True, database=None)
 
 EVENTS = 900

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from stream_ad.alerting.reasons import Explanation, Reason
-from stream_ad.engine.policy import Policy, severity
-from stream_ad.topology.alerts import AlertSettings
+from stream_ad.alerting.policy import Policy, severity
+from stream_ad.explanations import Reason, stated
+from stream_ad.settings.alerts import AlertSettings
 from tests.support.alerting import DAY, HOUR, MONDAY, readings, rounds, steady
 from tests.support.streams import Run, batch_of, noise, pipeline, records, run
 
@@ -47,7 +47,7 @@ def test_a_second_odd_field_gets_an_event_past_the_rule_of_the_first_but_a_usual
 
 def test_a_sudden_return_to_the_usual_range_is_no_rise():
     policy = Policy(pipeline(alerts={"direction": "up"}).settings)
-    assert policy.objection(Explanation("", [Reason("x", 108, [90, 110], 1)], False)) == "direction"
+    assert policy.objection(stated("", False, [Reason("x", 108, [90, 110], 1)])) == "direction"
 
 
 def test_the_direction_of_a_redacted_record_field_is_known_and_not_told():
@@ -97,7 +97,7 @@ def test_a_warning_that_grows_fires_again_only_when_asked_to(told):
     ],
 )
 def test_severity_follows_the_size_of_the_change(value, expected, p_value, level):
-    assert severity(Explanation("", [Reason("x", value, expected, 1)], True), p_value, 1e-5) == level
+    assert severity(stated("", True, [Reason("x", value, expected, 1)]), p_value, 1e-5) == level
 
 
 def test_labels_and_annotations_quote_fields(told):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stream_ad.alerting.silence import FELL_SILENT, Silence
+from stream_ad.alerting.silence import Reporting, SilenceDetector
 from stream_ad.state.snapshot import State
 from tests.support.alerting import DAY, HOUR, MONDAY, rounds, routed, steady
 from tests.support.streams import Run, batch_of, pipeline, run
@@ -68,10 +68,12 @@ def test_heavy_tailed_gaps_that_look_regular_for_a_while_raise_nothing():
     times = np.cumsum(1 + np.random.default_rng(0).pareto(1.5, (3000, 60)), axis=1) * 60_000
     times = np.vstack([np.arange(1, 61) * 90_000, times])  # a steady key keeps time
     slots, _ = np.nonzero(kept := times <= times[:, -1].min())
-    order, watcher = np.argsort(times[kept]), Silence(0, "")
+    order, watcher = np.argsort(times[kept]), SilenceDetector(0, {})
     State({"silence": watcher}).reserve(len(times) + 1)
     stamps = times[kept][order].astype(np.int64)
-    assert FELL_SILENT not in [news.what for news in watcher.watch(slots[order] + 1, stamps, stamps)]
+    assert Reporting.FELL_SILENT not in [
+        it.reporting for it in watcher.watch(slots[order] + 1, stamps, stamps)
+    ]
 
 
 def test_a_key_that_often_loses_readings_is_still_watched():

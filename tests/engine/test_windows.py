@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from stream_ad.topology.window import WindowSettings
+from stream_ad.settings.window import TumblingWindowSettings
 from tests.support.alerting import DAY, HOUR, MONDAY, routed, steady, totals
 from tests.support.streams import Run, batch_of, pipeline, run
 
@@ -135,7 +135,7 @@ def test_an_event_with_no_time_is_a_dead_letter(told):
 
 
 def test_open_windows_and_keys_are_bounded(told, monkeypatch):
-    monkeypatch.setattr("stream_ad.engine.windows.aggregator._MOST_OPEN", 50)
+    monkeypatch.setattr("stream_ad.engine.windows._MOST_OPEN", 50)
     monkeypatch.setattr("stream_ad.limits.KEYS_PER_PARTITION", 20)
     result = finished([row | {"host": at} for at, row in enumerate(traffic(10))], key="host")
     assert totals(result)["overflow_events"] > 0
@@ -143,7 +143,7 @@ def test_open_windows_and_keys_are_bounded(told, monkeypatch):
 
 
 def test_a_clock_that_is_always_ahead_never_crowds_out_the_present(told, monkeypatch):
-    monkeypatch.setattr("stream_ad.engine.windows.aggregator._MOST_OPEN", 8)
+    monkeypatch.setattr("stream_ad.engine.windows._MOST_OPEN", 8)
     rows = traffic(20)
     for at in range(1950, 0, -50):
         rows.insert(at, {"at": rows[at]["at"] + DAY})
@@ -198,4 +198,4 @@ def test_a_burst_of_ordinary_payments_and_a_rise_in_declines_are_found_and_a_red
 )
 def test_a_mistaken_window_is_refused_with_its_cause(window, cause):
     with pytest.raises(ValidationError, match=cause):
-        WindowSettings(**window)
+        TumblingWindowSettings(**window)

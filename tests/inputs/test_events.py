@@ -1,9 +1,9 @@
 import pytest
-from pydantic import ValidationError
 
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.section import Misplaced
 from tests.support.pictures import sound
 from tests.support.reading import batch_of, causes, read, reader
+from tests.support.settings import settings_of
 
 VALUES = ["OK", "ok", 2.5, 200, "200", True, None]
 
@@ -22,7 +22,7 @@ VALUES = ["OK", "ok", 2.5, 200, "200", True, None]
     ],
 )
 def test_a_filter_keeps_what_meets_it_and_counts_the_rest(condition, kept):
-    stored = PipelineSettings(topic="t", filter={"a.b": condition}).model_dump(mode="json")
+    stored = settings_of(topic="t", filter={"a.b": condition}).model_dump(mode="json")
     prepared = read(*({"a": {"b": value}} for value in VALUES), filter=stored["filter"])
     assert [document["a"]["b"] for document in prepared.events.documents] == kept
     assert prepared.skipped == {"filtered": len(VALUES) - len(kept)}
@@ -30,8 +30,8 @@ def test_a_filter_keeps_what_meets_it_and_counts_the_rest(condition, kept):
 
 @pytest.mark.parametrize("condition", [None, [], {}, {"matches": "("}, {"over": 1}])
 def test_a_condition_that_says_nothing_clear_is_refused(condition):
-    with pytest.raises(ValidationError):
-        PipelineSettings(topic="t", filter={"a": condition})
+    with pytest.raises(Misplaced):
+        settings_of(topic="t", filter={"a": condition})
 
 
 def test_an_event_keeps_its_index_when_others_are_filtered():

@@ -1,14 +1,14 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import ValidationError
 
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.files.reader import open_messages
 from stream_ad.inputs.files.streams import FileOptions
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.section import Misplaced
 from tests.support import producers
 from tests.support.reading import batch_of, causes, read, reader
+from tests.support.settings import settings_of
 
 NOON = 1_772_366_400  # 2026-03-01T12:00:00Z
 CPU = {"name": "cpu", "tags": {"host": "a", "cpu": "0"}, "fields": {"idle": 9.5}, "timestamp": NOON}
@@ -45,7 +45,7 @@ def test_a_metric_with_long_tags_is_still_a_series_of_its_own():
 
 
 def test_a_redacted_tag_does_not_show_in_the_key():
-    settings = PipelineSettings(topic="t", format="telegraf", redact="tags.host")
+    settings = settings_of(topic="t", format="telegraf", redact="tags.host")
     [key] = Pipeline("p", settings).read(batch_of(CPU)).events.keys
     assert key.startswith("redacted-")
 
@@ -138,7 +138,7 @@ def test_a_huge_sender_is_refused_before_each_point_repeats_it():
 
 def test_a_format_only_fills_what_the_pipeline_leaves_open():
     def chosen(**given):
-        settings = PipelineSettings(topic="t", format="telegraf", **given)
+        settings = settings_of(topic="t", format="telegraf", **given)
         return settings.kind, settings.key, settings.time, settings.fields
 
     assert chosen() == ("metrics", ("_series",), "timestamp", ("fields",))
@@ -230,5 +230,5 @@ def test_a_message_with_any_part_spoilt_is_read_skipped_or_a_dead_letter(pipelin
     ],
 )
 def test_a_format_that_cannot_work_is_refused(pipeline, said):
-    with pytest.raises(ValidationError, match=said):
-        PipelineSettings(topic="t", **pipeline)
+    with pytest.raises(Misplaced, match=said):
+        settings_of(topic="t", **pipeline)

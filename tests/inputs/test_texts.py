@@ -4,14 +4,12 @@ import pytest
 
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.texts import without_colours
-from stream_ad.kinds.base import is_redacted
 from stream_ad.limits import TEXT_CHARACTERS
-from stream_ad.topology.reading import text_reader
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
 
 def texts(message, **settings):
-    reader = text_reader(PipelineSettings(topic="t", kind="text", **settings))
+    reader = settings_of(topic="t", kind="text", **settings).text_reader()
     documents = reader.read(message if isinstance(message, bytes) else json.dumps(message).encode())
     for document in documents:
         reader.require_text(document)
@@ -65,7 +63,7 @@ def test_a_message_without_text_is_refused_with_its_cause(message, settings, cau
 @pytest.mark.parametrize("name", ["text", "message", "body"])
 def test_any_usual_name_redacts_a_raw_message(name):
     [(field, _)] = texts(b"private", redact=name)
-    assert is_redacted(PipelineSettings(topic="t", redact=name), field)
+    assert settings_of(topic="t", redact=name).redaction.hides(field)
 
 
 @pytest.mark.parametrize("code", ["\x1b[31m", "\x1b[K", "\x1b[1;38;2;255;255;255;48;2;100;100;100m"])

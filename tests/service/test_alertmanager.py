@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from msgspec.structs import replace
 
-from stream_ad.engine.outputs import Alert
+from stream_ad.alerting.alerts import Alert
 from stream_ad.errors import UserError
 from stream_ad.service.alertmanager import ActiveAlerts, alertmanager_clients
 from stream_ad.topology.alertmanager import AlertmanagerSettings, with_urls

@@ -2,7 +2,7 @@ import pytest
 
 from stream_ad.errors import UserError
 from stream_ad.service.connection import Login, resolve_connection
-from stream_ad.topology.kafka import KafkaSettings
+from stream_ad.topology.schema import KafkaSettings
 
 SECRET = "hunter2"
 SASL = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n"

@@ -10,7 +10,7 @@ import msgspec
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.folder import model_for
-from stream_ad.topology.schema import output_topics
+from stream_ad.settings.pipeline import output_topics
 from tests.support.workers import until
 
 

@@ -2,8 +2,8 @@
 
 import random
 
-from stream_ad.kinds.feedback.labels import parse_id
-from stream_ad.kinds.feedback.rulebook import rulebook_of
+from stream_ad.feedback.labels import parse_id
+from stream_ad.feedback.rulebook import rulebook_of
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.config import JobConfig
 from stream_ad.offline.feedback import learn_rules

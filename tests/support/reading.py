@@ -4,12 +4,12 @@ import json
 from dataclasses import replace
 
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.topology.reading import event_reader
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.reading import event_reader
+from tests.support.settings import settings_of
 
 
 def reader(**settings):
-    return event_reader(PipelineSettings(topic="t", **settings))
+    return event_reader(settings_of(topic="t", **settings))
 
 
 def batch_of(*messages, **columns):

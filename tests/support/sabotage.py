@@ -13,7 +13,7 @@ from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service import worker  # noqa: F401 (imported once, before the workers are forked)
 from stream_ad.service.checkpoint import store
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
 POISON = b'"poison":"%s"'  # the named pipeline fails on such a message, after its state has taken it in
 HANG = b'"hang":true'
@@ -111,7 +111,7 @@ class _Damaged(bytes):
 
 
 def _load_kernels():
-    pipeline = Pipeline("warm", PipelineSettings(topic="warm", key="k"))
+    pipeline = Pipeline("warm", settings_of(topic="warm", key="k"))
     values = [json.dumps({"k": n % 2, "a": n * 7 % 13, "b": n * 5 % 11}).encode() for n in range(1_000)]
     pipeline.start().apply(pipeline.prepare(MessageBatch.numbered(values)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.version import ModelVersion
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
 
 def records(table, **columns):
@@ -27,7 +27,7 @@ def noise(events, fields=4, seed=0):
 
 
 def pipeline(model=None, **settings):
-    return Pipeline("test", PipelineSettings(topic="test", **settings), model)
+    return Pipeline("test", settings_of(topic="test", **settings), model)
 
 
 def batch_of(rows, first_offset=0):

@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from stream_ad.detectors import registry
 from stream_ad.errors import UserError
-from stream_ad.kinds.text.settings import settings_of
+from stream_ad.kinds.registry import KINDS, kind_named
+from stream_ad.kinds.text.settings import Cvdd, Date, EmbeddingSettings
 from stream_ad.neural.settings import InferenceSettings
-from stream_ad.topology.alerts import AlertSettings
+from stream_ad.settings.alerts import AlertSettings
+from stream_ad.settings.pipeline import OutputSettings, output_topics
 from stream_ad.topology.document import Document
-from stream_ad.topology.kafka import KafkaSettings
 from stream_ad.topology.loading import load_topology
-from stream_ad.topology.schema import OutputSettings, PipelineSettings, Topology, output_topics
+from stream_ad.topology.schema import KafkaSettings, Topology, pipeline_settings
 from tests.support.fuzz import mutate
 
 START = "app: shop\npipelines:\n  payments:\n    topic: payments\n"
@@ -40,10 +41,16 @@ def pipeline(load):
 
 def test_the_reference_has_a_working_example_and_every_key(load):
     assert load(EXAMPLE).pipelines["payments"].key == ("merchant.id",)
-    sections = [Topology, KafkaSettings, PipelineSettings, AlertSettings, OutputSettings]
-    sections += [registry.lookup(name).Settings for name in registry.names()]
+    sections = [
+        Topology,
+        KafkaSettings,
+        AlertSettings,
+        OutputSettings,
+        *(kind_named(it).Settings for it in KINDS),
+    ]
+    sections += [registry.lookup(name).Settings for name in list(registry.SETTINGS)]
     keys = {it.alias or key for section in sections for key, it in section.model_fields.items()}
-    keys |= set(registry.names())
+    keys |= set(registry.SETTINGS)
     assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", REFERENCE)] == []
 
 
@@ -111,8 +118,7 @@ def test_variables_fill_values_and_are_never_read_as_yaml(pipeline, monkeypatch)
         ("detectors: {knn: {k: 0}}", "knn.k: must be greater than or equal to 1"),
         ("detectors: [knn, knn]", "knn is listed twice"),
         ("detectors: date", "unknown detector 'date'"),
-        ("session: id=(", "session: not a regular expression"),
-        ("session: id=.", "only `kind: logs` has sessions"),
+        ("session: id=.", "this is for `kind: logs`"),
         ("format: text", "records need fields"),
         ("alerts: {false_alarms: 5}", "false_alarms: write a rate such as 1/week"),
         ("alerts: {false_alarms: 1/0d}", "false_alarms: write a rate such as 1/week"),
@@ -140,13 +146,16 @@ def test_a_mistake_gets_its_file_line_place_and_cause(pipeline, line, message):
 
 def test_the_page_on_text_names_every_setting_of_the_networks():
     page = (Path(__file__).parents[2] / "docs" / "text.md").read_text()
-    sections = [InferenceSettings, *map(settings_of, ("embedding", "date", "cvdd"))]
+    sections = [InferenceSettings, EmbeddingSettings, Date, Cvdd]
     assert [key for section in sections for key in section.model_fields if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
+        (["kind: logs", "session: id=("], "session: not a regular expression"),
+        (["kind: logs", "sesion: id"], "did you mean 'session'"),
+        (["kind: text", "images: {size: 64}"], "this is for `kind: images`"),
         (["kind: text", "detectors: templates"], "unknown detector 'templates'"),
         (["kind: text", "detectors: [embedding, lof, date]"], "date cannot share a pipeline with embedding"),
         (["kind: text", "detectors: {date: {warmup: 1}}"], "did you mean 'warm_up'?"),
@@ -205,8 +214,8 @@ def test_what_is_no_topology_is_refused(load, content, cause):
     "policy", ["false_alarms: 1/week", "top_percent: 2", "labels: {a: b, c: {field: d}}"]
 )
 def test_settings_survive_json(pipeline, policy):
-    read = pipeline(f"alerts: {{{policy}}}", f"detectors: [{', '.join(registry.names())}]", "model: m")
-    assert PipelineSettings.model_validate(json.loads(read.model_dump_json())) == read
+    read = pipeline(f"alerts: {{{policy}}}", f"detectors: [{', '.join(list(registry.SETTINGS))}]", "model: m")
+    assert pipeline_settings(json.loads(read.model_dump_json())) == read
 
 
 words = st.text("ab :#-'\"\né1{", min_size=1, max_size=6)

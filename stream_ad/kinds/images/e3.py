@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.alerting.scores import odds
 from stream_ad.errors import UserError
 from stream_ad.inputs.image_decoding import DecodedImage
 from stream_ad.kinds.base import Progress
@@ -18,6 +17,7 @@ from stream_ad.kinds.images.settings import E3
 from stream_ad.neural.devices import choose_device
 from stream_ad.neural.e3 import COUNT, SCORES, E3Model
 from stream_ad.neural.settings import E3Settings
+from stream_ad.stats.scores import odds
 
 Pixels = NDArray[np.uint8]
 

@@ -9,12 +9,10 @@ from stream_ad.detectors.knn import KnnSettings
 from stream_ad.errors import UserError
 from stream_ad.kinds.base import Kind, Scorer
 from stream_ad.kinds.images.gallery import Panel, PatchRule
-from stream_ad.kinds.images.settings import Embedding
+from stream_ad.kinds.images.settings import Embedding, ImagePipelineSettings
 from stream_ad.kinds.mean_distance import MeanDistance
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural import require_neural
-from stream_ad.topology.reading import picture_reader
-from stream_ad.topology.schema import PipelineSettings
 
 if TYPE_CHECKING:
     from stream_ad.kinds.images.e3 import Learner
@@ -24,14 +22,15 @@ if TYPE_CHECKING:
 
 
 class Images(Kind):
-    name = "images"
-    steps = range(1, 65)  # a large picture takes seconds, and its patches take 200 kB
+    Settings = ImagePipelineSettings
+    settings: ImagePipelineSettings
+    report_view = "gallery"
+    batch_sizes = range(1, 65)  # a large picture takes seconds, and its patches take 200 kB
 
-    def __init__(self, settings: PipelineSettings) -> None:
+    def __init__(self, settings: ImagePipelineSettings) -> None:
         super().__init__(settings)
-        self._reader = picture_reader(settings)
-        self._chosen: dict[str, Any] = {choice.name: choice.settings for choice in settings.detectors}
-        self._chosen = self._chosen or {"embedding": Embedding()}
+        self._reader = settings.image_reader()
+        self._chosen = settings.detector_settings(embedding=Embedding())
         self.trains_a_network = "e3" in self._chosen
         self._panel = _panel(self._chosen)
         self._network: E3Model | None = None
@@ -39,14 +38,14 @@ class Images(Kind):
     def encode(self, documents: list[Any]) -> list[Any]:
         return self._source.encode(documents, self._learner if self.trains_a_network else self._viewer)
 
-    def use(self, model: ModelVersion) -> None:
+    def use_model(self, model: ModelVersion) -> None:
         require_neural("kind: images")
         if self.trains_a_network and self._network is None:
             if "e3.json" not in model.files:
                 raise UserError(f"model {model.name} holds no e3 network: train one")
             self._network = self._learner.load(model.files)
 
-    def scorer(self, *, learning: bool, training: bool) -> Scorer:
+    def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
         source = self._source
         self._reader.require_folder()
         from stream_ad.kinds.images.scorer import E3Scorer, ImageScorer

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.alerting.calibration import PERSISTENCE
-from stream_ad.alerting.scores import ScoreHistory
 from stream_ad.kernels import Floats
 from stream_ad.kinds.images.gallery import FEWEST_PICTURES, Gallery, Panel, spread
 from stream_ad.kinds.images.looks import Look
 from stream_ad.state.stateful import Fingerprint, Stateful
+from stream_ad.stats.calibration import PERSISTENCE
+from stream_ad.stats.scores import ScoreHistory
 
 MOST_CALIBRATING = 1024
 _ONE_BY_ONE = 256  # more pictures than this are left out in _GROUPS, to save refits
 _GROUPS = 16
 
 
-class Finding(NamedTuple):
+class ImageEvidence(NamedTuple):
     surprise: float
     scores: Floats
     distances: Floats  # of each patch
@@ -44,7 +44,7 @@ class Reference:
     def sections(self, prefix: str) -> dict[str, Stateful]:
         return {f"{prefix}.gallery": self.gallery, **self.history.sections(prefix)}
 
-    def judge(self, slot: int, look: Look, learning: bool) -> Finding | None:
+    def judge(self, slot: int, look: Look, learning: bool) -> ImageEvidence | None:
         """None while the slot is warming up."""
         if not self.gallery.is_ready(slot):
             return None
@@ -52,7 +52,7 @@ class Reference:
         judged = self.history.judge(scores[None], np.array([slot]), learning, self._persistence)
         if np.isnan(surprise := float(judged.surprise[0])):
             return None
-        return Finding(surprise, scores, distances, judged.evidence[0] == PERSISTENCE, judged.faults[0])
+        return ImageEvidence(surprise, scores, distances, judged.evidence[0] == PERSISTENCE, judged.faults[0])
 
     def train(self, examples: Sequence[Example], progress: Callable[[float], None]) -> int:
         """Keeps the pictures, and calibrates by scoring each against the others. Returns how many were."""

@@ -5,20 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from stream_ad.alerting.reasons import Explanation
 from stream_ad.errors import UserError
+from stream_ad.explanations import Explanation
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
-from stream_ad.kinds.base import Progress, Report, Scorer, Verdicts, key_fingerprint
+from stream_ad.kinds.base import Diagnostics, Progress, Scored, Scorer, warming_up
 from stream_ad.kinds.images.album import Album
 from stream_ad.kinds.images.e3 import Learner
 from stream_ad.kinds.images.gallery import FEWEST_PICTURES, Panel
 from stream_ad.kinds.images.looks import Look
-from stream_ad.kinds.images.reference import Example, Finding, Reference
+from stream_ad.kinds.images.reference import Example, ImageEvidence, Reference
 from stream_ad.kinds.images.settings import FEWEST_FOR_E3
 from stream_ad.kinds.images.source import PictureSource
-from stream_ad.kinds.images.wording import explain
-from stream_ad.kinds.vectors import warming_up
+from stream_ad.kinds.images.wording import explain_image
 from stream_ad.kinds.warm_up import Tenancy, Weights
 from stream_ad.neural.e3 import E3Model
 from stream_ad.state.stateful import Fingerprint, Stateful
@@ -38,37 +37,41 @@ class ImageScorer(Scorer):
         self.detector_names = list(panel.resolutions)
         self._source, self._learning, self._collecting = source, learning, math.inf if training else 0
         self._fingerprint = {**seen_as, "crop": source.settings.images.crop, **panel.fingerprint}
-        key, has_key = key_fingerprint(source.settings), bool(source.settings.key)
+        key, has_key = source.settings.key_fingerprint, bool(source.settings.key)
         self._pooled = Reference(panel, self._fingerprint, keyed=False, persistence=not has_key)
         self._own = (
             Reference(panel, self._fingerprint | key, keyed=True, persistence=True) if has_key else None
         )
         self._album, self._tenancy = Album(self._fingerprint), Tenancy(self._fingerprint | key)
         self._calibrated = 0
-        self._documents: list[Any] = []
-        self._findings: dict[int, tuple[Look, Finding]] = {}
 
     def sections(self) -> dict[str, Stateful]:
         own = self._own.sections("images.own") if self._own else {}
         return {**self._pooled.sections("images.pooled"), **own, "images.tenancy": self._tenancy}
 
-    def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
-        self._documents, self._findings = events.documents, {}
-        verdicts = warming_up(len(events), len(self.detector_names))
+    def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
+        documents, findings = events.documents, dict[int, tuple[Look, ImageEvidence]]()
+        scored = warming_up(len(events), len(self.detector_names))
         early = int(min(len(events), max(self._collecting - self._album.seen, 0)))
         if early:
             self._tenancy.note(slots[:early], self._album.seen)
             self._album.add(events.encoded[:early], slots[:early])
             if self._album.seen == self._collecting:
-                self._end_warm_up(report)
+                self._end_warm_up(diagnostics)
         for at, look in enumerate(self._looks(events.encoded[early:]), early):
-            finding, verdicts.own[at] = self._judge(int(slots[at]), look)
+            finding, scored.own[at] = self._judge(int(slots[at]), look)
             if finding:
-                verdicts.surprise[at], verdicts.detectors[at] = finding.surprise, finding.scores
-                self._findings[at] = look, finding
-        return replace(verdicts, files=list(map(self._source.name_of, events.documents)))
+                scored.surprise[at], scored.detectors[at] = finding.surprise, finding.scores
+                findings[at] = look, finding
+        files = list(map(self._source.name_of, documents))
 
-    def _judge(self, slot: int, look: Look) -> tuple[Finding | None, bool]:
+        def explain(event: int) -> Explanation:
+            (look, found), field = findings[event], self._source.reader.field_of(documents[event])
+            return explain_image(field, files[event], look, found.distances, found.lasting)
+
+        return replace(scored, explain=explain, files=files)
+
+    def _judge(self, slot: int, look: Look) -> tuple[ImageEvidence | None, bool]:
         own = self._own if slot else None
         by_key = own.judge(slot, look, self._learning) if own else None
         finding = by_key or self._pooled.judge(0, look, self._learning)
@@ -81,12 +84,12 @@ class ImageScorer(Scorer):
     def _looks(self, encoded: list[Any]) -> list[Look]:
         return encoded
 
-    def _end_warm_up(self, report: Report) -> None:
-        self.train_network(report, time_limit=None)
-        report.notices.append(f"the network is trained on the first {self._album.seen:,} pictures")
+    def _end_warm_up(self, diagnostics: Diagnostics) -> None:
+        self._train_network(diagnostics, time_limit=None)
+        diagnostics.notices.append(f"the network is trained on the first {self._album.seen:,} pictures")
 
-    def train_network(self, report: Report, time_limit: float | None) -> dict[str, bytes]:
-        self._train([Example(slot, look, True) for slot, look in self._collected()], report.progress)
+    def _train_network(self, diagnostics: Diagnostics, time_limit: float | None) -> dict[str, bytes]:
+        self._train([Example(slot, look, True) for slot, look in self._collected()], diagnostics.progress)
         return {}
 
     def _collected(self) -> list[tuple[int, Any]]:
@@ -105,24 +108,21 @@ class ImageScorer(Scorer):
             own = self._own.train(keyed, lambda share: progress(half + share * half))
             self._calibrated = own if self._own.history.scores.ready else self._calibrated
 
-    def explain(self, event: int) -> Explanation:
-        (look, finding), document = self._findings[event], self._documents[event]
-        field, name = self._source.reader.field_of(document), self._source.name_of(document)
-        return explain(field, name, look, finding.distances, finding.lasting)
-
-    def review(self, keys: int, report: Report) -> None:
+    def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         for reference in (self._pooled, self._own):
             if reference and self._learning:
                 reference.history.refresh()
 
-    def restored(self, reset: set[str], report: Report) -> None:
+    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
         if "images.pooled.gallery" in reset:
-            report.notices.append(
+            diagnostics.notices.append(
                 "the network, the detectors, `crop` or `size` changed: the state starts afresh"
             )
 
-    def finish_training(self, keys: int) -> None:
-        """`train_network` has done it all."""
+    def finish_training(
+        self, keys: int, diagnostics: Diagnostics, time_limit: float | None
+    ) -> Mapping[str, bytes]:
+        return self._train_network(diagnostics, time_limit)
 
     def describe(self) -> list[str]:
         if not (count := self._calibrated):
@@ -164,19 +164,21 @@ class E3Scorer(ImageScorer):
     def _looks(self, encoded: list[Any]) -> list[Look]:
         return self._learner.looks(self._network, encoded) if self._network else []
 
-    def train_network(self, report: Report, time_limit: float | None) -> dict[str, bytes]:
+    def _train_network(self, diagnostics: Diagnostics, time_limit: float | None) -> dict[str, bytes]:
         self._weights.files, examples = self._learner.train(
             self._collected(),
             time_limit and time_limit * _NETWORK_SHARE,
-            lambda share: report.progress(share * _NETWORK_SHARE),
+            lambda share: diagnostics.progress(share * _NETWORK_SHARE),
         )
         self._network = self._learner.load(self._weights.files)
-        self._train(examples, lambda share: report.progress(_NETWORK_SHARE + share * (1 - _NETWORK_SHARE)))
-        report.touched_all_keys = True
+        self._train(
+            examples, lambda share: diagnostics.progress(_NETWORK_SHARE + share * (1 - _NETWORK_SHARE))
+        )
+        diagnostics.touched_all_keys = True
         return self._weights.files
 
-    def restored(self, reset: set[str], report: Report) -> None:
-        super().restored(reset, report)
+    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
+        super().restored(reset, diagnostics)
         if self._weights.files:
             self._network = self._learner.load(self._weights.files)
 

@@ -1,15 +1,20 @@
-"""The detectors that images can name. Imports no torch."""
+"""The settings of `kind: images` and of its detectors. Imports no torch."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import WindowSettings
+from stream_ad.inputs.images import ImageReader
+from stream_ad.limits import IMAGE_SIDE
 from stream_ad.neural.settings import E3Settings, HubNameOrFolder, PretrainedSettings
-from stream_ad.settings import Settings
+from stream_ad.settings.pipeline import MessageReader, PipelineSettings
+from stream_ad.settings.section import NearbyPath, Section
 
 FEWEST_FOR_E3 = 160  # a fifth of them calibrate
+
+_Pixel = Annotated[int, Field(ge=0, le=IMAGE_SIDE)]
 
 
 class Embedding(PretrainedSettings, WindowSettings):
@@ -24,11 +29,45 @@ class E3(E3Settings):
     warm_up: int = Field(1000, ge=FEWEST_FOR_E3, le=50_000)  # with no `model`, a partition trains on these
 
 
-def families(kind: str) -> list[list[str]]:
-    """The vector detectors take their vectors from the network that they are listed with."""
-    return [["embedding", *registry.names()], ["e3", *registry.names()]]
+class ImageSettings(Section):
+    folder: NearbyPath | None = None  # messages may name files under it
+    crop: tuple[_Pixel, _Pixel, _Pixel, _Pixel] | None = None
+    size: int = Field(896, ge=16, le=2016)  # the longest side at which `embedding` looks at a picture
+
+    @field_validator("crop", mode="before")
+    @classmethod
+    def _has_four_edges(cls, given: Any) -> Any:
+        edges = given.split(",") if isinstance(given, str) else given
+        if edges is not None and (not isinstance(edges, list | tuple) or len(edges) != 4):
+            raise ValueError("write [left, top, right, bottom], in pixels")
+        return edges
+
+    @field_validator("crop")
+    @classmethod
+    def _is_not_empty(cls, crop: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if crop and (crop[0] >= crop[2] or crop[1] >= crop[3]):
+            raise ValueError("write [left, top, right, bottom], with right above left and bottom above top")
+        return crop
 
 
-def settings_of(name: str) -> type[Settings]:
-    own: dict[str, type[Settings]] = {"embedding": Embedding, "e3": E3}
-    return own.get(name) or registry.lookup(name).Settings
+class ImagePipelineSettings(PipelineSettings):
+    content = "image"
+    # The vector detectors take their vectors from the network that they are listed with.
+    detector_families = registry.beside({"embedding": Embedding}), registry.beside({"e3": E3})
+
+    images: ImageSettings = ImageSettings()
+
+    @property
+    def uses_a_network(self) -> bool:
+        return True
+
+    @property
+    def why_no_feedback(self) -> str:
+        return "a rule cannot describe a picture; to make it normal, train on pictures that include it"
+
+    def image_reader(self) -> ImageReader:
+        return ImageReader(self.fields, self.images.folder, only_json=self.format == "json")
+
+    def message_reader(self) -> MessageReader:
+        images = self.image_reader()
+        return MessageReader(images.read, images.require_image)

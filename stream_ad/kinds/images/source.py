@@ -6,8 +6,7 @@ from typing import Any, Protocol
 from stream_ad.inputs.image_decoding import DecodedImage, decode
 from stream_ad.inputs.images import ImageReader
 from stream_ad.inputs.messages import Unreadable
-from stream_ad.kinds.base import is_redacted
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.kinds.images.settings import ImagePipelineSettings
 
 
 class Eye(Protocol):
@@ -18,12 +17,12 @@ class Eye(Protocol):
 
 
 class PictureSource:
-    def __init__(self, settings: PipelineSettings, reader: ImageReader) -> None:
+    def __init__(self, settings: ImagePipelineSettings, reader: ImageReader) -> None:
         self.settings, self.reader = settings, reader
 
     def name_of(self, document: Any) -> str | None:
         named = self.reader.name_of(document)
-        return named[1] if named and not is_redacted(self.settings, named[0]) else None
+        return named[1] if named and not self.settings.redaction.hides(named[0]) else None
 
     def encode(self, documents: list[Any], eye: Eye) -> list[Any]:
         """What `eye` sees in each, or why it is Unreadable. Only one batch of pixels is held at a time."""

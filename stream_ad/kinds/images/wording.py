@@ -2,21 +2,24 @@
 
 import numpy as np
 
-from stream_ad.alerting.reasons import REDACTED, Explanation, Reason, shortened
+from stream_ad.explanations import Explanation, Reason, stated
 from stream_ad.kernels import Floats
 from stream_ad.kinds.images.looks import Look
+from stream_ad.wording import shortened
 
 _HOT = 0.6  # of the way from the picture's typical patch to its worst
 _MOST_PLACES = 3
 _ROWS, _COLUMNS = ("top", "middle", "bottom"), ("left", "centre", "right")
 
 
-def explain(field: str, name: str | None, look: Look | None, distances: Floats, lasting: bool) -> Explanation:
+def explain_image(
+    field: str, name: str | None, look: Look | None, distances: Floats, lasting: bool
+) -> Explanation:
     """A reason's value is a box, written `left,top,right,bottom`. `name` is that of the picture's file."""
-    subject = shortened(name) if name and name != REDACTED else "the picture"
+    subject = shortened(name) if name else "the picture"
     run = ", after a run of unusual pictures" if lasting else ""
     if look is None or not len(distances) or np.median(distances) >= _HOT * distances.max():
-        return Explanation(f"{subject} is unusual as a whole{run}", [Reason(field, None, [], 1.0)], True)
+        return stated(f"{subject} is unusual as a whole{run}", True, [Reason(field, None, [], 1.0)])
     places = _places(look, distances)
     reasons = [Reason(field, ",".join(map(str, box)), [], round(share, 2)) for box, share in places]
     left, top, right, bottom = places[0][0]
@@ -25,7 +28,7 @@ def explain(field: str, name: str | None, look: Look | None, distances: Floats, 
     where = "centre" if row == column == 1 else f"{_ROWS[row]} {_COLUMNS[column]}"
     pixels = f"x {left} to {right}, y {top} to {bottom}"
     others = ", and elsewhere" if len(places) > 1 else ""
-    return Explanation(f"{subject} is unusual at the {where} ({pixels}){others}{run}", reasons, True)
+    return stated(f"{subject} is unusual at the {where} ({pixels}){others}{run}", True, reasons)
 
 
 def _places(look: Look, distances: Floats) -> list[tuple[list[int], float]]:

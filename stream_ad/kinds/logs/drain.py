@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 
 from stream_ad import limits
-from stream_ad.alerting.reasons import shortened
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.logs.tokens import FIRST_HASH, Tokens
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.wording import shortened
 
 WILDCARD = "<*>"
 WATCHED = 8  # places in a template whose values are learned
@@ -110,7 +110,7 @@ class Drain(Stateful):
     def _is_frozen(self, template: Template) -> bool:
         return not self._learning and template.id <= self.trained
 
-    def review(self) -> int:
+    def maintain(self) -> int:
         """Forgets the templates unused for longest, when there are too many. Returns how many."""
         self.reviews += 1
         if len(self._shapes) > _SHAPES:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.alerting import tails
-from stream_ad.alerting.calibration import share_of
-from stream_ad.alerting.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.stats import tails
+from stream_ad.stats.calibration import share_of
+from stream_ad.stats.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
 
 ABSENT = -math.inf  # the size of a sign that a line does not show
 

@@ -3,32 +3,37 @@
 from typing import Any
 
 from stream_ad.errors import UserError
-from stream_ad.kinds.base import Kind, Scorer
-from stream_ad.kinds.logs.lines import Line, LineReader
+from stream_ad.kinds.base import Scorer
+from stream_ad.kinds.logs.lines import LineReader
 from stream_ad.kinds.logs.scorer import LogScorer
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.kinds.logs.settings import LogPipelineSettings
+from stream_ad.kinds.text.kind import Text
+from stream_ad.kinds.text.source import TextSource
 
 
-class Logs(Kind):
-    name = "logs"
+class Logs(Text):
+    """Under a network it is text: each line's message, without its time stamp and header."""
+
+    Settings = LogPipelineSettings
+    report_view = "lines"
     has_own_time = True
+    settings: LogPipelineSettings
 
-    def __init__(self, settings: PipelineSettings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: LogPipelineSettings) -> None:
         self._reader = LineReader(settings)
-        names = [choice.name for choice in settings.detectors]
-        if settings.session and names and "templates" not in names:
+        super().__init__(settings, TextSource(settings, lambda line: self._reader.read(line).message))
+        if settings.session and settings.detectors and "templates" not in settings.detector_settings():
             raise UserError("`session` needs the detector `templates`: add it to `detectors`")
 
     def time_of(self, document: Any, sent: int) -> int:
         return self._reader.time_of(document, sent)
 
-    def message_of(self, document: Any) -> str:
-        """The line without its time stamp and header."""
-        return self._reader.read(document).message
-
-    def encode(self, documents: list[Any]) -> list[Line]:
+    def encode(self, documents: list[Any]) -> Any:
+        if self.settings.uses_a_network:
+            return super().encode(documents)
         return list(map(self._reader.read, documents))
 
-    def scorer(self, *, learning: bool, training: bool) -> Scorer:
+    def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
+        if self.settings.uses_a_network:
+            return super().new_scorer(learning=learning, training=training)
         return LogScorer(self.settings, self._reader, learning)

@@ -7,18 +7,14 @@ from typing import Any
 import msgspec
 
 from stream_ad import limits
-from stream_ad.alerting.reasons import REDACTED
 from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.messages import Unreadable
-from stream_ad.inputs.paths import covers, leaves, lookup, parse_path
+from stream_ad.inputs.paths import covers, lookup, parse_path
 from stream_ad.inputs.texts import TextReader
 from stream_ad.inputs.times import time_in, to_millis
-from stream_ad.inputs.values import as_text
-from stream_ad.kinds.base import is_redacted
 from stream_ad.kinds.logs.gist import gist
 from stream_ad.kinds.logs.headers import Level, first_line, named_level, split_entry
-from stream_ad.topology.reading import text_reader
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.kinds.logs.settings import LogPipelineSettings
 
 _TIME_FIELDS = ("@timestamp", "timestamp", "time", "ts", "@t", "asctime", "Timestamp", "Time")
 _LEVEL_FIELDS = (
@@ -33,7 +29,6 @@ _LEVEL_FIELDS = (
     "PRIORITY",
 )
 _LONGEST_DURATION = 10**11  # milliseconds: a field `time` may say how long something took
-_SHORTEST_SECRET = 3
 _WRAPPED = re.compile(
     r'(?:\S{20,40} std(?:out|err) F )?(?=\{\s*")'
 )  # perhaps after a container runtime's header
@@ -46,12 +41,11 @@ class Line(msgspec.Struct, gc=False):
 
 
 class LineReader:
-    def __init__(self, settings: PipelineSettings) -> None:
-        self._settings, self.texts = settings, text_reader(settings)
+    def __init__(self, settings: LogPipelineSettings) -> None:
+        self._redaction, self.texts = settings.redaction, settings.text_reader()
         self._wrapped_texts = TextReader("json", [], settings.redact + settings.ignore, [])
         self._session = re.compile(settings.session) if settings.session else None
-        self._secrets = [parse_path(field) for field in settings.redact]
-        unused = self._secrets + [parse_path(field) for field in settings.ignore]
+        unused = self._redaction.paths + [parse_path(field) for field in settings.ignore]
         self._time_fields, self._level_fields = (
             [name for name in names if not any(covers(rule, (name,)) for rule in unused)]
             for names in (_TIME_FIELDS, _LEVEL_FIELDS)
@@ -72,8 +66,8 @@ class LineReader:
         if inner and (wrapped := self._wrapped_texts.text_of(inner)):
             entry, own = wrapped, self._stated_level(inner)
             stated = stated if own is None else own
-        if self._secrets and not self.hides(document):
-            text, entry = (self._without_secrets(one, document, inner) for one in (text, entry))
+        if self._redaction and not self.hides(document):  # before a secret can become part of a template
+            text, entry = (self._redaction.scrub(one, document, inner) for one in (text, entry))
         level, message = split_entry(entry, stated)
         message = gist(message, entry)
         if self._session and (found := self._session.search(text, 0, limits.LOG_LINE_CHARACTERS)):
@@ -81,7 +75,7 @@ class LineReader:
         return Line(level, message, None)
 
     def hides(self, document: dict[str, Any]) -> bool:
-        return any(is_redacted(self._settings, field) for field in self.texts.fields_of(document))
+        return any(self._redaction.hides(field) for field in self.texts.fields_of(document))
 
     def _stated_level(self, document: dict[str, Any]) -> Level | None:
         for name in self._level_fields:
@@ -89,19 +83,6 @@ class LineReader:
                 return named_level(document[name])
         is_nested = "log" in document and "log.level" in self._level_fields
         return named_level(lookup(document, ("log", "level"))) if is_nested else None
-
-    def _without_secrets(self, text: str, *documents: dict[str, Any]) -> str:
-        """Programs repeat a field in the message. It goes before it can become part of a template."""
-        secrets = {
-            as_text(value)
-            for document in documents
-            for path, value in leaves(document)
-            if value is not None and any(covers(rule, path) for rule in self._secrets)
-        }
-        for secret in sorted(secrets, key=lambda one: (-len(one), one)):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, REDACTED)[: limits.TEXT_CHARACTERS]
-        return text
 
 
 def _wrapped_record(text: str) -> dict[str, Any]:

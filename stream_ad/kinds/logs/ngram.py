@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from stream_ad.alerting.reasons import shortened
-from stream_ad.kinds.base import Report
+from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.logs.evidence import ABSENT, Sign
 from stream_ad.kinds.logs.headers import Level
-from stream_ad.kinds.logs.settings import NgramSettings
 from stream_ad.kinds.logs.token_model import TokenModel, costliest
 from stream_ad.kinds.logs.witness import Account, Lines, Testimony, Witness, maturity
+from stream_ad.kinds.text.settings import NgramSettings
 from stream_ad.state.stateful import Stateful
+from stream_ad.wording import shortened
 
 _MOST_WORDS = 5
 _BITS = 2  # to a unit of size
@@ -44,8 +44,8 @@ class Ngram(Witness):
             f"unusual words in a message of level {level.name}", shortened(message), odd, level >= Level.ERROR
         )
 
-    def review(self, report: Report) -> None:
-        self._model.review()
+    def maintain(self, diagnostics: Diagnostics) -> None:
+        self._model.maintain()
 
     def describe(self) -> list[str]:
         return []

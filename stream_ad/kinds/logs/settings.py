@@ -1,20 +1,26 @@
-"""The settings of the detectors for logs."""
+"""The settings of `kind: logs` and of its detectors."""
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from stream_ad.settings import Settings
-from stream_ad.topology.durations import parse_seconds
+from stream_ad.kinds.text.settings import NETWORKS, NgramSettings, PagingSettings
+from stream_ad.settings.conditions import compiles
+from stream_ad.settings.detectors import DetectorFamily
+from stream_ad.settings.durations import parse_seconds
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.settings.section import Misplaced
 
 
 def _seconds(given: Any) -> Any:
     return parse_seconds(given) if isinstance(given, str) else given
 
 
-class PagingSettings(Settings):
-    # A new or rare line below this level is scored, but opens no incident.
-    page_from: Literal["debug", "info", "warn", "error", "fatal"] = "warn"
+def _regex(text: str) -> str:
+    if re.search(compiles(text), ""):
+        raise ValueError("this expression matches the empty text, and so every line")
+    return text
 
 
 class TemplateSettings(PagingSettings):
@@ -22,8 +28,28 @@ class TemplateSettings(PagingSettings):
     session_timeout: Annotated[float, BeforeValidator(_seconds)] = Field(600, gt=0)
 
 
-class NgramSettings(PagingSettings):
-    order: int = Field(2, ge=1, le=4)  # a token is predicted from the `order - 1` before it
+_WITHOUT_A_NETWORK: DetectorFamily = {"templates": TemplateSettings, "ngram": NgramSettings}
 
 
-DETECTORS: dict[str, type[Settings]] = {"templates": TemplateSettings, "ngram": NgramSettings}
+class LogPipelineSettings(PipelineSettings):
+    content = "text"
+    detector_families = _WITHOUT_A_NETWORK, *NETWORKS
+
+    session: Annotated[str, AfterValidator(_regex)] | None = None  # finds the id that groups log lines
+
+    @model_validator(mode="after")
+    def _follows_sessions(self) -> Self:
+        if self.session and self.uses_a_network:
+            name = self.detectors[0].name
+            raise Misplaced(("session",), f"{name} scores lines one by one: sessions need `templates`")
+        return self
+
+    @property
+    def uses_a_network(self) -> bool:
+        return any(choice.name not in _WITHOUT_A_NETWORK for choice in self.detectors)
+
+    @property
+    def why_no_feedback(self) -> str | None:
+        if self.session:
+            return "its alerts are about whole sessions; to make one normal, train on logs that include it"
+        return None

@@ -5,18 +5,17 @@ import math
 import numpy as np
 
 from stream_ad.kernels import Floats
-from stream_ad.kinds.base import Report, key_fingerprint
+from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.logs import profiles, wording
 from stream_ad.kinds.logs.drain import ID, Drain
 from stream_ad.kinds.logs.evidence import ABSENT, Sign
 from stream_ad.kinds.logs.headers import Level
 from stream_ad.kinds.logs.profiles import Profiles
 from stream_ad.kinds.logs.sessions import Oddity, Sessions
-from stream_ad.kinds.logs.settings import TemplateSettings
+from stream_ad.kinds.logs.settings import LogPipelineSettings, TemplateSettings
 from stream_ad.kinds.logs.steps import Steps
 from stream_ad.kinds.logs.witness import KEY_MATURE_AT, Account, Lines, Testimony, Witness, maturity
 from stream_ad.state.stateful import Stateful
-from stream_ad.topology.schema import PipelineSettings
 
 # Lines from `page_from` up are severe, and have a history of their own, which deploys do not blunt.
 # Errors have one more, which ever new warnings do not blunt.
@@ -42,13 +41,13 @@ _SURE_SESSIONS = 1000
 
 
 class Templates(Witness):
-    def __init__(self, pipeline: PipelineSettings, settings: TemplateSettings, learning: bool) -> None:
+    def __init__(self, pipeline: LogPipelineSettings, settings: TemplateSettings, learning: bool) -> None:
         self._severe = int(Level[settings.page_from.upper()])
         # A template holds text, so it must not outlive a change to what is redacted.
         mining = {"similarity": settings.similarity, "redact": pipeline.redact}
         counting = mining | {"page_from": self._severe}
         self._drain = Drain(settings.similarity, mining, learning)
-        self._own = Profiles(counting | key_fingerprint(pipeline), keyed=True, learning=learning)
+        self._own = Profiles(counting | pipeline.key_fingerprint, keyed=True, learning=learning)
         self._pooled = Profiles(counting, keyed=False, learning=learning) if pipeline.key else None
         self._steps = Steps(mining | {"session": pipeline.session}, learning)
         self._sessions = None
@@ -111,6 +110,11 @@ class Templates(Witness):
                 sizes[at, _EXTRA if extra else _MISSING] = oddity.rarity * sureness
                 self._oddities[at] = oddity
 
+    def subject(self, line: int, sign: int) -> str | None:
+        number = self._found[line, profiles.SILENT_TEMPLATE] if sign == _SILENCE else self._numbers[line]
+        template = self._drain.templates.get(int(number))
+        return template.text if template else None
+
     def accepted(self, line: int) -> str | None:
         template = self._drain.templates.get(int(self._found[line, profiles.ACCEPTED]))
         return template.text if template else None
@@ -134,10 +138,10 @@ class Templates(Witness):
             return wording.odd_value(found, template, self._run.lines[line], self._run.tokens.word(token))
         return wording.rare_template(found, template, self._run.lines[line], templates)
 
-    def review(self, report: Report) -> None:
-        report.counts["evicted_templates"] += self._drain.review()
+    def maintain(self, diagnostics: Diagnostics) -> None:
+        diagnostics.counts["evicted_templates"] += self._drain.maintain()
         if self._sessions is not None:
-            report.counts["evicted_sessions"] += self._sessions.evicted
+            diagnostics.counts["evicted_sessions"] += self._sessions.evicted
             self._sessions.evicted = 0
 
     def finish_training(self) -> None:

@@ -40,7 +40,7 @@ class TokenModel(Stateful):
             self.table, tokens.first, tokens.codes, tokens.variable, salts, self._order, self._learning
         )
 
-    def review(self) -> None:
+    def maintain(self) -> None:
         if self.tokens >= _HALVE_EVERY:
             self.table[..., _COUNT:] /= 2
             self.tokens //= 2

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.kernels import Flags, Floats, Ints
-from stream_ad.kinds.base import Report
+from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.logs.evidence import Sign
 from stream_ad.kinds.logs.lines import Line
 from stream_ad.kinds.logs.tokens import Tokens
@@ -64,10 +64,14 @@ class Witness(ABC):
         """Of a line of the latest run. It must not depend on the lines after it."""
 
     @abstractmethod
-    def review(self, report: Report) -> None: ...
+    def maintain(self, diagnostics: Diagnostics) -> None: ...
 
     @abstractmethod
     def describe(self) -> list[str]: ...
+
+    def subject(self, line: int, sign: int) -> str | None:
+        """The template that a sign is about."""
+        return None
 
     def accepted(self, line: int) -> str | None:
         """The template whose burst or silence had just become the new normal at this line."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 
-from stream_ad.alerting.reasons import in_words, rounded, shortened
 from stream_ad.kernels import Floats
 from stream_ad.kinds.logs import profiles
 from stream_ad.kinds.logs.drain import Template
@@ -13,7 +12,7 @@ from stream_ad.kinds.logs.sessions import Oddity
 from stream_ad.kinds.logs.steps import Step
 from stream_ad.kinds.logs.tokens import FIRST_HASH
 from stream_ad.kinds.logs.witness import Account
-from stream_ad.topology import durations
+from stream_ad.wording import duration_in_words, expected_in_words, in_words, rounded, shortened
 
 Known = Mapping[int, Template]
 
@@ -40,7 +39,7 @@ def odd_value(found: Floats, template: Template, line: Line, word: str) -> Accou
         usual = [int(low) if low.is_integer() else low]
     elif low in template.codes:
         usual = [shortened(it) for it in [template.first_words[template.codes.index(low)]] if it]
-    usually = f" (usually {' to '.join(dict.fromkeys(map(in_words, usual)))})" if usual else ""
+    usually = f" (usually {expected_in_words(usual)})" if usual else ""
     detail = f"{in_words(shortened(word))}{usually} in {shortened(line.message)}"
     headline = f"unusual value in a known {line.level.name} message"
     return Account(headline, detail, [(shortened(word), usual)], line.level >= Level.ERROR)
@@ -57,7 +56,7 @@ def burst(found: Floats, template: Template, line: Line) -> Account:
 def silence(found: Floats, known: Known) -> Account:
     text = _text(int(found[profiles.SILENT_TEMPLATE]), known)
     silent, gap = (
-        durations.in_words(1000 * found[at]) if found[profiles.IN_SECONDS] else f"{found[at]:,.0f} lines"
+        duration_in_words(1000 * found[at]) if found[profiles.IN_SECONDS] else f"{found[at]:,.0f} lines"
         for at in (profiles.SILENT_FOR, profiles.USUAL_GAP)
     )
     return Account(

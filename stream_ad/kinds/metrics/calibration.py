@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-from stream_ad.alerting import tails
-from stream_ad.alerting.tails import known, learn, learn_ordinary, surprise_of
 from stream_ad.kernels import Flags, Floats, Ints, Singles, as_int64, kernel
 from stream_ad.kinds.metrics.evidence import ALERTING
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Rows
+from stream_ad.stats import tails
+from stream_ad.stats.tails import known, learn, learn_ordinary, surprise_of
 
 _NOTABLE = ALERTING - 1
 _ORDINARY = 7.0  # a surprise that any evidence may reach, if the history says so

@@ -43,8 +43,8 @@ class Columns(Stateful):
         self._left_out = {tuple(path) for path, _ in self.left_out}
         self._decided: dict[Path, dict[str, int]] = {}  # by parent, then by name
         self._remembered = 0
-        self.names = [self.rules.public_name(path) for path in self._column_of]
-        self.hidden = [self.rules.hides(path) for path in self._column_of]
+        self.names = [self.rules.redaction.public_name(path) for path in self._column_of]
+        self.hidden = [self.rules.redaction.hides(path) for path in self._column_of]
         self.roles = [_ROLES.get(self.rules.type_of(path), UNDECIDED) for path in self._column_of]
 
     def read(self, documents: Sequence[Any]) -> Numbers:
@@ -91,8 +91,8 @@ class Columns(Stateful):
             return _SKIPPED
         self._column_of[path] = len(self.paths)
         self.paths.append(path)
-        self.names.append(self.rules.public_name(path))
-        self.hidden.append(self.rules.hides(path))
+        self.names.append(self.rules.redaction.public_name(path))
+        self.hidden.append(self.rules.redaction.hides(path))
         self.roles.append(_ROLES[chosen])
         return self._column_of[path]
 
@@ -102,7 +102,7 @@ class Columns(Stateful):
         if len(self.left_out) < limits.FIELDS_PER_PIPELINE:
             self._left_out.add(path)
             self.left_out.append((path, what))
-            self.notices.append(f"{self.rules.public_name(path)} is left out: it looks like {what}")
+            self.notices.append(f"{self.rules.redaction.public_name(path)} is left out: it looks like {what}")
         return True
 
     def describe(self) -> list[str]:
@@ -110,4 +110,6 @@ class Columns(Stateful):
             name for path, name in zip(self._column_of, self.names, strict=True) if self.rules.allows(path)
         ]
         lines = [f"series: {', '.join(used)}" if used else "no field holds a number"]
-        return lines + [f"left out: {self.rules.public_name(tuple(at))} ({why})" for at, why in self.left_out]
+        return lines + [
+            f"left out: {self.rules.redaction.public_name(tuple(at))} ({why})" for at, why in self.left_out
+        ]

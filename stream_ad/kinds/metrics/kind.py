@@ -2,14 +2,15 @@
 
 from stream_ad.kinds.base import Kind, Scorer
 from stream_ad.kinds.metrics.scorer import SeriesScorer
-from stream_ad.kinds.metrics.settings import SeriesSettings
-from stream_ad.kinds.records import RecordScorer
+from stream_ad.kinds.metrics.settings import MetricPipelineSettings, SeriesSettings
+from stream_ad.kinds.records.scorer import RecordScorer
 
 
 class Metrics(Kind):
-    name = "metrics"
+    Settings = MetricPipelineSettings
+    report_view = "series"
 
-    def scorer(self, *, learning: bool, training: bool) -> Scorer:
+    def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
         settings = self.settings
         if settings.window:  # its documents hold the windows' figures, and none of the input's fields
             gauges = dict.fromkeys(settings.window.names, "number")

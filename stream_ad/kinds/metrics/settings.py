@@ -1,9 +1,11 @@
-"""What a topology can say of the `series` detector."""
+"""The settings of `kind: metrics` and of its detector."""
 
 from pydantic import Field, field_serializer
 
+from stream_ad.detectors import registry
 from stream_ad.settings import Settings
-from stream_ad.topology.kafka import Seconds
+from stream_ad.settings.durations import Seconds
+from stream_ad.settings.pipeline import PipelineSettings
 
 
 class SeriesSettings(Settings):
@@ -12,3 +14,8 @@ class SeriesSettings(Settings):
     @field_serializer("accept_after")
     def _with_its_unit(self, seconds: float) -> str:
         return f"{seconds:f}s"
+
+
+class MetricPipelineSettings(PipelineSettings):
+    is_series = True
+    detector_families = {"series": SeriesSettings}, registry.SETTINGS

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from stream_ad.alerting.calibration import PERSISTENCE
-from stream_ad.alerting.scores import ScoreHistory
 from stream_ad.kernels import Flags, Floats, Ints
-from stream_ad.kinds.base import Verdicts
 from stream_ad.state.stateful import Fingerprint, Stateful
+from stream_ad.stats.calibration import PERSISTENCE
+from stream_ad.stats.scores import ScoreHistory
 
 _RESOLUTION = 1e-3  # of scores that lie between 0 and about 1
 
@@ -24,8 +23,8 @@ class Calibration:
             for name, section in history.sections(f"text.{prefix}").items()
         }
 
-    def judge(self, scores: Floats, slots: Ints, learning: bool) -> tuple[Verdicts, Flags]:
-        """Also says for which events a run of unusual ones is the evidence."""
+    def judge(self, scores: Floats, slots: Ints, learning: bool) -> tuple[Floats, Flags, Flags]:
+        """Each surprise, whether the key's own history gave it, and whether a run is the evidence."""
         by_key = self._histories.get("own")
         column = scores[:, None].copy()
         surprise, evidence, *_ = self._histories["pooled"].judge(column, 0 * slots, learning, by_key is None)
@@ -36,7 +35,7 @@ class Calibration:
             known = ~np.isnan(own_surprise)
             own[keyed[known]] = True
             surprise[own], evidence[own] = own_surprise[known], own_evidence[known]
-        return Verdicts(surprise, column, own), evidence == PERSISTENCE
+        return surprise, own, evidence == PERSISTENCE
 
     def refresh(self) -> None:
         for history in self._histories.values():

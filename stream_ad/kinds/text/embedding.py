@@ -1,26 +1,27 @@
 """`embedding`: a pretrained encoder as the feature step under the sliding-window detectors."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_ad.alerting.calibration import PERSISTENCE
-from stream_ad.alerting.reasons import Explanation
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.detectors.knn import KnnSettings
+from stream_ad.explanations import Explanation
 from stream_ad.features.vectors import IDENTITY
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
-from stream_ad.kinds.base import Report, Scorer, Verdicts, key_fingerprint
+from stream_ad.kinds.base import Diagnostics, Scored, Scorer
 from stream_ad.kinds.mean_distance import MeanDistance
 from stream_ad.kinds.text.settings import EmbeddingSettings
-from stream_ad.kinds.text.source import Blame, TextSource
-from stream_ad.kinds.vectors import VectorScorer
+from stream_ad.kinds.text.source import Blame, TextSource, describe_fields
+from stream_ad.kinds.vectors import VectorEvidence, VectorScorer
 from stream_ad.neural import require_neural
 from stream_ad.neural.settings import EncoderSettings
+from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.stats.calibration import PERSISTENCE
 
 if TYPE_CHECKING:
     from stream_ad.neural.encoder import SentenceEncoder
@@ -32,16 +33,10 @@ def encoder_for(settings: PipelineSettings) -> "SentenceEncoder":
     require_neural("embedding")
     from stream_ad.neural.encoder import shared_encoder
 
-    chosen = _chosen(settings).get("embedding", EmbeddingSettings())
+    chosen = settings.detector_settings().get("embedding", EmbeddingSettings())
     return shared_encoder(
         EncoderSettings(**{name: getattr(chosen, name) for name in EncoderSettings.model_fields})
     )
-
-
-def _chosen(settings: PipelineSettings) -> dict[str, Any]:
-    return {choice.name: choice.settings for choice in settings.detectors} or {
-        "embedding": EmbeddingSettings()
-    }
 
 
 def _detector(name: str, settings: Any) -> Detector:
@@ -55,29 +50,38 @@ class EmbeddingScorer(Scorer):
     def __init__(
         self, settings: PipelineSettings, source: TextSource, learning: bool, training: bool
     ) -> None:
-        detectors = {name: _detector(name, given) for name, given in _chosen(settings).items()}
+        detectors = {
+            name: _detector(name, given)
+            for name, given in settings.detector_settings(embedding=EmbeddingSettings()).items()
+        }
         self.detector_names = list(detectors)
         self._source, self._encoder = source, encoder_for(settings)
         self._vectors = VectorScorer(
             detectors,
             vectors={"vectors": settings.kind, "encoder": self._encoder.fingerprint},
-            key=key_fingerprint(settings) if settings.key else None,
+            key=settings.key_fingerprint if settings.key else None,
             memory=settings.memory,
             learning=learning,
             training=training,
         )
-        self._vectors.widen(np.full(self._encoder.dimensions, IDENTITY, np.int8), Report())
-        self._documents: list[Any] = [None]
+        self._vectors.widen(np.full(self._encoder.dimensions, IDENTITY, np.int8), Diagnostics())
+        self._fields: list[str] = []
 
     def sections(self) -> dict[str, Stateful]:
         return self._vectors.sections()
 
-    def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
-        self._documents = events.documents
-        return self._vectors.score(events.encoded.astype(np.float64), slots)
+    def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
+        documents = events.documents
+        self._fields = self._source.fields_of(documents[0])
+        found = self._vectors.score(events.encoded.astype(np.float64), slots)
+        return Scored(
+            found.surprise,
+            found.detectors,
+            found.own,
+            lambda at: self._explain(documents[at], found.evidence(at)),
+        )
 
-    def explain(self, event: int) -> Explanation:
-        finding = self._vectors.finding(event)
+    def _explain(self, document: Any, finding: VectorEvidence) -> Explanation:
         queries, at = finding.scored.queries, finding.at
 
         def blame(text: str, count: int) -> Blame:
@@ -88,18 +92,21 @@ class EmbeddingScorer(Scorer):
             return [(odd.word, odd.share) for odd in self._encoder.odd_words(text, nearest, count)]
 
         lasting = bool(finding.scored.judgement.evidence[at] == PERSISTENCE)
-        return self._source.explain(self._documents[event], blame, lasting)
+        return self._source.explain(document, blame, lasting)
 
-    def review(self, keys: int, report: Report) -> None:
-        self._vectors.review(keys, report)
+    def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
+        self._vectors.maintain(keys, diagnostics)
 
-    def restored(self, reset: set[str], report: Report) -> None:
-        self._vectors.restored(reset, report)
+    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
+        self._vectors.restored(reset, diagnostics)
         if "pooled.windows" in reset:
-            report.notices.append("the encoder or the method changed: the state starts afresh")
+            diagnostics.notices.append("the encoder or the method changed: the state starts afresh")
 
-    def finish_training(self, keys: int) -> None:
+    def finish_training(
+        self, keys: int, diagnostics: Diagnostics, time_limit: float | None
+    ) -> Mapping[str, bytes]:
         self._vectors.finish_training(keys)
+        return {}
 
     def describe(self) -> list[str]:
-        return self._source.describe(self._documents[0])
+        return describe_fields(self._fields)

@@ -1,16 +1,17 @@
-"""Text under a network: `kind: text`, and log lines when their pipeline names a network."""
+"""`kind: text`: prose, under a pretrained encoder, a network of its own, or an n-gram model."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from stream_ad.errors import UserError
-from stream_ad.kinds.base import Kind, Scorer
+from stream_ad.kinds.base import Kind, ReportView, Scorer
 from stream_ad.kinds.text.embedding import EmbeddingScorer, encoder_for
-from stream_ad.kinds.text.settings import TRAINED
+from stream_ad.kinds.text.ngram import NgramScorer
+from stream_ad.kinds.text.settings import TRAINED, TextPipelineSettings
 from stream_ad.kinds.text.source import TextSource
 from stream_ad.kinds.text.trained import Method, TrainedScorer
 from stream_ad.models.version import ModelVersion
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
 
 if TYPE_CHECKING:
     from stream_ad.neural.base import TextModel
@@ -20,20 +21,21 @@ if TYPE_CHECKING:
 class Text(Kind):
     """No network is loaded until a scorer or an encoding is asked for."""
 
-    name = "text"
+    Settings: ClassVar[type[PipelineSettings]] = TextPipelineSettings
+    report_view: ClassVar[ReportView] = "texts"
 
-    def __init__(self, settings: PipelineSettings) -> None:
+    def __init__(self, settings: PipelineSettings, source: TextSource | None = None) -> None:
         super().__init__(settings)
-        self._source = TextSource(settings)
+        self._source = source or TextSource(settings)
         self.trains_a_network = any(choice.name in TRAINED for choice in settings.detectors)
         self._network: TextModel[Any] | None = None
 
     def encode(self, documents: list[Any]) -> Any:
-        if self.trains_a_network:
+        if self.trains_a_network or not self.settings.uses_a_network:
             return None
         return self._encoder.encode(list(map(self._source.text_of, documents)))
 
-    def use(self, model: ModelVersion) -> None:
+    def use_model(self, model: ModelVersion) -> None:
         if self.trains_a_network and self._network is None:
             if f"{self._method.name}.json" not in model.files:
                 raise UserError(f"model {model.name} holds no {self._method.name} network: train one")
@@ -47,24 +49,11 @@ class Text(Kind):
     def _method(self) -> Method:
         return Method(self.settings)
 
-    def scorer(self, *, learning: bool, training: bool) -> Scorer:
+    def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
+        if not self.settings.uses_a_network:
+            return NgramScorer(
+                self.settings, self.settings.detector_settings()["ngram"], self._source, learning
+            )
         if not self.trains_a_network:
             return EmbeddingScorer(self.settings, self._source, learning, training)
         return TrainedScorer(self.settings, self._source, self._method, self._network, learning, training)
-
-
-class LogText(Text):
-    """Reads and dates lines as `kind: logs` does, and gives the network each line's message."""
-
-    name = "logs"
-    has_own_time = True
-
-    def __init__(self, settings: PipelineSettings) -> None:
-        from stream_ad.kinds.logs.kind import Logs
-
-        super().__init__(settings)
-        self._logs = Logs(settings.model_copy(update={"detectors": ()}))
-        self._source = TextSource(settings, self._logs.message_of)
-
-    def time_of(self, document: Any, sent: int) -> int:
-        return self._logs.time_of(document, sent)

@@ -1,12 +1,14 @@
-"""The detectors that logs and text can name. Imports no torch."""
+"""The settings of `kind: text` and of its detectors, which logs can name too. Imports no torch."""
+
+from typing import Literal
 
 from pydantic import Field
 
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import WindowSettings
-from stream_ad.kinds.logs import settings as logs
 from stream_ad.neural.settings import CvddSettings, DateSettings, EncoderSettings
 from stream_ad.settings import Settings
+from stream_ad.settings.pipeline import PipelineSettings
 
 
 class EmbeddingSettings(EncoderSettings, WindowSettings):
@@ -25,15 +27,23 @@ class Cvdd(CvddSettings, WarmUpSettings):
     pass
 
 
+class PagingSettings(Settings):
+    # A new or rare line below this level is scored, but opens no incident.
+    page_from: Literal["debug", "info", "warn", "error", "fatal"] = "warn"
+
+
+class NgramSettings(PagingSettings):
+    order: int = Field(2, ge=1, le=4)  # a token is predicted from the `order - 1` before it
+
+
 TRAINED: dict[str, type[Settings]] = {"date": Date, "cvdd": Cvdd}
+NETWORKS = registry.beside({"embedding": EmbeddingSettings}), {"date": Date}, {"cvdd": Cvdd}
 
 
-def families(kind: str) -> list[list[str]]:
-    """The kind's detectors, in the groups that can work together. The first group needs no network."""
-    plain = list(logs.DETECTORS) if kind == "logs" else ["ngram"]
-    return [plain, ["embedding", *registry.names()], *([name] for name in TRAINED)]
+class TextPipelineSettings(PipelineSettings):
+    content, raw_field = "text", "text"
+    detector_families = {"ngram": NgramSettings}, *NETWORKS
 
-
-def settings_of(name: str) -> type[Settings]:
-    own: dict[str, type[Settings]] = {"embedding": EmbeddingSettings, **TRAINED, **logs.DETECTORS}
-    return own.get(name) or registry.lookup(name).Settings
+    @property
+    def uses_a_network(self) -> bool:
+        return "ngram" not in self.detector_settings()

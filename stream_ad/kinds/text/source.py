@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stream_ad.alerting.reasons import REDACTED, Explanation, Reason, in_words, shortened
+from stream_ad.explanations import Explanation, Finding, Reason
 from stream_ad.inputs.paths import lookup, parse_path
 from stream_ad.inputs.values import as_text
-from stream_ad.kinds.base import is_redacted
-from stream_ad.topology.reading import text_reader
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.wording import in_words, shortened
 
 _ID = re.compile(r"\b(?:0x)?(?=[a-f]{0,63}\d)[0-9a-f]{4,64}\b|\d{4,}", re.IGNORECASE)
 _MOST_WORDS = 5
@@ -20,8 +19,8 @@ Blame = Sequence[tuple[str, float]]  # words and their shares, worst first
 class TextSource:
     def __init__(self, settings: PipelineSettings, log_message: Callable[[Any], str] | None = None) -> None:
         """`log_message` gives a log line without its time stamp and header."""
-        self._settings, self._log_message = settings, log_message
-        self._reader = text_reader(settings)
+        self._log_message = log_message
+        self._reader = settings.text_reader()
         self.redacts = bool(settings.redact)
 
     def text_of(self, document: Any) -> str:
@@ -30,23 +29,26 @@ class TextSource:
         # A new request id is no news, and lines that are then equal are served from the cache.
         return _ID.sub("0", self._log_message(document))
 
-    def describe(self, document: Any) -> list[str]:
-        return [] if document is None else [f"text: {', '.join(self._reader.fields_of(document))}"]
+    def fields_of(self, document: Any) -> list[str]:
+        return self._reader.fields_of(document)
 
     def explain(self, document: Any, blame: Callable[[str, int], Blame], lasting: bool) -> Explanation:
         """`blame` takes a text and a number of words. `lasting` is whether a run of texts is the evidence."""
-        fields = self._reader.fields_of(document)
-        subject = f"{' with '.join(fields)} is unusual"
-        run = ", after a run of unusual texts" if lasting else ""
-        if any(is_redacted(self._settings, field) for field in fields):
-            return Explanation(f"{subject} (redacted){run}", [Reason(fields[0], REDACTED, [], 1.0)], True)
+        fields = self.fields_of(document)
         reasons = [
             Reason(_holder(word, document, fields), word, [], round(share, 2))
             for word, share in blame(self.text_of(document), _MOST_WORDS)
         ]
         words = ", ".join(in_words(str(reason.value)) for reason in reasons[:3])
+        run = ", after a run of unusual texts" if lasting else ""
         quoted = shortened(" ".join((self._log_message or self._reader.text_of)(document).split()))
-        return Explanation(f"{subject}{f' for {words}' if words else ''}{run}: {quoted}", reasons, True)
+        subject = f"{' with '.join(fields)} is unusual"
+        sentence = f"{subject}{f' for {words}' if words else ''}{run}: {quoted}"
+        return Explanation([Finding(sentence, reasons, fields, headline=subject + run)], large=True)
+
+
+def describe_fields(fields: list[str]) -> list[str]:
+    return [f"text: {', '.join(fields)}"] if fields else []
 
 
 def _holder(word: str, document: Any, fields: list[str]) -> str:

@@ -3,27 +3,26 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stream_ad.alerting.reasons import Explanation
-from stream_ad.alerting.scores import odds
 from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Floats, Ints
-from stream_ad.kinds.base import Report, Scorer, Verdicts, key_fingerprint
+from stream_ad.kinds.base import Diagnostics, Scored, Scorer, warming_up
 from stream_ad.kinds.text.calibration import Calibration
 from stream_ad.kinds.text.corpus import Corpus
-from stream_ad.kinds.text.source import Blame, TextSource
-from stream_ad.kinds.vectors import warming_up
+from stream_ad.kinds.text.source import Blame, TextSource, describe_fields
 from stream_ad.kinds.warm_up import Tenancy, Weights
 from stream_ad.neural import require_neural
 from stream_ad.neural.settings import CvddSettings, DateSettings
+from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.stats.scores import odds
 
 if TYPE_CHECKING:
     from stream_ad.neural.base import TextModel
@@ -96,12 +95,11 @@ class TrainedScorer(Scorer):
         fingerprint: dict[str, Any] = {"kind": settings.kind, "method": method.name}
         if self._trains_itself:
             fingerprint |= {"warm_up": method.warm_up, "training": method.settings}
-        key = key_fingerprint(settings)
+        key = settings.key_fingerprint
         self._calibration = Calibration(fingerprint, key if settings.key else None)
         self._corpus, self._weights = Corpus(fingerprint), Weights(fingerprint)
         self._tenancy = Tenancy(fingerprint | key)
-        self._documents: list[Any] = [None]
-        self._lasting = np.zeros(0, np.bool_)
+        self._fields: list[str] = []
 
     def sections(self) -> dict[str, Stateful]:
         sections = self._calibration.sections()
@@ -109,26 +107,31 @@ class TrainedScorer(Scorer):
             sections |= {"text.corpus": self._corpus, "text.tenancy": self._tenancy}
         return sections | ({"text.weights": self._weights} if self._trains_itself else {})
 
-    def score(self, events: Events, slots: Ints, report: Report) -> Verdicts:
-        self._documents = events.documents
-        texts = list(map(self._source.text_of, events.documents))
-        verdicts, self._lasting = warming_up(len(texts), 1), np.zeros(len(texts), np.bool_)
+    def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
+        documents = events.documents
+        self._fields = self._source.fields_of(documents[0])
+        texts = list(map(self._source.text_of, documents))
+        scored, lasting = warming_up(len(texts), 1), np.zeros(len(texts), np.bool_)
         early = 0 if self._network else int(min(len(texts), self._warm_up - self._corpus.seen))
         if early:
             self._tenancy.note(slots[:early], self._corpus.seen)
             self._corpus.add(texts[:early], slots[:early])
             if self._corpus.seen == self._warm_up:
-                self.train_network(report, time_limit=None)
-                report.notices.append(f"{self._method.name} is trained on the first {self._warm_up:,} events")
+                self._train_network(diagnostics, time_limit=None)
+                diagnostics.notices.append(
+                    f"{self._method.name} is trained on the first {self._warm_up:,} events"
+                )
         if self._network and early < len(texts):
             scores = self._network.score(texts[early:])
             stretched = _stretched(scores, self._network.settings)
-            later, self._lasting[early:] = self._calibration.judge(stretched, slots[early:], self._learning)
-            verdicts.surprise[early:], verdicts.detectors[early:, 0] = later.surprise, scores
-            verdicts.own[early:] = later.own
-        return verdicts
+            judged = self._calibration.judge(stretched, slots[early:], self._learning)
+            scored.surprise[early:], scored.own[early:], lasting[early:] = judged
+            scored.detectors[early:, 0] = scores
+        return replace(
+            scored, explain=lambda at: self._source.explain(documents[at], self._blame, bool(lasting[at]))
+        )
 
-    def train_network(self, report: Report, time_limit: float | None) -> dict[str, bytes]:
+    def _train_network(self, diagnostics: Diagnostics, time_limit: float | None) -> dict[str, bytes]:
         if self._corpus.seen < FEWEST_TEXTS:
             raise UserError(
                 f"too few texts to train {self._method.name} on: it takes at least {FEWEST_TEXTS}, "
@@ -140,42 +143,43 @@ class TrainedScorer(Scorer):
             training,
             self._method.settings,
             time_limit=None if time_limit is None else time_limit * _TRAINING_SHARE,
-            progress=lambda share: report.progress(share * _TRAINING_SHARE),
+            progress=lambda share: diagnostics.progress(share * _TRAINING_SHARE),
         ).to_files()
         self._network = self._method.load(self._weights.files)  # exactly as a restore will have it
         for first in range(0, len(held_out), _CALIBRATED_AT_ONCE):
             if first >= _FEWEST_HELD_OUT and time.monotonic() > ends_at:
                 break
-            report.progress(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * first / len(held_out))
+            diagnostics.progress(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * first / len(held_out))
             span = slice(first, first + _CALIBRATED_AT_ONCE)
             stretched = _stretched(self._network.score(held_out[span]), self._network.settings)
             self._calibration.judge(stretched, slots[span], learning=True)
             self._calibration.refresh()
-        report.touched_all_keys = True
+        diagnostics.touched_all_keys = True
         return self._weights.files
 
-    def explain(self, event: int) -> Explanation:
-        def blame(text: str, count: int) -> Blame:
-            assert self._network is not None
-            return [(odd.word, odd.share) for odd in self._network.explain(text, count)]
+    def _blame(self, text: str, count: int) -> Blame:
+        assert self._network is not None
+        return [(odd.word, odd.share) for odd in self._network.explain(text, count)]
 
-        return self._source.explain(self._documents[event], blame, bool(self._lasting[event]))
-
-    def review(self, keys: int, report: Report) -> None:
+    def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         if self._learning and self._network:
             self._calibration.refresh()
 
-    def restored(self, reset: set[str], report: Report) -> None:
+    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
         if self._weights.files:
             self._network = self._method.load(self._weights.files)
         if "text.weights" in reset:
-            report.notices.append(f"the detector changed: it trains on the next {self._warm_up:,} events")
+            diagnostics.notices.append(
+                f"the detector changed: it trains on the next {self._warm_up:,} events"
+            )
 
-    def finish_training(self, keys: int) -> None:
-        """`train_network` has done it all."""
+    def finish_training(
+        self, keys: int, diagnostics: Diagnostics, time_limit: float | None
+    ) -> Mapping[str, bytes]:
+        return self._train_network(diagnostics, time_limit)
 
     def describe(self) -> list[str]:
-        lines = self._source.describe(self._documents[0])
+        lines = describe_fields(self._fields)
         if self._network is None:
             return [
                 *lines,

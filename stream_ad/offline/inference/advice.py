@@ -14,7 +14,7 @@ from stream_ad.limits import FIELDS_PER_PIPELINE
 from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.findings import Findings
 from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, with_useful_key
-from stream_ad.topology.formats import FORMAT_DEFAULTS
+from stream_ad.settings.formats import FORMAT_DEFAULTS
 
 _LABEL_NAMES = "label|anomaly|anomalous|outlier|fraud|changepoint|target"
 _PRIVATE_NAMES = (

@@ -20,9 +20,9 @@ from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.findings import Findings
 from stream_ad.offline.inference.format import find_format, infer_kind
 from stream_ad.offline.overrides import Overrides, apply_overrides
-from stream_ad.topology.formats import FORMAT_DEFAULTS
-from stream_ad.topology.reading import event_reader, registry_decoder
-from stream_ad.topology.section import listed
+from stream_ad.settings.formats import FORMAT_DEFAULTS
+from stream_ad.settings.reading import event_reader, registry_decoder
+from stream_ad.settings.section import listed
 
 KAFKA_KEY = f"{KAFKA}.key"
 SAMPLE_MESSAGES = 4096

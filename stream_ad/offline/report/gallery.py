@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from stream_ad.alerting.reasons import REDACTED, shortened
 from stream_ad.engine.outputs import Score
 from stream_ad.inputs.image_decoding import Box, decode
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.kernels import Ints
-from stream_ad.kinds.base import is_redacted
+from stream_ad.kinds.images.settings import ImagePipelineSettings
 from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
-from stream_ad.topology.reading import picture_reader
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.redaction import REDACTED
+from stream_ad.wording import shortened
 
 _ODDEST, _ORDINARY = 18, 6
 _SIDE = 320  # pixels
@@ -35,19 +34,19 @@ class _Thumbnail(NamedTuple):
 class ImageView(KindView):
     template = "gallery.html"
 
-    def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
+    def __init__(self, settings: ImagePipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
-        self._reader = picture_reader(settings)
+        self._reader, self._crop = settings.image_reader(), settings.images.crop
         self._oddest, self._ordinary = TopK[_Thumbnail](_ODDEST), TopK[_Thumbnail](_ORDINARY)
 
     def observe(self, scored: ScoredBatch, places: Ints) -> None:
         def thumbnail(at: int) -> _Thumbnail | None:
             document, score, jpeg = scored.events.documents[at], scored.scores[at], io.BytesIO()
-            if is_redacted(self._settings, self._reader.field_of(document)):
+            if self._settings.redaction.hides(self._reader.field_of(document)):
                 return None
             try:
                 with self._reader.open(document) as file:
-                    picture = decode(file, self._settings.images.crop, _fitted)
+                    picture = decode(file, self._crop, _fitted)
             except Unreadable:  # the file has gone since it was scored
                 return None
             Image.fromarray(picture.pixels).save(jpeg, "JPEG", quality=85)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from stream_ad.engine.outputs import Alert, rank
+from stream_ad.alerting.alerts import Alert, rank
 from stream_ad.offline.report.chart import Chart
 from stream_ad.offline.results import ScoredBatch
 

@@ -11,6 +11,7 @@ import numpy as np
 from markupsafe import Markup
 
 from stream_ad.kernels import Floats
+from stream_ad.kinds.registry import kind_named
 from stream_ad.offline.evaluation import HEADINGS, Curve, Ranking
 from stream_ad.offline.job import Job
 from stream_ad.offline.report.chart import HALF, Axis, Chart
@@ -18,16 +19,16 @@ from stream_ad.offline.report.incidents import IncidentTracker
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
-from stream_ad.topology.alerts import AlertSettings
+from stream_ad.settings.alerts import AlertSettings
 from stream_ad.wording import counted, safe
 
 # Imported when needed, since the gallery's Pillow is optional.
 _VIEWS = {
-    "records": "records:RecordView",
-    "metrics": "series:SeriesView",
-    "logs": "texts:LogView",
-    "text": "texts:TextView",
-    "images": "gallery:ImageView",
+    "projection": "records:RecordView",
+    "series": "series:SeriesView",
+    "lines": "texts:LogView",
+    "texts": "texts:TextView",
+    "gallery": "gallery:ImageView",
 }
 _COLOURS = 8  # of the detectors' curves, in the style sheet
 _CURVE_STEPS = 500  # of an axis: finer moves of a curve are not drawn
@@ -42,10 +43,13 @@ class HtmlReport:
 
     def observe(self, scored: ScoredBatch) -> None:
         settings = self._job.config.settings
-        if self._view is None:  # by now the engine has refused a kind whose packages are missing
-            module, name = _VIEWS[settings.kind].split(":")
+        # By now the engine has refused a kind whose packages are missing.
+        if self._view is None and (view := kind_named(settings.kind).report_view):
+            module, name = _VIEWS[view].split(":")
             self._view = getattr(import_module(f"{__package__}.{module}"), name)(settings, self._timeline)
-        self._view.observe(scored, self._timeline.observe(scored))
+        places = self._timeline.observe(scored)
+        if self._view:
+            self._view.observe(scored, places)
         self._incidents.observe(scored)
         self._detectors = self._detectors or [name for it in scored.scores[:1] for name in it.detectors]
 
@@ -55,11 +59,10 @@ class HtmlReport:
         if job.source.path and job.source.path.name not in ("", "-"):
             title = job.source.path.name  # the folders above it are nobody else's business
         config, incidents, view = job.config, self._incidents.listed(), self._view
-        assert view is not None
         scored = bool(job.stats.counts["scored"])
         page = (
             _environment()
-            .get_template(view.template)
+            .get_template(view.template if view else "page.html")
             .render(
                 title=title,
                 about=[
@@ -73,8 +76,8 @@ class HtmlReport:
                 timeline=self._timeline,
                 scores=self._timeline.plot(incidents),
                 incidents=incidents,
-                quotes_words=config.settings.kind in ("logs", "text"),
-                view=view.context(incidents) if scored else None,
+                quotes_words=config.settings.content == "text",
+                view=view.context(incidents) if view and scored else None,
                 evaluation=job.evaluation if config.label else None,
                 curves=_curves(job.evaluation.rankings) if job.evaluation.rankings else None,
                 facts=[*self._settings(), *facts],

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_ad.alerting.reasons import in_words, rounded, shortened
 from stream_ad.fields.profile import FieldProfile
-from stream_ad.fields.rules import FieldRules
+from stream_ad.fields.rules import FieldRules, field_rules
 from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, as_text, is_missing
 from stream_ad.kernels import Floats, Ints
-from stream_ad.kinds.records import field_rules
 from stream_ad.offline.evaluation import ANOMALOUS
 from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot
 from stream_ad.offline.report.incidents import ReportedIncident
@@ -22,7 +20,8 @@ from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
 from stream_ad.offline.sampling import StreamSampler
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.wording import in_words, rounded, shortened
 
 Values = dict[Path, Any]
 
@@ -144,7 +143,9 @@ class RecordView(KindView):
     def _values(self, document: Any) -> Iterator[tuple[Path, Any]]:
         for path, value in leaves(document):
             if path not in self._shown and len(self._shown) < 16 * _MAX_FIELDS:
-                self._shown[path] = path if self._rules.allows(path) and not self._rules.hides(path) else None
+                self._shown[path] = (
+                    path if self._rules.allows(path) and not self._rules.redaction.hides(path) else None
+                )
             if (shown := self._shown.get(path)) and not is_missing(value):
                 yield shown, shortened(value) if isinstance(value, str) else value
 

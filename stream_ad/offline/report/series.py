@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_ad.alerting.reasons import shortened
-from stream_ad.engine.outputs import Alert, Score, rank
+from stream_ad.alerting.alerts import Alert, rank
+from stream_ad.engine.outputs import Score
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.report.chart import HALF, WIDE, Axis, Chart, range_without_outliers
 from stream_ad.offline.report.incidents import ReportedIncident, mark_incidents
 from stream_ad.offline.report.timeline import MaxDownsampler, Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.wording import shortened
 
 DRAWN = 12
 _KEPT_CLOSE_UPS = 50  # more than are drawn, since how strong an incident is shows only later

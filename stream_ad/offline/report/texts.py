@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stream_ad.kernels import Ints
-from stream_ad.kinds.base import is_redacted
 from stream_ad.kinds.logs.drain import WILDCARD
 from stream_ad.kinds.logs.headers import Level
 from stream_ad.kinds.logs.lines import LineReader
+from stream_ad.kinds.logs.settings import LogPipelineSettings
 from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
-from stream_ad.topology.reading import text_reader
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
 
 _ODDEST, _LISTED_TEMPLATES, _KEPT_TEMPLATES = 15, 30, 10_000
 _QUOTED = 600  # characters
@@ -37,7 +36,7 @@ class TextView(KindView):
 
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
-        self._texts, self._oddest = text_reader(settings), TopK[_Quote](_ODDEST)
+        self._texts, self._oddest = settings.text_reader(), TopK[_Quote](_ODDEST)
 
     def _text_of(self, document: Any) -> str:
         return self._texts.text_of(document)
@@ -46,7 +45,7 @@ class TextView(KindView):
         documents, templates = scored.events.documents, scored.outputs.event_templates
 
         def quote(at: int) -> _Quote | None:
-            if any(is_redacted(self._settings, field) for field in self._texts.fields_of(documents[at])):
+            if any(self._settings.redaction.hides(field) for field in self._texts.fields_of(documents[at])):
                 return None
             text, score = " ".join(self._text_of(documents[at]).split()), scored.scores[at]
             blamed = [str(reason.value) for reason in scored.reasons.get(score.id, ())]
@@ -78,7 +77,7 @@ class _TemplateStats:
 class LogView(TextView):
     _noun = "lines"
 
-    def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
+    def __init__(self, settings: LogPipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
         self._lines = LineReader(settings)
         self._templates: dict[tuple[str, Level], _TemplateStats] = {}

@@ -10,7 +10,7 @@ from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.results import ScoredBatch
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
 
 Item = TypeVar("Item")
 

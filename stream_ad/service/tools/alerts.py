@@ -9,11 +9,12 @@ from collections.abc import AsyncGenerator, Callable
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from stream_ad.engine.outputs import Alert
+from stream_ad.alerting.alerts import Alert
 from stream_ad.errors import UserError
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.clients import first_offsets, partition_counts, reader
-from stream_ad.topology.schema import Topology, output_topics
+from stream_ad.settings.pipeline import output_topics
+from stream_ad.topology.schema import Topology
 
 REMEMBERED_ALERTS = 100_000
 REFRESH_SECONDS_WHILE_WAITING = 1

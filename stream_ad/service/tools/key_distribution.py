@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stream_ad.kinds.base import hides_key
 from stream_ad.limits import QUOTED_CHARACTERS
 from stream_ad.service.routing import first_unkeyed, partition_for_key
-from stream_ad.topology.schema import PipelineSettings
+from stream_ad.settings.pipeline import PipelineSettings
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class KeyDistribution:
             by_key[key] += load
         keyless = by_key.pop(None, 0)
         ((busiest, load),) = by_key.most_common(1)
-        name = "" if hides_key(self._settings) else f", {str(busiest)[:QUOTED_CHARACTERS]},"
+        name = "" if self._settings.hides_key else f", {str(busiest)[:QUOTED_CHARACTERS]},"
         line = (
             f"Keys: {len(by_key):,} in the sample; the busiest{name} has {load / total:.0%} of the messages"
         )

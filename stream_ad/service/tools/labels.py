@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from aiokafka import AIOKafkaProducer
 
+from stream_ad.feedback.labels import EventId, Labels, label_message, read_labels
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.kinds.feedback.labels import EventId, Labels, label_message, read_labels
 from stream_ad.service.admin import connect_admin
 from stream_ad.service.checkpoint.formats import decode_commit
 from stream_ad.service.connection import Connection
@@ -15,7 +15,7 @@ from stream_ad.service.routing import routed_topic
 from stream_ad.service.tools.clients import offsets_client, partition_counts, started
 from stream_ad.service.tools.history import TopicHistory, read_topic
 from stream_ad.service.topics import state_topic
-from stream_ad.topology.feedback import LABELS_TOPIC_SETTINGS
+from stream_ad.settings.pipeline import LABELS_TOPIC_SETTINGS
 
 _AROUND, _FEWEST_AROUND = 100_000, 2_000  # messages on each side of a label: in all, and in one partition
 

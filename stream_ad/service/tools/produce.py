@@ -19,7 +19,7 @@ from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import Path, format_path, leaves, lookup
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.clients import create_topic, partition_counts, started
-from stream_ad.topology.section import suggestion
+from stream_ad.settings.section import suggestion
 
 ACKNOWLEDGE_SECONDS = 30
 ROUND_BYTES = 2**18

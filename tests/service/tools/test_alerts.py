@@ -3,7 +3,7 @@ import time
 import msgspec
 import pytest
 
-from stream_ad.engine.outputs import Alert
+from stream_ad.alerting.alerts import Alert
 from stream_ad.service.connection import resolve_connection
 from stream_ad.service.tools.alerts import AlertFollower
 from stream_ad.service.tools.clients import blocking

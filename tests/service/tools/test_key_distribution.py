@@ -1,9 +1,9 @@
 from stream_ad.service.tools.key_distribution import KeyDistribution, PartitionSample
-from stream_ad.topology.schema import PipelineSettings
+from tests.support.settings import settings_of
 
 
 def spread(*samples, **settings):
-    return KeyDistribution(PipelineSettings(**{"topic": "t", "key": "user"} | settings), samples)
+    return KeyDistribution(settings_of(**{"topic": "t", "key": "user"} | settings), samples)
 
 
 def keyed(keys, size=None):

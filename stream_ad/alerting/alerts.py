@@ -1,0 +1,174 @@
+"""The alert message, whose field names are a public contract, and how each type of it is written."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from stream_ad.alerting.policy import Severity
+from stream_ad.alerting.silence import SilenceChange
+from stream_ad.alerting.stamps import Stamper
+from stream_ad.explanations import Explanation, Reason, publish, stated
+from stream_ad.inputs.chunks import Chunk, Details
+from stream_ad.inputs.paths import lookup, parse_path
+from stream_ad.inputs.values import as_text
+from stream_ad.redaction import REDACTED
+from stream_ad.settings.alerts import LabelField
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.wording import duration_in_words, shortened
+
+MOST_LISTED = 200  # a storm's keys, or an incident's sessions
+_MOST_NAMED = 5  # in a summary
+
+
+class Alert(msgspec.Struct, omit_defaults=True):
+    id: str  # of the event that opened the incident, so firing and resolved share it
+    status: Literal["firing", "resolved"]
+    pipeline: str
+    partition: int
+    offset: int
+    key: str | None
+    started_at: str | None
+    severity: Literal["warning", "critical"]
+    p_value: float
+    events: int
+    summary: str
+    reasons: list[Reason]
+    labels: dict[str, str] = {}
+    ended_at: str | None = None
+    cause: str | None = None  # why it resolved
+    sessions: list[str] = []  # of logs, once resolved: the odd ones
+    annotations: dict[str, str] = {}
+    type: Literal["silence", "storm"] | None = None
+    keys: list[str] = []  # of a storm: the first ones
+    key_count: int | None = None
+    rule: str | None = None  # the known fault, or the rule from feedback, that raised it
+    escalated_at: str | None = None  # when a warning became critical, and fired again
+
+
+def rank(alert: Alert) -> tuple[bool, float]:
+    """Lowest for the strongest."""
+    return alert.severity != "critical", alert.p_value
+
+
+class AlertWriter:
+    def __init__(self, pipeline: str, settings: PipelineSettings) -> None:
+        self._stamper, self._alerts, self._redaction = (
+            Stamper(pipeline, settings),
+            settings.alerts,
+            settings.redaction,
+        )
+        quoted = settings.alerts.quoted_fields
+        self._hidden = {field for field in quoted if settings.redaction.hides(field)}
+        self._quoted = {field: parse_path(field) for field in quoted if field not in self._hidden}
+
+    def details(self, document: Any) -> Details:
+        values = ((field, lookup(document, path)) for field, path in self._quoted.items())
+        return {field: shortened(as_text(value)) for field, value in values if value is not None}
+
+    def details_at(self, chunk: Chunk, event: int) -> Details:
+        return self.details(chunk.events.documents[event]) if chunk.details is None else chunk.details[event]
+
+    def firing(self, chunk: Chunk, event: int, why: Explanation, severity: Severity, p_value: float) -> Alert:
+        details, (partition, offset) = self.details_at(chunk, event), chunk.origin(event)
+        summary, reasons = publish(why, self._redaction)
+        return Alert(
+            id=self._id(chunk, event),
+            status="firing",
+            pipeline=self._stamper.pipeline,
+            partition=partition,
+            offset=offset,
+            key=chunk.events.keys[event],
+            started_at=self._stamper.time(chunk.time(event)),
+            severity=severity,
+            p_value=p_value,
+            events=1,
+            summary=summary,
+            reasons=reasons,
+            labels=self._filled(self._alerts.labels, details),
+            annotations=self._filled(self._alerts.annotations, details),
+        )
+
+    def silence(
+        self, chunk: Chunk, change: SilenceChange, key: str, details: Details, threshold: float
+    ) -> Alert:
+        usually = f"; usually one every {duration_in_words(change.cadence)}" if change.cadence else ""
+        why = stated(f"silent: no event for {duration_in_words(change.lasted)}{usually}")
+        return replace(
+            self.firing(chunk, change.event, why, "warning", threshold),
+            id=f"{self._id(chunk, change.event)}/silence-{change.slot}",
+            type="silence",
+            key=key,
+            started_at=self._stamper.time(int(change.last)),
+            events=0,
+            labels=self._filled(self._alerts.labels, details),
+            annotations=self._filled(self._alerts.annotations, details),
+        )
+
+    def storm(self, members: list[Alert], keys: int) -> Alert:
+        """It has the reasons of the worst member, and the labels that all members share."""
+        worst = min(members, key=rank)
+        names = [member.key or "" for member in members]
+        named = ", ".join(map(shortened, names[:_MOST_NAMED])) + (", …" if names[_MOST_NAMED:] else "")
+        share = f"{len(names):,} of {max(keys, len(names)):,} keys"
+        if worst.type == "silence":
+            summary = f"{share} went silent together: {named}"
+        else:
+            fields = Counter(member.reasons[0].field for member in members if member.reasons)
+            where = "".join(f", {count:,} of them in {field}" for field, count in fields.most_common(1))
+            summary = (
+                f"{share} failed together{where}: {named}. In {shortened(worst.key or '')}, {worst.summary}"
+            )
+        return replace(
+            worst,
+            id=f"{members[-1].id}/storm",
+            type="storm",
+            key=None,
+            keys=names[:MOST_LISTED],
+            key_count=len(names),
+            started_at=min((member.started_at for member in members if member.started_at), default=None),
+            severity="critical" if worst.type == "silence" else worst.severity,
+            events=sum(member.events for member in members),
+            summary=summary,
+            labels=_common([member.labels for member in members]),
+            annotations=_common([member.annotations for member in members]),
+            sessions=[],
+            rule=None,
+        )
+
+    def resolved(self, firing: Alert, chunk: Chunk, event: int, cause: str, **figures: Any) -> Alert:
+        """A lasting fault is learned in the end, which must not pass for a recovery."""
+        partition, offset = chunk.origin(event)
+        return replace(
+            firing,
+            status="resolved",
+            partition=partition,
+            offset=offset,
+            summary=f"accepted as the new normal: {firing.summary}"
+            if cause == "accepted"
+            else firing.summary,
+            ended_at=self._stamper.time(chunk.time(event)),
+            cause=cause,
+            **figures,
+        )
+
+    def escalated(self, firing: Alert, chunk: Chunk, event: int) -> Alert:
+        partition, offset = chunk.origin(event)
+        return replace(
+            firing, partition=partition, offset=offset, escalated_at=self._stamper.time(chunk.time(event))
+        )
+
+    def _id(self, chunk: Chunk, event: int) -> str:
+        partition, offset = chunk.origin(event)
+        return self._stamper.ids([partition], [offset], [chunk.events.indexes[event]])[0]
+
+    def _filled(self, labels: Mapping[str, str | LabelField], details: Details) -> dict[str, str]:
+        details = details | dict.fromkeys(self._hidden, REDACTED)
+        texts = ((name, it if isinstance(it, str) else details.get(it.field)) for name, it in labels.items())
+        return {name: text for name, text in texts if text is not None}
+
+
+def _common(labels: list[dict[str, str]]) -> dict[str, str]:
+    return {name: text for name, text in labels[0].items() if all(it.get(name) == text for it in labels)}

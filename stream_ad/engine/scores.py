@@ -1,0 +1,163 @@
+"""Writes the score messages, with no Python for each event where it can be helped."""
+
+import math
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_ad.alerting.decisions import Decisions
+from stream_ad.alerting.stamps import Stamper
+from stream_ad.engine.outputs import Outputs, Score, Waiting
+from stream_ad.engine.state import PartitionState
+from stream_ad.kernels import Flags, Floats, Ints, kernel
+from stream_ad.kinds.base import Readings, Scored
+from stream_ad.settings.pipeline import PipelineSettings
+
+_STATUSES, _BASELINES = np.array(["scored", "warming_up"], object), np.array(["pooled", "key"], object)
+_encode_lines = msgspec.json.Encoder().encode_lines  # writes NaN as null
+
+
+class ScoreWriter:
+    def __init__(self, pipeline: str, settings: PipelineSettings, model: str | None) -> None:
+        self._stamper, self._settings, self._model = Stamper(pipeline, settings), settings, model
+        self._window = settings.window.millis if settings.window else 0
+
+    def write(
+        self, decided: Decisions, names: list[str], waiting: list[Waiting | None] | None, outputs: Outputs
+    ) -> None:
+        scored, overrides = decided.scored, decided.overrides
+        batch, events = decided.chunk.batch, decided.chunk.events
+        kept: Ints | slice = slice(None)
+        if self._settings.outputs.only_anomalies:
+            kept = (decided.anomalies | overrides.suppressed).nonzero()[0]
+        sources, indexes, keys = (_pick(one, kept) for one in (events.sources, events.indexes, events.keys))
+        partitions, offsets = [batch.partitions[at] for at in sources], [batch.offsets[at] for at in sources]
+        warming = np.isnan(scored.scores[kept])
+        detectors = np.where(warming[:, None], np.nan, scored.detectors[kept].round(5)).T.tolist()
+        baselines: Any = repeat(None)
+        if self._settings.key:
+            baselines = _BASELINES[scored.own[kept].astype(np.intp)].tolist()
+        series = (repeat(None),) * 2 if scored.readings is None else _values_and_ranges(scored.readings, kept)
+        rules = None
+        if overrides.suppressed.any():
+            rules = [
+                overrides.rules[at] if it else None for at, it in enumerate(overrides.suppressed.tolist())
+            ]
+        messages = map(
+            Score,
+            self._stamper.ids(partitions, offsets, indexes),
+            repeat(self._stamper.pipeline),
+            partitions,
+            offsets,
+            keys,
+            self._stamper.times(events.times[kept]),
+            _STATUSES[warming.astype(np.intp)].tolist(),
+            scored.scores[kept].tolist(),
+            scored.p_values[kept].tolist(),
+            decided.anomalies[kept].tolist(),
+            map(_by_name(*names), *detectors),
+            baselines,
+            repeat(self._model),
+            _if_any(scored.sessions, kept),
+            _if_any(scored.files, kept),
+            *series,
+            self._stamper.times(events.times[kept] + self._window) if self._window else repeat(None),
+            _if_any(waiting, kept),
+            _if_any(rules, kept),
+        )
+        outputs.scores += _encode_lines(messages).split(b"\n")[:-1]
+        outputs.score_sources += sources
+        if outputs.score_keys is not None:
+            outputs.score_keys += keys
+
+
+def _pick(items: list[Any], kept: Ints | slice) -> list[Any]:
+    return items if isinstance(kept, slice) else [items[at] for at in kept.tolist()]
+
+
+def _if_any(items: list[Any] | None, kept: Ints | slice) -> Iterable[Any]:
+    return repeat(None) if items is None else _pick(items, kept)
+
+
+_FROZEN = Waiting("learning is frozen, and nothing that was learned fits this event")
+_UNKNOWN = Waiting("too few events have had anything to score")
+
+
+def waits(scored: Scored, state: PartitionState) -> list[Waiting | None] | None:
+    """None when every event is scored."""
+    warming = np.isnan(scored.surprise)
+    if not warming.any():
+        return None
+    if not state.learning:
+        return [_FROZEN if it else None for it in warming.tolist()]
+    # The seconds go by the partition's recent rate, of which each key is taken to have an equal share.
+    reason, pace = "the partition has seen too few events", 1 / (state.clock.rate or np.inf)
+    if scored.waiting is None:
+        left = state.scorer.warm_up_events - state.clock.age + np.arange(len(warming), 0, -1)
+    else:
+        left = scored.waiting
+        if state.keyed:
+            reason, pace = "this key has had too few events", pace * max(state.alerts.keys, 1)
+    told = {
+        count: Waiting(reason, count, max(round(count * pace), 1) if pace else None)
+        if count > 0
+        else _UNKNOWN
+        for count in np.unique(left[warming]).tolist()
+    }
+    return [told[count] if it else None for count, it in zip(left.tolist(), warming.tolist(), strict=True)]
+
+
+def _values_and_ranges(readings: Readings, kept: Ints | slice) -> tuple[list[Any], list[Any]]:
+    """Each event's `values` and `expected`, less the fields that it lacks; None where it lacks all."""
+    names, values = readings.names, readings.values[kept]
+    lows, highs = (np.array(ends[kept], np.float64, order="C") for ends in (readings.lows, readings.highs))
+    _round(lows, highs)
+    bounded = np.isfinite(lows) & np.isfinite(highs)
+    return _objects(names, np.isfinite(values), values), _objects(names, bounded, lows, highs)
+
+
+def _objects(names: list[str], present: Flags, *tables: Floats) -> list[Any]:
+    used = np.flatnonzero(present.any(axis=0)).tolist()
+    if not used:
+        return [None] * len(present)
+    columns = []
+    for at in used:
+        parts = [table[:, at].tolist() for table in tables]
+        column = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
+        if not present[:, at].all():
+            column = [
+                cell if has else None for cell, has in zip(column, present[:, at].tolist(), strict=True)
+            ]
+        columns.append(column)
+    objects = list(map(_by_name(*(names[at] for at in used)), *columns))
+    for event in np.flatnonzero(~present.any(axis=1)).tolist():
+        objects[event] = None
+    return objects
+
+
+@lru_cache(maxsize=256)
+def _by_name(*names: str) -> Any:
+    """Encodes as a dict of these names does, less those given None, and is quicker to make."""
+    if not all(name.isprintable() and '"' not in name and "\\" not in name for name in names):
+        # A struct cannot have a name that JSON escapes.
+        return lambda *cells: {name: it for name, it in zip(names, cells, strict=True) if it is not None}
+    attributes = {f"field_{at}": name for at, name in enumerate(names)}
+    fields = [(attribute, Any, None) for attribute in attributes]
+    return msgspec.defstruct("ByName", fields, rename=attributes, omit_defaults=True, gc=False)
+
+
+@kernel
+def _round(lows: Floats, highs: Floats) -> None:
+    """Keeps three digits of each range's width."""
+    for event in range(lows.shape[0]):
+        for at in range(lows.shape[1]):
+            low, high = lows[event, at], highs[event, at]
+            if 1e-18 < high - low < 1e18:
+                digits = 2 - math.floor(math.log10(high - low))
+                up, down = 10.0 ** max(digits, 0), 10.0 ** max(-digits, 0)
+                lows[event, at] = np.rint(low * up / down) * down / up + 0.0
+                highs[event, at] = np.rint(high * up / down) * down / up + 0.0

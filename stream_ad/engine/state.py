@@ -1,0 +1,185 @@
+"""All that a partition remembers: how it is kept within its memory, saved, and loaded after a change."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from stream_ad import limits
+from stream_ad.alerting.alerts import AlertWriter
+from stream_ad.alerting.budget import Budget
+from stream_ad.alerting.manager import AlertManager
+from stream_ad.engine.clock import Clock, SourceWatermarks
+from stream_ad.engine.keys import Keys
+from stream_ad.engine.windows import Aggregator
+from stream_ad.errors import UserError
+from stream_ad.feedback.rule_filter import RuleFilter
+from stream_ad.inputs.events import Events
+from stream_ad.kernels import Ints
+from stream_ad.kinds.base import Diagnostics, Kind
+from stream_ad.models.version import ModelVersion
+from stream_ad.settings.window import TumblingWindowSettings
+from stream_ad.state.snapshot import Snapshot, State
+from stream_ad.state.stateful import Stateful
+from stream_ad.stats.calendar import DAY, HOUR
+
+_STALE_AFTER = HOUR  # of event time with no event, after which a key's incident ends
+_MISSED_ROUNDS = 3  # a series may report more slowly than that, so it must also have missed its turns
+_IDLE_AFTER = 35 * DAY  # and after which the key is forgotten: longer than any month
+_EVICT_DOWN_TO = 0.97  # of the limit, so that eviction is not needed at every maintenance
+
+
+def _require_fit(model: ModelVersion, kind: Kind) -> None:
+    name = kind.settings.kind
+    if (trained := model.pipeline.get("kind", name)) != name:
+        raise UserError(f"model {model.name} was trained with another kind, {trained}, than {name}")
+    window = model.pipeline.get("window")
+    if (window and TumblingWindowSettings(**window).fingerprint) != (
+        kind.settings.window and kind.settings.window.fingerprint
+    ):
+        raise UserError(f"model {model.name} was trained with another `window` than the pipeline has")
+
+
+class PartitionState:
+    def __init__(self, kind: Kind, model: ModelVersion | None, training: bool, writer: AlertWriter) -> None:
+        settings, alerts = kind.settings, kind.settings.alerts
+        self.rules = RuleFilter(kind, model)
+        model = model.reference if model else None  # rules from feedback alone are no trained model
+        self._model, self._memory, self.keyed = model, settings.memory, bool(settings.key)
+        self._rounds = _MISSED_ROUNDS if settings.is_series else 0
+        self.learning = training or (model is None if settings.learn is None else settings.learn)
+        if model:
+            _require_fit(model, kind)
+            kind.use_model(model)
+        self.scorer = kind.new_scorer(learning=self.learning, training=training)
+        self.keys, self.clock, self.sources = Keys(settings.key_fingerprint), Clock(), SourceWatermarks()
+        top_share = alerts.top_percent / 100 if alerts.top_percent else None
+        self.budget = Budget(alerts.false_alarms.per_second, alerts.false_alarms.per_event, top_share)
+        self.alerts = AlertManager(writer, settings, keys=self)
+
+        # What the scorer's state grew from. When that changes, only the lasting sections are loaded.
+        window = settings.window and settings.window.fingerprint
+        self._origin = Stateful({"kind": settings.kind, "model": model and model.digest, "window": window})
+        self._lasting = {
+            "clock": self.clock,
+            "sources": self.sources,
+            "budget": self.budget,
+            **self.alerts.sections(),
+        }
+        self.windows = None
+        if settings.window:
+            self.windows = Aggregator(
+                settings.window, settings.time_zone, self.keys.fingerprint, writer.details
+            )
+            self._lasting |= {"windows": self.windows, "windows.frontier": self.windows.watermark}
+        self._learned = {"keys": self.keys, **self.scorer.sections()}  # what a model folder holds
+        others = {"origin": self._origin, "feedback": self.rules, **self.alerts.key_sections()}
+        if taken := self.scorer.sections().keys() & {"keys", *others, *self._lasting}:
+            raise ValueError(f"the engine has a section named {min(taken)}: give the scorer's another name")
+        self.sections = State(others | self._lasting | self._learned)
+
+    def name_of(self, slot: int) -> str:
+        return str(self.keys.names.data[slot])
+
+    def touch(self, slots: Ints) -> None:
+        self.sections.touch(slots)
+
+    def admit(self, events: Events) -> Ints:
+        """Counts the events, and returns their keys' slots."""
+        slots = self.keys.slots_of(events.keys)
+        self.sections.reserve(self.keys.extent)
+        self.sections.touch(slots)
+        self.keys.last_event.data[slots] = np.arange(1, len(slots) + 1) + self.clock.events
+        self.clock.advance(events.times)
+        return slots
+
+    def maintain(self, diagnostics: Diagnostics) -> None:
+        recent = (self.keys.last_event.data > self.clock.maintained_at).nonzero()[0]
+        self.clock.maintain()
+        self.keys.last_time.data[recent] = self.clock.elapsed
+        self.budget.maintain(self.clock.rate, self.clock.events)
+        self.scorer.maintain(len(self.keys), diagnostics)
+        self.sections.touch(recent)
+        if diagnostics.touched_all_keys:
+            self.sections.touch_all()
+
+    def keys_to_evict(self) -> Ints:
+        """The idle keys, and as many of the least recently seen as it takes to be within the limits."""
+        keys = len(self.keys)
+        fullness = max(self.sections.bytes_for(keys) / self._memory, keys / limits.KEYS_PER_PARTITION)
+        surplus = math.ceil(keys * (1 - _EVICT_DOWN_TO / fullness)) if fullness > 1 else 0
+        if not surplus and self.clock.elapsed <= _IDLE_AFTER:
+            return np.zeros(0, np.int64)
+        slots = self.keys.evictable()
+        count = max(surplus, int((self.keys.last_time.data[slots] < self.clock.elapsed - _IDLE_AFTER).sum()))
+        return (
+            slots[np.argsort(self.keys.last_event.data[slots], kind="stable")[:count]] if count else slots[:0]
+        )
+
+    def evict(self, slots: Ints) -> None:
+        if len(slots):
+            self.keys.release(slots)
+            self.sections.clear(slots)
+
+    def is_stale(self, slot: int) -> bool:
+        unheard = self.keys.last_time.data[slot] < self.clock.elapsed - _STALE_AFTER
+        return bool(
+            unheard and self.keys.last_event.data[slot] <= self.clock.events - self._rounds * len(self.keys)
+        )
+
+    def trained_files(self, diagnostics: Diagnostics, time_limit: float | None) -> dict[str, bytes]:
+        network = self.scorer.finish_training(len(self.keys), diagnostics, time_limit)
+        self.keys.last_event.data[:] = np.minimum(self.keys.last_event.data, 1)
+        self.keys.last_time.data[:] = 0
+        trained = State(self._learned)
+        trained.reserve(self.keys.extent)
+        return dict(trained.dump(everything=True)) | dict(network)
+
+    def load_model(self) -> list[str]:
+        if self._model is None:
+            if not self.learning:
+                raise UserError(
+                    "`learn: false` needs a trained `model`, or what the pipeline has already learned with "
+                    "these settings: without either, nothing could be scored"
+                )
+            return []
+        reset = self.sections.load(Snapshot(self._model.files), self._learned)
+        needed = {name for name, section in self.scorer.sections().items() if not section.optional}
+        if "keys" in reset or (reset and (not self.learning or reset >= needed)):
+            others = "time zone, window or detectors" if "series.roster" in reset else "kind or detectors"
+            differing = "key" if "keys" in reset else others
+            raise UserError(
+                f"model {self._model.name} was trained with another {differing} than the pipeline has: "
+                "make them agree, or train again"
+            )
+        self.keys.trained.data[:] = (self.keys.last_event.data > 0) & (not self.learning)
+        return self._after_loading(reset)
+
+    def load_snapshot(self, parts: Mapping[str, bytes]) -> list[str]:
+        saved = Snapshot(parts)
+        same_origin = saved.fitting("origin", self._origin) is not None
+        if same_origin:
+            reset = self.sections.load(saved, self.sections.components) - {"windows", "windows.frontier"}
+            if reset and not self.learning:
+                self.load_model()  # says how the topology no longer fits the frozen model
+            notices = self._after_loading(reset)
+        else:
+            reset = self.sections.load(saved, self._lasting) | {"keys"}
+            source = f"model {self._model.name}" if self._model else "nothing"
+            changed = "the kind, the window or the model" if self.windows else "the kind or the model"
+            notices = [
+                f"{changed} changed: the state starts afresh from {source}",
+                *self.load_model(),
+            ]
+        self.alerts.restored(same_keys="keys" not in reset)
+        if "keys" in reset and same_origin:
+            notices.insert(0, "the key changed: each key's own model starts afresh")
+        if reset:
+            self.clock.age = 0
+        return notices
+
+    def _after_loading(self, reset: set[str]) -> list[str]:
+        self.keys.restored()
+        diagnostics = Diagnostics()
+        self.scorer.restored(reset, diagnostics)
+        return diagnostics.notices

@@ -1,1 +1,0 @@
-"""Events to counts, sums, means and shares in windows of event time."""

@@ -1,0 +1,81 @@
+"""Why an event is unusual. A scorer says it in full, and `publish` takes out what is redacted."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from stream_ad.inputs.paths import Path
+from stream_ad.redaction import REDACTED, Redaction
+
+_MOST_SENTENCES = 2
+
+
+class Reason(msgspec.Struct):
+    field: str
+    value: int | float | str | None
+    expected: list[int | float | str]  # a range of numbers, or the usual categories
+    share: float  # of the blame
+
+
+class Finding(NamedTuple):
+    """One thing that is unusual."""
+
+    sentence: str
+    reasons: list[Reason]
+    quotes: Sequence[str | Path]  # the fields whose values these show. If one is redacted, they are withheld
+    share: float = 1.0  # of the blame
+    headline: str | None = None  # what may still be said then; by default, that those fields are unusual
+    secret: bool = False  # withheld in any case, since it may quote an earlier event's redacted text
+
+
+class Cause(msgspec.Struct):
+    """The change that opens an incident. It is kept, to tell later whether it was accepted."""
+
+    field: str  # in logs, a template's text
+    value: int | float | str | None = None
+    expected: list[int | float | str] = []
+    accepted_at: float = 0.0  # as in `FieldState`
+    is_rate: bool = False
+
+
+class FieldState(NamedTuple):
+    """Where the field of a `Cause` stands at a later event."""
+
+    value: object
+    accepted_at: float = 0.0  # differs once the scorer has taken a change for the new normal; zero for never
+    is_rate: bool = False  # whether the value is a counter's rate
+
+
+class Explanation(NamedTuple):
+    findings: list[Finding]  # the most to blame first
+    large: bool  # whether the change is big enough to be critical, however sure we are of it
+    suffix: str = ""  # ends the summary, and quotes nothing
+    cause: Cause | None = None
+
+    @property
+    def reasons(self) -> list[Reason]:
+        """Not redacted, so only for the alert policy."""
+        return [reason for finding in self.findings for reason in finding.reasons]
+
+
+def stated(sentence: str, large: bool = False, reasons: Sequence[Reason] = ()) -> Explanation:
+    """For what quotes nothing, or nothing that is still to be redacted."""
+    return Explanation([Finding(sentence, list(reasons), quotes=())], large)
+
+
+def publish(explanation: Explanation, redaction: Redaction) -> tuple[str, list[Reason]]:
+    """An alert's summary and reasons."""
+    shown = Explanation(
+        [_redacted(finding, redaction) for finding in explanation.findings], explanation.large
+    )
+    summary = ". ".join(finding.sentence for finding in shown.findings[:_MOST_SENTENCES])
+    return summary + explanation.suffix, shown.reasons
+
+
+def _redacted(finding: Finding, redaction: Redaction) -> Finding:
+    if not (finding.secret or any(map(redaction.hides, finding.quotes))):
+        return finding
+    names = list(map(redaction.public_name, finding.quotes))
+    headline = finding.headline or f"{' with '.join(names)} is unusual"
+    return Finding(f"{headline} (redacted)", [Reason(names[0], REDACTED, [], finding.share)], ())

@@ -1,0 +1,83 @@
+"""The rules from feedback, as a model version holds them."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_ad.errors import CorruptState, NewerFormat
+from stream_ad.inputs.messages import NO_TIME
+from stream_ad.inputs.paths import Path
+from stream_ad.kernels import Flags, Ints
+from stream_ad.models.version import FEEDBACK_FILE, ModelVersion
+from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.stats.calendar import MINUTES_A_DAY, minute_of_day
+from stream_ad.supervised.conditions import Condition, EventColumns, all_hold
+
+FORMAT = 1
+BURST_GAP = 8  # this many other events of the key end a burst
+
+
+class Example(msgspec.Struct):
+    """A labelled event. It is kept with the rules, since its topic forgets it."""
+
+    id: str
+    genuine: bool
+    key: str | None
+    views: list[Any]  # its own, then some of those like it that followed at once
+    times: list[int]
+    burst: int = 1  # how many there were
+
+
+class Rule(msgspec.Struct):
+    genuine: bool  # it raises alerts, or else suppresses them
+    conditions: list[Condition]
+    labels: list[str]  # the ids that it was learned from
+    keys: list[str | None] | None = None  # None for every key
+    hours: tuple[int, int] | None = None  # the first minute of the UTC day, and how many more
+    longest_burst: int = 0  # a pattern that lasts longer is no longer the harmless one
+    afterwards: list[Condition] = []  # what shows that it is over
+    share: float = 0.0  # of the events that were read in training, how many it fits
+    name: str = ""
+
+    def fits(self, columns: EventColumns, keys: list[str | None], times: Ints) -> Flags:
+        fitting = all_hold(self.conditions, columns)
+        if self.hours:
+            late_by = (minute_of_day(times) - self.hours[0]) % MINUTES_A_DAY
+            fitting &= (late_by <= self.hours[1]) & (times != NO_TIME)
+        if self.keys is not None:
+            at = np.flatnonzero(fitting)
+            fitting[at] = [keys[event] in self.keys for event in at.tolist()]
+        return fitting
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Rulebook(_Versioned):
+    rules: list[Rule] = []
+    examples: list[Example] = []
+    # What a suppressing rule asks of the fields that it does not name: by key, and "" for all other keys.
+    usual: dict[str, list[Condition]] = {}
+    seen: list[Path] = []  # every field that held a number in training
+    counters: list[Path] = []
+
+    def as_files(self) -> dict[str, bytes]:
+        return {FEEDBACK_FILE: msgspec.json.encode(self)}
+
+
+def rulebook_of(model: ModelVersion | None) -> Rulebook:
+    if model is None or (content := model.files.get(FEEDBACK_FILE)) is None:
+        return Rulebook(FORMAT)
+    try:
+        if msgspec.json.decode(content, type=_Versioned).format > FORMAT:
+            raise NewerFormat(f"the rules of model {model.name} are from a later release: upgrade stream-ad")
+        return msgspec.json.decode(content, type=Rulebook)
+    except msgspec.DecodeError as error:
+        raise CorruptState(f"model {model.name} is damaged: {FEEDBACK_FILE}: {error}") from None
+
+
+def suits(model: ModelVersion, settings: PipelineSettings) -> bool:
+    """Whether events and keys still mean what they did when the rules were learned."""
+    return (model.pipeline.get("kind"), model.pipeline.get("key")) == (settings.kind, list(settings.key))

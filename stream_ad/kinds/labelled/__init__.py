@@ -1,1 +1,0 @@
-"""Records under supervised detectors, alone or beside unsupervised ones."""

@@ -1,0 +1,1 @@
+"""`kind: records`: independent rows of numbers and categories."""

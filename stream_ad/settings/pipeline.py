@@ -1,0 +1,198 @@
+"""The settings that every pipeline has. A kind subclasses them to add its own. See docs/topology.md."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from zoneinfo import available_timezones
+
+from pydantic import AfterValidator, ByteSize, Field, ValidationInfo, field_validator, model_validator
+
+from stream_ad.inputs.formats import REGISTERED, Format
+from stream_ad.inputs.json_records import read_records
+from stream_ad.inputs.texts import USUAL_FIELDS, TextReader
+from stream_ad.redaction import Redaction
+from stream_ad.settings import Settings
+from stream_ad.settings.alerts import AlertSettings
+from stream_ad.settings.conditions import Conditions
+from stream_ad.settings.detectors import DetectorChoice, DetectorFamily, choose_detectors
+from stream_ad.settings.formats import CsvSettings, RegistrySettings, with_format_defaults
+from stream_ad.settings.section import FieldPath, FieldPaths, Misplaced, NearbyPath, Section, suggestion
+from stream_ad.settings.warm_up import WarmUpSettings
+from stream_ad.settings.window import TumblingWindowSettings
+
+# A label is a decision that someone took, so it outlives the event.
+LABELS_TOPIC_SETTINGS = {"retention.ms": "-1"}
+
+
+def _kafka_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,199}", text):
+        raise ValueError("use up to 200 letters, digits, dots, dashes and underscores")
+    return text
+
+
+def _time_zone(name: str) -> str:
+    if name != "UTC" and name not in (known := available_timezones()):
+        raise ValueError(f"unknown time zone {name!r}; {suggestion(name, sorted(known))}")
+    return name
+
+
+KafkaName = Annotated[str, AfterValidator(_kafka_name)]
+
+
+class OutputSettings(Section):
+    scores: KafkaName | None = None
+    alerts: KafkaName | None = None
+    dead_letters: KafkaName | None = None
+    only_anomalies: bool = False
+
+
+class FeedbackSettings(Section):
+    topic: KafkaName | None = None
+
+    def topic_of(self, pipeline: str) -> str:
+        return self.topic or f"{pipeline}.labels"
+
+
+class MessageReader(NamedTuple):
+    read: Callable[[bytes], list[Any]]  # a message's documents
+    require: Callable[[Any], None] | None = None  # raises Unreadable if a document has nothing to score
+
+
+class PipelineSettings(Section):
+    """Make one with `topology.schema.pipeline_settings`, which chooses the subclass of its `kind`."""
+
+    # What the rest of the program may know of a kind.
+    content: ClassVar[Literal["fields", "text", "image"]] = "fields"  # what it scores of an event
+    is_series: ClassVar[bool] = False  # a key reports regularly: it has counters, windows and silences
+    raw_field: ClassVar[str] = "message"  # the name of a raw line's text
+    # The detectors that `detectors` can name. Those of one family can share a pipeline.
+    detector_families: ClassVar[tuple[DetectorFamily, ...]] = ()
+
+    topic: KafkaName
+    kind: str
+    format: Format = "auto"
+    csv: CsvSettings | None = None
+    # It holds a secret, so it stays out of every dump, such as a model's manifest.
+    schema_registry: RegistrySettings | None = Field(None, exclude=True)
+    split: FieldPath | None = None  # a list whose items are the events
+    filter: Conditions = Field(default_factory=dict)
+    key: FieldPaths = ()
+    routing: Literal["auto", "always", "never"] = "auto"
+    time: FieldPath | None = None
+    time_zone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
+    window: TumblingWindowSettings | None = None
+    fields: FieldPaths = ()  # when given, only these are scored; of logs and text, they hold the text
+    ignore: FieldPaths = ()
+    types: dict[FieldPath, Literal["number", "category", "counter"]] = Field(default_factory=dict)
+    redact: FieldPaths = ()
+    detectors: tuple[DetectorChoice, ...] = ()
+    alerts: AlertSettings = AlertSettings()
+    outputs: OutputSettings = OutputSettings()
+    feedback: FeedbackSettings = FeedbackSettings()
+    warm_up: WarmUpSettings = WarmUpSettings()
+    model: NearbyPath | None = None
+    learn: bool | None = None  # by default, true unless there is a trained model
+    memory: ByteSize = Field(ByteSize(192 * 2**20), ge=2**20)  # for each partition
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_the_format_suggests(cls, given: Any) -> Any:
+        return with_format_defaults(given) if isinstance(given, dict) else given
+
+    @field_validator("detectors", mode="before")
+    @classmethod
+    def _of_this_kind(cls, given: Any, info: ValidationInfo) -> list[DetectorChoice]:
+        return choose_detectors(given, cls.detector_families, info.context or {})
+
+    @model_validator(mode="after")
+    def _routes_by_a_key(self) -> Self:
+        if self.routing == "always" and not self.key:
+            raise Misplaced(("routing",), "routing needs a `key` to route by")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_the_kind(self) -> Self:
+        if self.types and self.content != "fields":
+            raise Misplaced(("types",), "only records and metrics have types")
+        if self.window and not self.is_series:
+            raise Misplaced(("window",), "windows are scored as series: set `kind: metrics`")
+        if "counter" in self.types.values() and not self.is_series:
+            raise Misplaced(("types",), "only `kind: metrics` has counters")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_the_format(self) -> Self:
+        if self.format == "text" and self.content == "fields" and not self.window:
+            cause = f"{self.kind} need fields: for raw lines, set `kind` to logs or text, or `format` to csv"
+            raise Misplaced(("format",), cause)
+        if self.content == "image" and self.format not in ("auto", "json", *REGISTERED):
+            raise Misplaced(("format",), "pictures are raw bytes or JSON: leave `format` out")
+        if self.content == "image" and self.split:
+            raise Misplaced(("split",), "a message holds one picture")
+        if self.split and self.format not in ("auto", "json", *REGISTERED):
+            raise Misplaced(("split",), f"`format: {self.format}` says itself what the events are")
+        if self.format == "csv" and not self.csv:
+            raise Misplaced(("format",), "name the cells of a line, as in `csv: {columns: [time, amount]}`")
+        if self.csv and self.format != "csv":
+            raise Misplaced(("csv",), "this section is for `format: csv`")
+        return self
+
+    @property
+    def redaction(self) -> Redaction:
+        return Redaction(self.redact)
+
+    @property
+    def hides_key(self) -> bool:
+        return any(map(self.redaction.hides, self.key))
+
+    @property
+    def key_fingerprint(self) -> dict[str, Any]:
+        """Differs when slots no longer stand for the same keys. All per-key state includes it in its own."""
+        return {"key": self.key, "key_hidden": self.hides_key}
+
+    @property
+    def watches_silence(self) -> bool:
+        wanted = self.is_series if self.alerts.silence is None else self.alerts.silence
+        return bool(wanted and self.key and not self.window)
+
+    @property
+    def uses_a_network(self) -> bool:
+        return False
+
+    @property
+    def why_no_feedback(self) -> str | None:
+        """Why no rule on one event could describe this pipeline's alerts, if that is so."""
+        if self.window:
+            return "its alerts are about windows, not events; see `alerts.min_change` and `alerts.direction`"
+        return None
+
+    def detector_settings(self, **default: Settings) -> dict[str, Any]:
+        """The chosen detectors' settings by name, or else these."""
+        return {choice.name: choice.settings for choice in self.detectors} or default
+
+    def message_reader(self) -> MessageReader:
+        """For the formats that leave it to the kind."""
+        if self.content == "text":
+            texts = self.text_reader()
+            return MessageReader(texts.read, texts.require_text)
+        return MessageReader(self.text_reader().read if self.format == "text" else read_records)
+
+    def text_reader(self) -> TextReader:
+        # A raw message has no field names, so `redact` may call its text by any of the usual ones.
+        names = [*(name for name in self.redact if name in USUAL_FIELDS), self.raw_field]
+        return TextReader(self.format, self.fields, (*self.ignore, *self.key), raw_names=names)
+
+
+class OutputTopics(NamedTuple):
+    scores: str
+    alerts: str
+    dead_letters: str
+
+
+def output_topics(name: str, settings: PipelineSettings) -> OutputTopics:
+    outputs = settings.outputs
+    return OutputTopics(
+        outputs.scores or f"{name}.scores",
+        outputs.alerts or f"{name}.alerts",
+        outputs.dead_letters or f"{name}.dead-letters",
+    )
