@@ -25,7 +25,7 @@ from stream_ad.demo.logs import Fleet
 from stream_ad.kinds.logs.drain import ID, Drain
 from stream_ad.kinds.logs.headers import split_entry
 from stream_ad.kinds.logs.settings import TemplateSettings
-from stream_ad.kinds.logs.tokens import tokenize
+from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.models.version import ModelVersion
 from tests.support.streams import Run, pipeline
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from stream_ad import limits
 from stream_ad.kernels import Floats, Ints
-from stream_ad.kinds.logs.tokens import FIRST_HASH, Tokens
+from stream_ad.kinds.text.tokens import FIRST_HASH, Tokens
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.wording import shortened
 

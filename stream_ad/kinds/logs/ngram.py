@@ -5,9 +5,9 @@ import numpy as np
 from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.logs.evidence import ABSENT, Sign
 from stream_ad.kinds.logs.headers import Level
-from stream_ad.kinds.logs.token_model import TokenModel, costliest
 from stream_ad.kinds.logs.witness import Account, Lines, Testimony, Witness, maturity
 from stream_ad.kinds.text.settings import NgramSettings
+from stream_ad.kinds.text.token_model import TokenModel, costliest
 from stream_ad.state.stateful import Stateful
 from stream_ad.wording import shortened
 

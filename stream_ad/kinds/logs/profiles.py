@@ -21,7 +21,6 @@ from stream_ad.kinds.logs.rhythm import (
     silence_figures,
     tick,
 )
-from stream_ad.kinds.logs.tokens import Tokens
 from stream_ad.kinds.logs.values import (
     PLACE_WIDTH,
     commonest,
@@ -31,6 +30,7 @@ from stream_ad.kinds.logs.values import (
     start_place,
     usual_range,
 )
+from stream_ad.kinds.text.tokens import Tokens
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
 

@@ -18,9 +18,9 @@ from stream_ad.kinds.logs.lines import Line, LineReader
 from stream_ad.kinds.logs.ngram import Ngram
 from stream_ad.kinds.logs.settings import LogPipelineSettings, TemplateSettings
 from stream_ad.kinds.logs.templates import Templates
-from stream_ad.kinds.logs.tokens import tokenize
 from stream_ad.kinds.logs.witness import Lines, Witness
 from stream_ad.kinds.text.settings import NgramSettings
+from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.state.stateful import Stateful, stored
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from stream_ad.kernels import Floats, kernel
-from stream_ad.kinds.logs.tokens import FIRST_HASH
+from stream_ad.kinds.text.tokens import FIRST_HASH
 
 _KEPT = 4
 _SEEN, _MISSES, _NUMBERS, _FAR_OUT, _CENTRE, _SPREAD, _CODES = range(7)

@@ -10,7 +10,7 @@ from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.logs.evidence import Sign
 from stream_ad.kinds.logs.lines import Line
-from stream_ad.kinds.logs.tokens import Tokens
+from stream_ad.kinds.text.tokens import Tokens
 from stream_ad.state.stateful import Stateful
 
 KEY_MATURE_AT = 256  # lines. Until then, a key's lines are judged by those of all keys.

@@ -10,8 +10,8 @@ from stream_ad.kinds.logs.headers import Level
 from stream_ad.kinds.logs.lines import Line
 from stream_ad.kinds.logs.sessions import Oddity
 from stream_ad.kinds.logs.steps import Step
-from stream_ad.kinds.logs.tokens import FIRST_HASH
 from stream_ad.kinds.logs.witness import Account
+from stream_ad.kinds.text.tokens import FIRST_HASH
 from stream_ad.wording import duration_in_words, expected_in_words, in_words, rounded, shortened
 
 Known = Mapping[int, Template]

@@ -10,11 +10,11 @@ from stream_ad.explanations import Explanation
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
-from stream_ad.kinds.logs.token_model import TokenModel, costliest
-from stream_ad.kinds.logs.tokens import tokenize
 from stream_ad.kinds.text.calibration import Calibration
 from stream_ad.kinds.text.settings import NgramSettings
 from stream_ad.kinds.text.source import TextSource, describe_fields
+from stream_ad.kinds.text.token_model import TokenModel, costliest
+from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_ad.kinds.logs.drain import ID, Drain
-from stream_ad.kinds.logs.tokens import FIRST_HASH, tokenize
+from stream_ad.kinds.text.tokens import FIRST_HASH, tokenize
 
 
 def tokens_of(*messages, most=64):

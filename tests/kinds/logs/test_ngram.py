@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from stream_ad.kinds.logs.token_model import TokenModel
-from stream_ad.kinds.logs.tokens import tokenize
+from stream_ad.kinds.text.token_model import TokenModel
+from stream_ad.kinds.text.tokens import tokenize
 from tests.support.logs import line, ordinary
 from tests.support.streams import run
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.kinds.logs.tokens import Tokens, mixed
+from stream_ad.kinds.text.tokens import Tokens, mixed
 from stream_ad.state.stateful import Stateful, stored
 
 _BUCKETS, _WAYS = 2**16, 4
