@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.metrics import auc, precision_recall_curve, roc_auc_score
 
 from benchmarks.image_sets import cifar_pixels, fashion_pixels
+from stream_ad.detectors.base import Queries
 from stream_ad.detectors.iforest import IsolationForest, IsolationForestSettings
-from stream_ad.features.vectors import Queries
 from stream_ad.neural.e3 import SCORES, E3Model
 from stream_ad.neural.settings import E3Settings
 from stream_ad.state.stores import Blocks

@@ -15,7 +15,7 @@ from sklearn.svm import OneClassSVM
 from threadpoolctl import threadpool_limits
 
 from stream_ad.detectors import registry
-from stream_ad.features.vectors import Queries
+from stream_ad.detectors.base import Queries
 from stream_ad.state.stores import Blocks
 
 WINDOW, FIELDS, BATCH = 2048, 16, 512

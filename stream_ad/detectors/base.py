@@ -1,15 +1,23 @@
 """The interface of every detector of vectors."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import ConfigDict, Field
 
 from stream_ad import settings
-from stream_ad.features.vectors import Queries
-from stream_ad.kernels import Floats, Singles
+from stream_ad.kernels import Floats, Ints, Singles
 from stream_ad.state.stores import Blocks
+
+
+class Queries(NamedTuple):
+    """Events of interleaved keys. Those before event i are `windows[slots[i]][:, :ends[i]]`."""
+
+    rows: Singles
+    slots: Ints
+    ends: Ints
+    windows: Blocks
 
 
 class WindowSettings(settings.Settings):

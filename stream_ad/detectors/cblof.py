@@ -6,12 +6,11 @@ The score is the distance to the nearest large cluster, so a small cluster of an
 import numpy as np
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.neighbours import kth_distances, squared_distances
-from stream_ad.detectors.sampling import generator, uniform
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.sampling import generator, uniform
 
 _ROUNDS = 16
 

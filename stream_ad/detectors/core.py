@@ -9,12 +9,11 @@ import math
 import numpy as np
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.neighbours import kth_distances, kth_distances_to
-from stream_ad.detectors.sampling import sample_of
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Singles
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.sampling import sample_of
 
 _PIVOTS = 64  # isolation is the distance within which a quarter of this many sampled events lie
 

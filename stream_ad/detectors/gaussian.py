@@ -9,11 +9,11 @@ import math
 import numpy as np
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
-from stream_ad.detectors.sampling import sample_of
-from stream_ad.features.vectors import Queries, is_missing
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.sampling import sample_of
+from stream_ad.stats.scaling import is_missing
 
 _GROUP = 64  # correlations are kept within groups of this many fields, so that cost grows linearly
 _MOST_EVENTS = 1024

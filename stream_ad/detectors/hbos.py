@@ -5,11 +5,10 @@ import math
 import numpy as np
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
-from stream_ad.features.scaling import with_gaps_as_nan, without_gaps
-from stream_ad.features.vectors import Queries, is_missing
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.scaling import is_missing, with_gaps_as_nan, without_gaps
 
 _LOW, _WIDTH, _EMPTY, _BINS = range(4)  # a field's row of the model
 _WILD = 500  # one in this many values at each end does not stretch the range

@@ -6,9 +6,8 @@ For the same seed and limits, the trees and their scores are River's.
 import numpy as np
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.forest import empty_forest, mean_leaf_values, partition
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Singles, kernel
 from stream_ad.state.stores import Blocks
 

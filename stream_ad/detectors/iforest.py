@@ -5,12 +5,11 @@ import math
 import numpy as np
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.forest import empty_forest, mean_leaf_values, partition
-from stream_ad.detectors.sampling import generator, shuffle_front, uniform
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.sampling import generator, shuffle_front, uniform
 
 
 class IsolationForestSettings(WindowSettings):

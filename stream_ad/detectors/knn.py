@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.neighbours import kth_distances
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats
 from stream_ad.state.stores import Blocks
 

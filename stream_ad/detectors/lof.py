@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.neighbour_lists import (
     HEADER,
     KTH,
@@ -25,9 +25,9 @@ from stream_ad.detectors.neighbours import (
     rows_abreast,
     squared_distances,
 )
-from stream_ad.features.vectors import Queries, is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.scaling import is_missing
 
 # Added to every mean reachability, in units of a field's spread. Among repeated rows that mean is
 # zero, and a token amount would rank their near neighbours above events that are far from everything.

@@ -21,9 +21,9 @@ from stream_ad.detectors.lanes import (
     repeated,
     store,
 )
-from stream_ad.features.vectors import is_missing
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.scaling import is_missing
 
 Places = NDArray[np.uint32]
 

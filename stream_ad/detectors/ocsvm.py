@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from stream_ad.detectors.base import Detector, WindowSettings
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.support_vectors import Kernel, enclose, margins
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Singles
 from stream_ad.state.stores import Blocks
 

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-from stream_ad.detectors.base import Detector, WindowSettings
-from stream_ad.features.vectors import Queries, is_missing
+from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.scaling import is_missing
 
 _SWEEPS = 24
 

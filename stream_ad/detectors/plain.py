@@ -4,9 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
-from stream_ad.detectors.base import Detector
+from stream_ad.detectors.base import Detector, Queries
 from stream_ad.errors import UserError
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Singles
 from stream_ad.state.stores import Blocks
 

@@ -13,8 +13,8 @@ from pydantic import Field, model_validator
 
 from stream_ad.detectors.base import WindowSettings
 from stream_ad.detectors.plain import PlainDetector
-from stream_ad.features.scaling import with_gaps_as_nan
 from stream_ad.kernels import Floats, Singles
+from stream_ad.stats.scaling import with_gaps_as_nan
 
 _MODELS_IN_MEMORY = 256
 _LARGEST_COUNT = 1024  # of cuts, bins or neighbours. Even the trial of far more would seem to hang

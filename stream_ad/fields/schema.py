@@ -11,15 +11,14 @@ import msgspec
 import numpy as np
 
 from stream_ad import limits
-from stream_ad.features.sampling import sampled
-from stream_ad.features.scaling import Roles
-from stream_ad.features.vectors import IDENTITY, NUMBER, RARITY
 from stream_ad.fields.profile import MIN_VALUES, FieldProfile, FieldType
 from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, leaves
 from stream_ad.inputs.values import as_text, column, is_missing, number_table
 from stream_ad.kernels import Floats, Ints
 from stream_ad.state.stateful import Stateful, stored
+from stream_ad.stats.sampling import sampled
+from stream_ad.stats.scaling import IDENTITY, NUMBER, RARITY, Roles
 
 _OBSERVE_ALL_UNTIL, _OBSERVE_ONE_IN = 128, 32
 _MAX_PROFILES = 2 * limits.FIELDS_PER_PIPELINE

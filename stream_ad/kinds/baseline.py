@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_ad.detectors.base import Detector
-from stream_ad.detectors.sampling import generator, shuffle_front
+from stream_ad.detectors.base import Detector, Queries
 from stream_ad.errors import UserError
-from stream_ad.features.drift import Drift
-from stream_ad.features.regimes import Recalled, Regimes
-from stream_ad.features.scaling import HIGH_EDGE, LOW_EDGE, NOTES, Roles
-from stream_ad.features.vectors import IDENTITY, RARITY, Queries, is_missing
-from stream_ad.features.windows import Windows, judged_columns
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows, Store
-from stream_ad.stats import tails
-from stream_ad.stats.calibration import EnsembleHistory, FieldHistory, Judgement, judge
+from stream_ad.stats.calibration import Calibrated, Calibrator, Signals
+from stream_ad.stats.drift import Drift
+from stream_ad.stats.pooling import Scope
+from stream_ad.stats.regimes import Recalled, Regimes
+from stream_ad.stats.sampling import generator, shuffle_front
+from stream_ad.stats.scaling import HIGH_EDGE, IDENTITY, LOW_EDGE, NOTES, RARITY, Roles, is_missing
+from stream_ad.stats.windows import Windows, judged_columns
 
 _SHORTEST_INTERVAL = 64
 _OUT_OF_RANGE = 2.1  # just beyond the deviations that calibration passes over
@@ -44,28 +43,32 @@ class BaselineScores:
     events: Ints  # their positions among those it was given
     queries: Queries
     scores: Floats
-    judgement: Judgement
+    calibrated: Calibrated
     recalled: Recalled
 
 
 class Baseline:
-    """With `keyed` it has a slot for each key. Without, it pools all events in slot 0."""
+    """The windows, models and calibration of one scope."""
 
-    def __init__(
-        self, detectors: Mapping[str, Detector], fingerprint: Fingerprint, *, keyed: bool, training: bool
-    ) -> None:
-        """`fingerprint` covers the settings that give the slots and the vectors their meaning."""
+    def __init__(self, detectors: Mapping[str, Detector], scope: Scope, *, training: bool) -> None:
         self._detectors, self._training = detectors, training
-        choices = {**fingerprint, "detectors": [(name, one.settings) for name, one in detectors.items()]}
+        fingerprint, keyed = scope.fingerprint, scope.keyed
+        choices = {"detectors": [(name, one.settings) for name, one in detectors.items()]}
         self.windows = Windows(fingerprint, keyed)
-        self.fields = FieldHistory(fingerprint, keyed)
         self.drift, self.regimes = Drift(fingerprint, keyed), Regimes(fingerprint, keyed)
-        self.models = Models(list(detectors), choices, keyed)
-        self.ensemble = EnsembleHistory([one.resolution for one in detectors.values()], choices, keyed)
+        self.models = Models(list(detectors), {**fingerprint, **choices}, keyed)
+        self.calibrator = Calibrator([one.resolution for one in detectors.values()], scope, choices)
+        self.ensemble, self.fields = self.calibrator.ensemble, self.calibrator.fields
 
     def sections(self, prefix: str) -> dict[str, Stateful]:
-        names = "windows", "fields", "drift", "regimes", "models", "ensemble"
-        return {f"{prefix}.{name}": getattr(self, name) for name in names}
+        return {
+            f"{prefix}.windows": self.windows,
+            f"{prefix}.fields": self.fields,
+            f"{prefix}.drift": self.drift,
+            f"{prefix}.regimes": self.regimes,
+            f"{prefix}.models": self.models,
+            f"{prefix}.ensemble": self.ensemble,
+        }
 
     def widen(self, roles: Roles) -> None:
         if len(roles) > len(self.windows.roles):
@@ -75,32 +78,27 @@ class Baseline:
         self.drift.widen(self.fields.width)
         self.regimes.widen(self.fields.width)
 
-    def score(
-        self, raw: Floats, slots: Ints, times: Ints, wanted: Flags, *, learning: bool, persistence: bool
-    ) -> BaselineScores:
+    def score(self, raw: Floats, slots: Ints, times: Ints, wanted: Flags, learning: bool) -> BaselineScores:
         """Learns all the events, and scores the wanted ones whose slot has a model."""
-        added = self.windows.add(raw, slots, learning)
-        events = (wanted & (added.ends > 0)).nonzero()[0]
-        queries = Queries(added.rows[events], slots[events], added.ends[events], added.windows)
+        rows, ends = self.windows.add(raw, slots, learning)
+        events = (wanted & (ends > 0)).nonzero()[0]
+        queries = Queries(rows[events], slots[events], ends[events], self.windows.blocks)
         scores = self._scores_of(queries)
         roles = self.windows.roles[: self.fields.width]
         deviations = _deviations(queries.rows, queries.slots, roles, self.windows.notes.data)
         drifted = learning and self.drift.discount(deviations, queries.slots, self.windows)
         recalled = self.regimes.recall(deviations, queries, times[events], self.windows, learning)
         explained = drifted | recalled.explained
-        judgement = judge(
-            np.where(explained[:, None], np.nan, scores),  # the detectors know only the window
-            deviations,
+        signals = Signals(
             queries.slots,
-            self.ensemble,
-            self.fields,
-            learning=learning,
-            persistence=persistence,
-            familiar=scores <= self.models.familiar.data[queries.slots],
+            scores=np.where(explained[:, None], np.nan, scores),  # the detectors know only the window
+            common=scores <= self.models.familiar.data[queries.slots],
+            deviations=deviations,
         )
-        if learning and judgement.faults.any():
-            self.windows.mark_faults(queries.slots[judgement.faults], queries.ends[judgement.faults])
-        return BaselineScores(events, queries, scores, judgement, recalled)
+        calibrated = self.calibrator.calibrate_signals(signals, learning)
+        if learning and calibrated.faults.any():
+            self.windows.mark_faults(queries.slots[calibrated.faults], queries.ends[calibrated.faults])
+        return BaselineScores(events, queries, scores, calibrated, recalled)
 
     def _scores_of(self, queries: Queries) -> Floats:
         scores = np.empty((len(queries.rows), len(self._detectors)))
@@ -109,8 +107,7 @@ class Baseline:
         return scores
 
     def refresh(self) -> None:
-        tails.refresh(self.ensemble.tails, independent=False)
-        self.fields.refresh()
+        self.calibrator.refresh()
 
     def refit(self, slot: int, window: int, pooled_scales: Floats) -> None:
         size, passed = int(self.windows.sizes.data[slot]), int(self.windows.passed.data[slot])
@@ -122,7 +119,7 @@ class Baseline:
         refit = self.windows.refit(slot, kept, interval, pooled_scales)
         self.fit_models(slot, refit.reference, seed)
         if not first and (refit.magnified or refit.new_columns):
-            self.ensemble.unsettle(slot)
+            self.ensemble.relearn_level(slot)
             if any(self.fields.is_new(column) for column in refit.new_columns if column < self.fields.width):
                 self.ensemble.shorten()  # its tails know nothing of the new field's
 

@@ -1,19 +1,21 @@
 """Scores vectors against their key's history, or against the pooled one while the key is young."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
-from stream_ad.features.sampling import sampled
-from stream_ad.features.scaling import Roles
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.baseline import Baseline, BaselineScores
 from stream_ad.state.stateful import Fingerprint, Stateful
+from stream_ad.stats.pooling import PooledAndOwn
+from stream_ad.stats.sampling import sampled
+from stream_ad.stats.scaling import Roles
 
 _POOL_FIRST_FIT, _KEY_FIRST_FIT = 32, 64
 _POOL_SMALLEST_WINDOW, _KEY_SMALLEST_WINDOW = 512, 96
@@ -39,7 +41,7 @@ class VectorScores:
         self._sources: list[tuple[Baseline, BaselineScores, Ints]] = []
 
     def take(self, baseline: Baseline, scored: BaselineScores, events: Ints, taken: Flags) -> None:
-        self.surprise[events[taken]] = scored.judgement.surprise[taken]
+        self.surprise[events[taken]] = scored.calibrated.surprise[taken]
         self.detectors[events[taken]] = scored.scores[taken]
         self.own[events[taken]] = baseline.windows.keyed
         self._sources.insert(0, (baseline, scored, np.where(taken, events, -1)))
@@ -65,29 +67,24 @@ class VectorScorer:
         """`vectors` and `key` are fingerprints of what the columns and the slots mean."""
         self._detectors, self._memory, self._learning = detectors, memory, learning
         self._window: int = max(_POOL_SMALLEST_WINDOW, *(one.settings.window for one in detectors.values()))
-        self.pooled = Baseline(detectors, vectors, keyed=False, training=training)
-        self.own = (
-            None if key is None else Baseline(detectors, {**vectors, **key}, keyed=True, training=training)
-        )
+        self._baselines = PooledAndOwn(partial(Baseline, detectors, training=training), vectors, key)
+        self.pooled, self.own = self._baselines.pooled, self._baselines.own
 
     @property
     def width(self) -> int:
         return len(self.pooled.windows.roles)
 
-    def baselines(self) -> list[Baseline]:
-        return [self.pooled] if self.own is None else [self.pooled, self.own]
-
     def sections(self) -> dict[str, Stateful]:
-        return self.pooled.sections("pooled") | (self.own.sections("own") if self.own else {})
+        return self._baselines.sections()
 
     def widen(self, roles: Roles, diagnostics: Diagnostics) -> None:
-        for baseline in self.baselines():
+        for baseline in self._baselines:
             diagnostics.touched_all_keys |= len(roles) > len(baseline.windows.roles)
             baseline.widen(roles)
 
     def lose_columns(self) -> None:
         """Some columns will be missing from now on, so the scores' history is a poor guide."""
-        for baseline in self.baselines() if self._learning else []:
+        for baseline in self._baselines if self._learning else []:
             baseline.ensemble.shorten()
 
     def score(self, raw: Floats, slots: Ints, times: Ints | None = None) -> VectorScores:
@@ -96,22 +93,17 @@ class VectorScorer:
         scores = VectorScores(len(raw), len(self._detectors))
         present = ~np.isnan(raw)
         events = np.flatnonzero(present.any(axis=1))
-        if len(events) < len(raw) and self.pooled.ensemble.ready:  # nothing in them to judge, or to learn
+        if len(events) < len(raw) and self.pooled.calibrator.ready:  # nothing in them to judge, or to learn
             empty = ~present.any(axis=1)
             scores.surprise[empty] = scores.detectors[empty] = 0
         for_pool = asked = np.ones(len(events), np.bool_)
         if self.own is not None:
             keyed = events[slots[events] > 0]
             scored = self.own.score(
-                raw[keyed],
-                slots[keyed],
-                times[keyed],
-                for_pool[: len(keyed)],
-                learning=self._learning,
-                persistence=True,
+                raw[keyed], slots[keyed], times[keyed], for_pool[: len(keyed)], self._learning
             )
             judged = keyed[scored.events]
-            scores.take(self.own, scored, judged, ~np.isnan(scored.judgement.surprise))
+            scores.take(self.own, scored, judged, ~np.isnan(scored.calibrated.surprise))
             # The pool also judges a field of which the key has seen too little, and a sample of all events,
             # so that its calibration is still good when a new key comes.
             unknown = (present[events] > self.own.windows.live.data[slots[events]]).any(axis=1)
@@ -119,18 +111,16 @@ class VectorScorer:
             seen = self.pooled.windows.passed.data[0] + self.pooled.windows.sizes.data[0]
             asked = for_pool | (sampled(seen + np.arange(len(events)), _POOL_ONE_IN) & self._learning)
         pool = np.zeros(len(events), np.int64)
-        scored = self.pooled.score(
-            raw[events], pool, times[events], asked, learning=self._learning, persistence=self.own is None
-        )
+        scored = self.pooled.score(raw[events], pool, times[events], asked, self._learning)
         judged = events[scored.events]
-        higher = ~scores.own[judged] | (scored.judgement.surprise > scores.surprise[judged])
+        higher = ~scores.own[judged] | (scored.calibrated.surprise > scores.surprise[judged])
         scores.take(self.pooled, scored, judged, for_pool[scored.events] & higher)
         return scores
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         if not self._learning:
             return
-        for baseline, first_fit in zip(self.baselines(), (_POOL_FIRST_FIT, _KEY_FIRST_FIT), strict=False):
+        for baseline, first_fit in zip(self._baselines, (_POOL_FIRST_FIT, _KEY_FIRST_FIT), strict=False):
             baseline.refresh()
             due = baseline.windows.due(first_fit)
             self._refit(baseline, due, keys)
@@ -149,7 +139,7 @@ class VectorScorer:
 
     def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
         self.widen(self.pooled.windows.roles, diagnostics)
-        for prefix, baseline in zip(("pooled", "own"), self.baselines(), strict=False):
+        for prefix, baseline in self._baselines.by_name().items():
             if f"{prefix}.models" in reset:
                 for slot in baseline.windows.blocks.slots():
                     baseline.fit_models(slot, baseline.windows.reference(slot), seed=0)
@@ -159,11 +149,11 @@ class VectorScorer:
             )
 
     def finish_training(self, keys: int) -> None:
-        for baseline in self.baselines():
+        for baseline in self._baselines:
             baseline.refresh()
             self._refit(baseline, baseline.windows.blocks.slots(), keys)
             young = np.array(baseline.windows.raw.slots(), np.int64)
             baseline.windows.raw.clear(young)
             baseline.windows.sizes.clear(young)
-        if not self.pooled.ensemble.ready:
+        if not self.pooled.calibrator.ready:
             raise UserError("too few events to train on: it takes at least 128, and thousands are better")

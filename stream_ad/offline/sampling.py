@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from stream_ad.features.sampling import sampled
 from stream_ad.kernels import Ints
+from stream_ad.stats.sampling import sampled
 
 Item = TypeVar("Item")
 

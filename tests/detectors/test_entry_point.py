@@ -13,9 +13,9 @@ import pytest
 from pydantic import ValidationError
 
 from stream_ad.detectors import registry
+from stream_ad.detectors.base import Queries
 from stream_ad.detectors.plain import PlainDetector
 from stream_ad.errors import UserError
-from stream_ad.features.vectors import Queries
 from stream_ad.state.stores import Blocks
 from tests.support.streams import noise, pipeline, records, run
 

@@ -14,6 +14,7 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 from sklearn.svm import OneClassSVM
 
 from stream_ad.detectors import registry
+from stream_ad.detectors.base import Queries
 from stream_ad.detectors.hst import limits_of
 from stream_ad.detectors.iforest import average_path
 from stream_ad.detectors.lof import SMALLEST_REACH
@@ -24,8 +25,8 @@ from stream_ad.detectors.neighbours import (
     scratch_for,
     squared_distances,
 )
-from stream_ad.features.vectors import MISSING, Queries
 from stream_ad.state.stores import Blocks
+from stream_ad.stats.scaling import MISSING
 
 
 def detector_named(name, **settings):

@@ -17,7 +17,7 @@ from stream_ad.kinds.images.settings import E3
 from stream_ad.neural.devices import choose_device
 from stream_ad.neural.e3 import COUNT, SCORES, E3Model
 from stream_ad.neural.settings import E3Settings
-from stream_ad.stats.scores import odds
+from stream_ad.stats.calibration import odds
 
 Pixels = NDArray[np.uint8]
 

@@ -6,13 +6,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from stream_ad.detectors.base import Detector
-from stream_ad.features.vectors import Queries
+from stream_ad.detectors.base import Detector, Queries
 from stream_ad.kernels import Floats
 from stream_ad.kinds.images.looks import Look, Patches, patch_distances
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows, Store
-from stream_ad.stats.scores import odds
+from stream_ad.stats.calibration import odds
 
 FEWEST_PICTURES = 32  # to compare with
 _BEST_PICTURES, _WORST_PATCHES = 2, 3

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.detectors.knn import KnnSettings
+from stream_ad.detectors.mean_distance import MeanDistance
 from stream_ad.errors import UserError
 from stream_ad.kinds.base import Kind, Scorer
 from stream_ad.kinds.images.gallery import Panel, PatchRule
 from stream_ad.kinds.images.settings import Embedding, ImagePipelineSettings
-from stream_ad.kinds.mean_distance import MeanDistance
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural import require_neural
 

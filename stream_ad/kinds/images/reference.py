@@ -9,8 +9,8 @@ from stream_ad.kernels import Floats
 from stream_ad.kinds.images.gallery import FEWEST_PICTURES, Gallery, Panel, spread
 from stream_ad.kinds.images.looks import Look
 from stream_ad.state.stateful import Fingerprint, Stateful
-from stream_ad.stats.calibration import PERSISTENCE
-from stream_ad.stats.scores import ScoreHistory
+from stream_ad.stats.calibration import PERSISTENCE, ScoreCalibrator
+from stream_ad.stats.pooling import Scope
 
 MOST_CALIBRATING = 1024
 _ONE_BY_ONE = 256  # more pictures than this are left out in _GROUPS, to save refits
@@ -37,9 +37,11 @@ class Reference:
     """With `keyed` it has a slot for each key. Without, it pools all pictures in slot 0."""
 
     def __init__(self, panel: Panel, fingerprint: Fingerprint, *, keyed: bool, persistence: bool) -> None:
-        self._panel, self._persistence = panel, persistence
+        self._panel = panel
         self.gallery = Gallery(panel, fingerprint, keyed)
-        self.history = ScoreHistory(list(panel.resolutions.values()), fingerprint, keyed)
+        self.history = ScoreCalibrator(
+            list(panel.resolutions.values()), Scope(fingerprint, keyed, persistence)
+        )
 
     def sections(self, prefix: str) -> dict[str, Stateful]:
         return {f"{prefix}.gallery": self.gallery, **self.history.sections(prefix)}
@@ -49,7 +51,7 @@ class Reference:
         if not self.gallery.is_ready(slot):
             return None
         scores, distances = self.gallery.score(slot, look)
-        judged = self.history.judge(scores[None], np.array([slot]), learning, self._persistence)
+        judged = self.history.calibrate(scores[None], np.array([slot]), learning)
         if np.isnan(surprise := float(judged.surprise[0])):
             return None
         return ImageEvidence(surprise, scores, distances, judged.evidence[0] == PERSISTENCE, judged.faults[0])
@@ -75,5 +77,5 @@ class Reference:
             self.gallery.fill(slot, [examples[at].look for at in members])
         if order := sorted(scores):
             slots = np.array([examples[at].slot for at in order])
-            self.history.calibrate(np.array([scores[at] for at in order]), slots, self._persistence)
+            self.history.fit(np.array([scores[at] for at in order]), slots)
         return len(scores)

@@ -106,7 +106,7 @@ class ImageScorer(Scorer):
         if self._own:
             keyed = [example for example in examples if example.slot]
             own = self._own.train(keyed, lambda share: progress(half + share * half))
-            self._calibrated = own if self._own.history.scores.ready else self._calibrated
+            self._calibrated = own if self._own.history.ready else self._calibrated
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         for reference in (self._pooled, self._own):

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.kernels import Flags, Floats, Ints, Records, kernel
+from stream_ad.state.migrations import as_records
+from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.stats import tails
-from stream_ad.stats.calibration import share_of
-from stream_ad.stats.tails import FAULT_ODDS, known, learn, learn_ordinary, surprise_of
+from stream_ad.stats.tails import FAULT_ODDS, TAIL, learn, learn_ordinary, sample_size, sidak, surprise_of
 
 ABSENT = -math.inf  # the size of a sign that a line does not show
 
@@ -38,7 +38,8 @@ class Sign(NamedTuple):
 class Evidence(Stateful):
     """A sign has one channel for its size on every line, and one for the peak of each occasion."""
 
-    tails = stored("tails", np.zeros(0, np.float32))
+    version = 2
+    tails = stored("tails", np.zeros(0, TAIL))
     discoveries: Ints = stored("discoveries", np.zeros(0, np.int64))
 
     def __init__(self, signs: Sequence[Sign], fingerprint: Fingerprint) -> None:
@@ -48,12 +49,15 @@ class Evidence(Stateful):
         self.tails = tails.new_tails(2 * len(signs))
         self.discoveries = np.zeros((len(self._novelties), _LATEST + _REMEMBERED), np.int64)
 
+    def migrate(self, version: int, saved: SavedState) -> None:
+        saved.shared["tails"] = as_records(saved.shared["tails"], TAIL)
+
     @property
     def ready(self) -> bool:
-        return known(self.tails, 0) >= _FEWEST_KNOWN
+        return sample_size(self.tails[0]) >= _FEWEST_KNOWN
 
     def judge(self, sizes: Floats, occasions: Floats, slots: Ints, learning: bool) -> Floats:
-        fault_surprise = math.log(FAULT_ODDS * (known(self.tails, 0) + 1))
+        fault_surprise = math.log(FAULT_ODDS * (sample_size(self.tails[0]) + 1))
         surprises = _judge(sizes, occasions, self._lasting, self.tails, fault_surprise, learning)
         for sign, discoveries in zip(self._novelties, self.discoveries, strict=True):
             novelty = surprises[:, sign].copy()
@@ -67,7 +71,7 @@ class Evidence(Stateful):
 
 @kernel
 def _judge(
-    sizes: Floats, occasions: Floats, lasting: Flags, history: Singles, fault_surprise: float, learning: bool
+    sizes: Floats, occasions: Floats, lasting: Flags, history: Records, fault_surprise: float, learning: bool
 ) -> Floats:
     surprises = np.zeros(sizes.shape)
     for line in range(len(sizes)):
@@ -75,17 +79,17 @@ def _judge(
         for sign in range(len(lasting)):
             size = sizes[line, sign]
             if size > ABSENT:
-                surprises[line, sign] = surprise_of(history, 2 * sign, size)
+                surprises[line, sign] = surprise_of(history[2 * sign], size)
                 if lasting[sign]:
-                    as_occasion = surprise_of(history, 2 * sign + 1, size)
+                    as_occasion = surprise_of(history[2 * sign + 1], size)
                     surprises[line, sign] = min(surprises[line, sign], as_occasion)
                     in_fault |= as_occasion > fault_surprise
         for sign in range(len(lasting) if learning else 0):
             # The many lines of one fault would fill the tails, and hide both its rest and the next one.
             if in_fault:
-                learn_ordinary(history, 2 * sign)
+                learn_ordinary(history[2 * sign])
             elif lasting[sign] and sizes[line, sign] > ABSENT:
-                learn(history, 2 * sign, sizes[line, sign], 0.0)
+                learn(history[2 * sign], sizes[line, sign], 0.0)
             else:
                 _learn(history, 2 * sign, sizes[line, sign])
             if lasting[sign]:
@@ -113,11 +117,11 @@ def _heed_discoveries(
 
 
 @kernel
-def _learn(history: Singles, channel: int, size: float) -> None:
+def _learn(history: Records, channel: int, size: float) -> None:
     if size > ABSENT:
-        learn(history, channel, size, surprise_of(history, channel, size))
+        learn(history[channel], size, surprise_of(history[channel], size))
     else:
-        learn_ordinary(history, channel)
+        learn_ordinary(history[channel])
 
 
 @kernel
@@ -132,7 +136,7 @@ def combine(
             if not ordering[sign] and surprises[line, sign] <= _TAIL_BEGINS:
                 continue
             weight = weights[sign] * (_BY_LEVEL[levels[line]] if ordering[sign] else 1.0)
-            surprise = max(share_of(surprises[line, sign], weight), 0.0)
+            surprise = max(sidak(surprises[line, sign], weight), 0.0)
             if not ordering[sign] and surprise <= _TAIL_BEGINS:
                 continue
             # Harmless novelty must not hide a sign that could page.

@@ -8,12 +8,13 @@ import math
 
 import numpy as np
 
-from stream_ad.kernels import Flags, Floats, Ints, Singles, as_int64, kernel
+from stream_ad.kernels import Flags, Floats, Ints, Records, Singles, as_int64, kernel
 from stream_ad.kinds.metrics.evidence import ALERTING
-from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.state.migrations import as_records
+from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.state.stores import Rows
 from stream_ad.stats import tails
-from stream_ad.stats.tails import known, learn, learn_ordinary, surprise_of
+from stream_ad.stats.tails import TAIL, learn, learn_ordinary, sample_size, surprise_of
 
 _NOTABLE = ALERTING - 1
 _ORDINARY = 7.0  # a surprise that any evidence may reach, if the history says so
@@ -32,7 +33,8 @@ _PEAK, _CALM = range(2)
 
 
 class EvidenceHistory(Stateful):
-    tails = stored("tails", np.zeros(0, np.float32))
+    version = 2
+    tails = stored("tails", np.zeros(0, TAIL))
     occasions = stored(
         "occasions", np.zeros(_CELLS + 1)
     )  # a histogram of their peaks, then the count of events
@@ -41,6 +43,9 @@ class EvidenceHistory(Stateful):
     def __init__(self, fingerprint: Fingerprint) -> None:
         super().__init__(fingerprint)
         self.tails = tails.new_tails(1)
+
+    def migrate(self, version: int, saved: SavedState) -> None:
+        saved.shared["tails"] = as_records(saved.shared["tails"], TAIL)
 
     def judge(self, evidence: Floats, held: Flags, slots: Ints, learning: bool) -> Floats:
         return _judge(evidence, held, slots, self.tails, self.occasions, self.present.data, learning)
@@ -61,7 +66,7 @@ def _judge(
     evidence: Floats,
     held: Flags,
     slots: Ints,
-    history: Singles,
+    history: Records,
     occasions: Floats,
     present: Singles,
     learning: bool,
@@ -71,7 +76,9 @@ def _judge(
         strength, key = evidence[event], present[slots[event]]
         if math.isnan(strength):
             continue
-        surprise = surprise_of(history, channel, _on_scale(strength)) if known(history, channel) else 0.0
+        surprise = (
+            surprise_of(history[channel], _on_scale(strength)) if sample_size(history[channel]) else 0.0
+        )
         surprises[event] = min(surprise, _most_surprise(occasions, strength))
         if strength > _NOTABLE:
             surprises[event] = max(surprises[event], _face_value(occasions, strength))
@@ -82,14 +89,14 @@ def _judge(
         if strength > _NOTABLE or (held[event] and key[_PEAK]):
             before, key[_PEAK], key[_CALM] = float(key[_PEAK]), max(key[_PEAK], strength), 0
             _recount(occasions, min(before, _AT_ONCE), min(float(key[_PEAK]), _AT_ONCE))
-            learn_ordinary(history, channel)
+            learn_ordinary(history[channel])
             continue
         key[_CALM] = min(key[_CALM] + 1, _OCCASION)
         if key[_PEAK] and key[_CALM] == _OCCASION:
             strength, key[_PEAK] = float(key[_PEAK]), 0
             _recount(occasions, min(strength, _AT_ONCE), strength)
-            surprise = surprise_of(history, channel, _on_scale(strength))
-        learn(history, channel, _on_scale(strength), surprise)
+            surprise = surprise_of(history[channel], _on_scale(strength))
+        learn(history[channel], _on_scale(strength), surprise)
     return surprises
 
 

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad import limits
-from stream_ad.features.windows import take_positions
 from stream_ad.kernels import Ints, kernel
 from stream_ad.kinds.metrics.columns import Numbers
 from stream_ad.kinds.metrics.layout import FIRST_READINGS, SEASONS, SERIES
 from stream_ad.state.stateful import SavedState, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
+from stream_ad.stats.windows import take_positions
 
 
 class Roster(Stateful):

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from stream_ad.explanations import Cause, Explanation, Finding, Reason, stated
-from stream_ad.features.scaling import LARGEST_RAW
 from stream_ad.fields.schema import Field, RecordSchema, code_at
 from stream_ad.inputs.paths import format_path
 from stream_ad.inputs.values import as_number, as_text, column
 from stream_ad.kernels import Floats, Singles
 from stream_ad.kinds.vectors import VectorEvidence
 from stream_ad.stats.calibration import ENSEMBLE, PERSISTENCE
+from stream_ad.stats.scaling import LARGEST_RAW
 from stream_ad.wording import expected_in_words, in_words, quotable, rounded, shortened
 
 _NEIGHBOURS = 24
@@ -25,7 +25,7 @@ _MOST_REASONS, _SMALLEST_SHARE = 3, 0.15
 def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema) -> Explanation:
     scored, at = found.scored, found.at
     row, slot = scored.queries.rows[at], int(scored.queries.slots[at])
-    evidence, by_field = scored.judgement.evidence[at], scored.judgement.by_field[at]
+    evidence, by_field = scored.calibrated.evidence[at], scored.calibrated.by_field[at]
     reference = found.baseline.windows.reference(slot)
     present = _present(row)
     gaps = np.square((reference - row[:, None]) * present[:, None], dtype=np.float64)

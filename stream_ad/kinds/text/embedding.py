@@ -8,12 +8,11 @@ import numpy as np
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.detectors.knn import KnnSettings
+from stream_ad.detectors.mean_distance import MeanDistance
 from stream_ad.explanations import Explanation
-from stream_ad.features.vectors import IDENTITY
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
-from stream_ad.kinds.mean_distance import MeanDistance
 from stream_ad.kinds.text.settings import EmbeddingSettings
 from stream_ad.kinds.text.source import Blame, TextSource, describe_fields
 from stream_ad.kinds.vectors import VectorEvidence, VectorScorer
@@ -22,6 +21,7 @@ from stream_ad.neural.settings import EncoderSettings
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
 from stream_ad.stats.calibration import PERSISTENCE
+from stream_ad.stats.scaling import IDENTITY
 
 if TYPE_CHECKING:
     from stream_ad.neural.encoder import SentenceEncoder
@@ -91,7 +91,7 @@ class EmbeddingScorer(Scorer):
             nearest = reference[np.argsort(distances, kind="stable")[:_NEIGHBOURS]]
             return [(odd.word, odd.share) for odd in self._encoder.odd_words(text, nearest, count)]
 
-        lasting = bool(finding.scored.judgement.evidence[at] == PERSISTENCE)
+        lasting = bool(finding.scored.calibrated.evidence[at] == PERSISTENCE)
         return self._source.explain(document, blame, lasting)
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:

@@ -10,13 +10,13 @@ from stream_ad.explanations import Explanation
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
-from stream_ad.kinds.text.calibration import Calibration
 from stream_ad.kinds.text.settings import NgramSettings
 from stream_ad.kinds.text.source import TextSource, describe_fields
 from stream_ad.kinds.text.token_model import TokenModel, costliest
 from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
+from stream_ad.stats.calibration import KeyedCalibrator
 
 # In a script that is written without spaces, each character stands for a word.
 _WORD = re.compile(
@@ -35,11 +35,11 @@ class NgramScorer(Scorer):
         self._source, self._learning = source, learning
         self._model = TokenModel(ngram.order, learning)
         key = settings.key_fingerprint if settings.key else None
-        self._calibration = Calibration({"method": "ngram", "order": ngram.order}, key)
+        self._calibration = KeyedCalibrator({"method": "ngram", "order": ngram.order}, key)
         self._fields: list[str] = []
 
     def sections(self) -> dict[str, Stateful]:
-        return {"ngram.model": self._model, **self._calibration.sections()}
+        return {"ngram.model": self._model, **self._calibration.sections("text.")}
 
     def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
         documents = events.documents
@@ -47,7 +47,7 @@ class NgramScorer(Scorer):
         words = [" ".join(_WORD.findall(self._source.text_of(one).lower())) for one in documents]
         tokens = tokenize(words, np.zeros(len(words), np.int64), _MOST_WORDS)
         means, bits = self._model.code_lengths(tokens, events.keys)
-        surprise, own, lasting = self._calibration.judge(
+        surprise, own, lasting = self._calibration.calibrate(
             means / _BITS_OF_AN_UNKNOWN_WORD, slots, self._learning
         )
 

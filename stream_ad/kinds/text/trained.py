@@ -14,7 +14,6 @@ from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer, warming_up
-from stream_ad.kinds.text.calibration import Calibration
 from stream_ad.kinds.text.corpus import Corpus
 from stream_ad.kinds.text.source import Blame, TextSource, describe_fields
 from stream_ad.kinds.warm_up import Tenancy, Weights
@@ -22,7 +21,7 @@ from stream_ad.neural import require_neural
 from stream_ad.neural.settings import CvddSettings, DateSettings
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
-from stream_ad.stats.scores import odds
+from stream_ad.stats.calibration import KeyedCalibrator, odds
 
 if TYPE_CHECKING:
     from stream_ad.neural.base import TextModel
@@ -96,13 +95,13 @@ class TrainedScorer(Scorer):
         if self._trains_itself:
             fingerprint |= {"warm_up": method.warm_up, "training": method.settings}
         key = settings.key_fingerprint
-        self._calibration = Calibration(fingerprint, key if settings.key else None)
+        self._calibration = KeyedCalibrator(fingerprint, key if settings.key else None)
         self._corpus, self._weights = Corpus(fingerprint), Weights(fingerprint)
         self._tenancy = Tenancy(fingerprint | key)
         self._fields: list[str] = []
 
     def sections(self) -> dict[str, Stateful]:
-        sections = self._calibration.sections()
+        sections = self._calibration.sections("text.")
         if self._network is None or self._trains_itself:
             sections |= {"text.corpus": self._corpus, "text.tenancy": self._tenancy}
         return sections | ({"text.weights": self._weights} if self._trains_itself else {})
@@ -124,7 +123,7 @@ class TrainedScorer(Scorer):
         if self._network and early < len(texts):
             scores = self._network.score(texts[early:])
             stretched = _stretched(scores, self._network.settings)
-            judged = self._calibration.judge(stretched, slots[early:], self._learning)
+            judged = self._calibration.calibrate(stretched, slots[early:], self._learning)
             scored.surprise[early:], scored.own[early:], lasting[early:] = judged
             scored.detectors[early:, 0] = scores
         return replace(
@@ -152,7 +151,7 @@ class TrainedScorer(Scorer):
             diagnostics.progress(_TRAINING_SHARE + (1 - _TRAINING_SHARE) * first / len(held_out))
             span = slice(first, first + _CALIBRATED_AT_ONCE)
             stretched = _stretched(self._network.score(held_out[span]), self._network.settings)
-            self._calibration.judge(stretched, slots[span], learning=True)
+            self._calibration.calibrate(stretched, slots[span], learning=True)
             self._calibration.refresh()
         diagnostics.touched_all_keys = True
         return self._weights.files

@@ -5,12 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.features.scaling import Roles
-from stream_ad.features.vectors import NUMBER
-from stream_ad.features.windows import Windows
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Rows
+from stream_ad.stats.scaling import NUMBER, Roles
+from stream_ad.stats.windows import Windows
 
 # All in spreads. Only values within reach pull the median along, so it never follows a jump.
 _STEP, _REACH, _NOISE, _FAR, _LOST = 1 / 32, 2.0, 0.5, 1.0, 64.0

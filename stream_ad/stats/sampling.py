@@ -1,8 +1,13 @@
-"""Seeded randomness for kernels, the same on every platform and library version."""
+"""Seeded sampling, the same on every platform and library version."""
 
 import numpy as np
 
-from stream_ad.kernels import Ints, kernel
+from stream_ad.kernels import Flags, Ints, kernel
+
+
+def sampled(numbers: Ints, one_in: int) -> Flags:
+    """A share of a stream's events that is fixed by their numbers, yet in step with no pattern among them."""
+    return (numbers * 0x9E3779B1 & 0xFFFFFFFF) < 2**32 // one_in
 
 
 @kernel

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.features import scaling
-from stream_ad.features.scaling import Roles, scale_row
-from stream_ad.features.vectors import IDENTITY, MISSING, Queries
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
+from stream_ad.stats import scaling
+from stream_ad.stats.scaling import IDENTITY, MISSING, Roles, scale_row
 
 _FAULT = -1  # a block's last row marks the events that are kept out of fitting
 
@@ -46,14 +45,15 @@ class Windows(Stateful):
             for slot in blocks.slots():
                 blocks[slot] = np.insert(blocks[slot], [old] * added, gap, axis=0)
 
-    def add(self, raw: Floats, slots: Ints, learning: bool) -> Queries:
-        """Scales the events and appends them. `ends` is zero for those whose key has had no refit."""
+    def add(self, raw: Floats, slots: Ints, learning: bool) -> tuple[Singles, Ints]:
+        """Scales the events and appends them. Returns their rows, and how many events came before each in its
+        window. That is zero for those whose key has had no refit."""
         ends = take_positions(self.sizes.data, slots) if learning else self.sizes.data[slots]
         if learning:
             full = ends >= self.blocks.sizes(slots, axis=1) + self.raw.sizes(slots, axis=1)
             for slot in set(slots[full].tolist()):
                 self._make_room(slot)
-        return Queries(self._scale(raw, slots, ends, learning), slots, ends, self.blocks)
+        return self._scale(raw, slots, ends, learning), ends
 
     def mark_faults(self, slots: Ints, positions: Ints) -> None:
         for slot, position in zip(slots.tolist(), positions.tolist(), strict=True):

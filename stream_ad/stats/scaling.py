@@ -5,8 +5,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.features.vectors import MISSING, NUMBER, RARITY, is_missing
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
+
+# In arithmetic, negative zero is the field's centre; its sign still tells it from a real value.
+MISSING = np.float32(-0.0)
+
+# What a column of a vector holds. A category takes three: its rarity, then two that place it at random.
+NUMBER, RARITY, IDENTITY = 0, 1, 2
 
 LARGEST = 1e12  # of a scaled value: its square, summed over all fields, fits a float32
 LARGEST_RAW = 1e150
@@ -19,6 +24,11 @@ _MUTE = 2.0**40  # a field with no known spread is stored this small, so that no
 _NOISE, _MEASURED, LOW_EDGE, HIGH_EDGE, NOTES = range(5)
 
 Roles = NDArray[np.int8]
+
+
+@kernel
+def is_missing(value: float) -> bool:
+    return value == 0 and math.copysign(1.0, value) < 0
 
 
 @kernel(allocates=False)

@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.features.drift import misfit
-from stream_ad.features.scaling import Roles
-from stream_ad.features.vectors import NUMBER, Queries, is_missing
-from stream_ad.features.windows import Windows
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
 from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
+from stream_ad.stats.drift import misfit
+from stream_ad.stats.scaling import NUMBER, Roles, is_missing
+from stream_ad.stats.windows import Windows
 
 _REGIMES, _STRETCH = 6, 32
 _HOUR, _LONGEST_STRETCH = 3_600_000, 6  # milliseconds; hours
@@ -50,7 +49,12 @@ class Regimes(Stateful):
         self.spreads.widen(_REGIMES * columns)
 
     def recall(
-        self, deviations: Singles, queries: Queries, times: Ints, windows: Windows, learning: bool
+        self,
+        deviations: Singles,
+        queries: tuple[Singles, Ints, Ints, Blocks],
+        times: Ints,
+        windows: Windows,
+        learning: bool,
     ) -> Recalled:
         """Marks the events that a regime explains, and changes their deviations to those from it."""
         scaling = windows.roles, windows.centres.data, windows.scales.data

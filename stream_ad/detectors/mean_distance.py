@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from stream_ad.detectors.base import Detector
+from stream_ad.detectors.base import Detector, Queries
 from stream_ad.detectors.neighbours import nearest_in_window, scratch_for
-from stream_ad.features.vectors import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
-from stream_ad.stats.scores import odds
+from stream_ad.stats.calibration import odds
 
 
 class MeanDistance(Detector):
