@@ -45,6 +45,11 @@ def in_words(value: int | float | str) -> str:
     return f"{value:,.{max(6, whole_digits + 2) if whole_digits <= 15 else 6}g}"
 
 
+def in_full(number: float) -> str:
+    """With every digit, as a rule's bound needs."""
+    return f"{plain(number):,}"
+
+
 def expected_in_words(expected: Iterable[int | float | str]) -> str:
     """A range of numbers such as `12 to 180`, or the usual categories such as `"web" or "app"`."""
     expected = list(expected)

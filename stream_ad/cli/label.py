@@ -67,7 +67,7 @@ def command(
 
 
 def _settings(topology: Topology, name: str) -> PipelineSettings:
-    from stream_ad.feedback.views import require_feedback
+    from stream_ad.feedback.features import require_feedback
     from stream_ad.settings.section import suggestion
 
     if name not in topology.pipelines:

@@ -16,7 +16,7 @@ from stream_ad.wording import counted
 
 if TYPE_CHECKING:
     from stream_ad.feedback.labels import EventId, Labels
-    from stream_ad.feedback.rulebook import Rulebook
+    from stream_ad.feedback.rules import RuleSet
     from stream_ad.inputs.messages import MessageBatch
     from stream_ad.models.version import ModelVersion
     from stream_ad.offline.job import Job
@@ -66,17 +66,17 @@ def command(
     earlier = newest_version(folder, config.settings.model)
     feedback = FeedbackSource(flags, job, feedback_file, earlier)
     refit = feedback.wants_refit(refit)
-    rulebook = feedback.rulebook(refit)
+    rule_set = feedback.rule_set(refit)
 
     if refit:
-        trainer = Trainer(job, rulebook if rulebook.examples else None, feedback.faults)
+        trainer = Trainer(job, rule_set if rule_set.examples else None, feedback.faults)
         with progress("Training", "messages") as advance:
             version = trainer.train(folder, advance, advance.training, seconds)
         for line in [*describe_input(job), *trainer.descriptions]:
             show(line)
     else:
-        version = save_rules(config, folder, earlier, rulebook)
-    for line in describe_rules(config, rulebook) if rulebook.examples or not refit else ():
+        version = save_rules(config, folder, earlier, rule_set)
+    for line in describe_rules(config, rule_set) if rule_set.examples or not refit else ():
         show(line)
 
     saved, events, labelled = folder / version.name, job.stats.counts["events"], job.stats.counts["labelled"]
@@ -131,7 +131,7 @@ class FeedbackSource:
         frozen = bool(self._earlier and self._earlier.reference) and not config.settings.learn
         return not from_file and bool(config.label or (frozen and not supervised_choices(config.settings)))
 
-    def rulebook(self, refit: bool) -> Rulebook:
+    def rule_set(self, refit: bool) -> RuleSet:
         """Without labels, the rules of the version before. Labels of no use never hold up a refit."""
         from stream_ad.offline.feedback import earlier_rules
 
@@ -144,7 +144,7 @@ class FeedbackSource:
             note(f"no rules were learned: {error}")
             return earlier
 
-    def _learned(self, earlier: Rulebook) -> Rulebook:
+    def _learned(self, earlier: RuleSet) -> RuleSet:
         from msgspec.structs import replace
 
         from stream_ad.feedback.labels import why_absent

@@ -1,4 +1,4 @@
-"""Has the last word on what alerts: known faults and true labels raise, and false labels suppress."""
+"""Applies rules after the detectors: known faults and true labels raise, and false labels suppress."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -8,9 +8,8 @@ import numpy as np
 
 from stream_ad.errors import UserError
 from stream_ad.explanations import Explanation, stated
-from stream_ad.feedback.rates import rates_in
-from stream_ad.feedback.rulebook import BURST_GAP, Rule, rulebook_of, suits
-from stream_ad.feedback.views import Viewer
+from stream_ad.feedback.features import FeatureExtractor, rates_in
+from stream_ad.feedback.rules import BURST_GAP, Rule, is_compatible, rule_set_of
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.kernels import Flags, Ints
@@ -26,23 +25,23 @@ class RuleOverrides:
     raised: Flags  # anomalies, whatever the budget says
     suppressed: Flags  # anomalies that must not alert
     rules: dict[int, str] = field(default_factory=dict)  # the name of each such event's rule
-    # The events that only a rule from feedback made anomalies, with their views.
-    grounds: dict[int, tuple[Rule, Any]] = field(default_factory=dict)
-    viewer: Viewer | None = None
+    # The events that only a rule from feedback made anomalies, with their features.
+    raised_by: dict[int, tuple[Rule, Any]] = field(default_factory=dict)
+    extractor: FeatureExtractor | None = None
     counters: Collection[Path] = ()
 
     def explain(self, event: int) -> Explanation | None:
         """None where the scorer has the reason."""
-        if self.viewer is None or event not in self.grounds:
+        if self.extractor is None or event not in self.raised_by:
             return None
-        rule, view = self.grounds[event]
-        summary = f"like events labelled true: rule {rule.name}, {self.viewer.in_words(rule.conditions)}"
+        rule, features = self.raised_by[event]
+        summary = f"like events labelled true: rule {rule.name}, {self.extractor.describe(rule.conditions)}"
         # A counter's value in the event is its total, which is not what the rule speaks of.
         named = (
-            [] if self.viewer.reads_words else [it for it in rule.conditions if it.path not in self.counters]
+            [] if self.extractor.is_text else [it for it in rule.conditions if it.path not in self.counters]
         )
         reasons = [
-            reason_for(view, it.path, isinstance(it, Range), [], 1 / len(named), self.viewer.fields)
+            reason_for(features, it.path, isinstance(it, Range), [], 1 / len(named), self.extractor.redaction)
             for it in named
         ]
         return stated(summary, False, reasons)
@@ -53,49 +52,53 @@ class RuleFilter(Stateful):
     # For each key in a burst: its events that fitted a suppressing rule, its events since the last one, and
     # that rule's name.
     bursts = stored("bursts", Objects())
-    totals = stored("totals", Objects())  # of counters: a verdict's readings lack the redacted ones
+    totals = stored("totals", Objects())  # of counters: `Scored.readings` lacks the redacted ones
 
     def __init__(self, kind: Kind, model: ModelVersion | None) -> None:
         super().__init__()
-        self._book = rulebook_of(model)
-        if model and self._book.rules and not suits(model, kind.settings):
+        self._rule_set = rule_set_of(model)
+        if model and self._rule_set.rules and not is_compatible(model, kind.settings):
             raise UserError(f"the rules of model {model.name} are for another kind or key: train again")
-        self._viewer = Viewer(kind.settings) if self._book.rules else None
-        self._seen = set(self._book.seen)
+        self._extractor = FeatureExtractor(kind) if self._rule_set.rules else None
+        self._numeric_fields = set(self._rule_set.numeric_fields)
 
     def apply(self, events: Events, slots: Ints, scored: Scored, anomalies: Flags) -> RuleOverrides:
         overrides = RuleOverrides(np.zeros(len(events), np.bool_), np.zeros(len(events), np.bool_))
         if scored.known_faults:
             overrides.rules.update(scored.known_faults)
             overrides.raised[list(scored.known_faults)] = True
-        if self._viewer is None:
+        if self._extractor is None:
             return overrides
-        overrides.viewer, overrides.counters = self._viewer, self._book.counters
-        views = self._viewer.views(events)
-        rates = rates_in(EventColumns(views), self._book.counters, slots, events.times, self.totals.data)
-        columns, anomalies = EventColumns(views, rates.copy()), anomalies | overrides.raised
-        fits = [(rule, rule.fits(columns, events.keys, events.times)) for rule in self._book.rules]
+        overrides.extractor, overrides.counters = self._extractor, self._rule_set.counters
+        features = self._extractor.extract(events)
+        rates = rates_in(
+            EventColumns(features), self._rule_set.counters, slots, events.times, self.totals.data
+        )
+        columns, anomalies = EventColumns(features, rates.copy()), anomalies | overrides.raised
+        fits = [(rule, rule.fits(columns, events.keys, events.times)) for rule in self._rule_set.rules]
 
         raising, harmless = np.zeros(len(events), np.bool_), np.full(len(events), "", object)
         for rule, fitting in fits:
-            if not rule.genuine:
+            if not rule.raises:
                 harmless[fitting] = rule.name
                 continue
             for event in np.flatnonzero(fitting & ~raising).tolist():
                 overrides.rules.setdefault(event, rule.name)
                 if not anomalies[event]:
-                    overrides.grounds[event] = rule, views[event]
+                    overrides.raised_by[event] = rule, features[event]
             raising |= fitting
         for event, length, latest in self._in_bursts(harmless.tolist(), slots, anomalies & ~raising):
             alone = EventColumns(
-                [views[event]], {path: rate[event : event + 1] for path, rate in rates.items()}
+                [features[event]], {path: rate[event : event + 1] for path, rate in rates.items()}
             )
-            odd = _odd_readings(scored.readings, event)
+            outlying = _outlying_readings(scored.readings, event)
             for rule, fitting in fits:
                 # To a series, the return to normal is a change too.
-                ends_it = self._viewer.is_series and rule.name == latest and not harmless[event]
-                applies = not rule.genuine and (fitting[event] or ends_it) and length <= rule.longest_burst
-                if applies and self._is_otherwise_usual(alone, events.keys[event], rule, odd, ends_it):
+                is_recovery = self._extractor.is_series and rule.name == latest and not harmless[event]
+                applies = not rule.raises and (fitting[event] or is_recovery) and length <= rule.longest_burst
+                if applies and self._is_otherwise_usual(
+                    alone, events.keys[event], rule, outlying, is_recovery
+                ):
                     overrides.suppressed[event], overrides.rules[event] = True, rule.name
                     break
         overrides.raised = (overrides.raised | raising) & ~overrides.suppressed
@@ -118,25 +121,25 @@ class RuleFilter(Stateful):
         return found
 
     def _is_otherwise_usual(
-        self, event: EventColumns, key: str | None, rule: Rule, odd: dict[str, bool], ends_it: bool
+        self, event: EventColumns, key: str | None, rule: Rule, outlying: dict[str, bool], is_recovery: bool
     ) -> bool:
         """A second fault in the same event must still alert, also in a field that training never saw."""
-        if self._viewer is None or self._viewer.reads_words:
+        if self._extractor is None or self._extractor.is_text:
             return True
-        if ends_it and not all(condition.admits(event)[0] for condition in rule.afterwards):
+        if is_recovery and not all(condition.admits(event)[0] for condition in rule.recovery):
             return False
-        for path, value in leaves(event.documents[0]):
-            if type(value) in (int, float) and path not in self._seen and self._viewer.fields.allows(path):
-                return False
+        numbers = (path for path, value in leaves(event.documents[0]) if type(value) in (int, float))
+        if any(path not in self._numeric_fields and self._extractor.fields.allows(path) for path in numbers):
+            return False
         named = {format_path(condition.path) for condition in rule.conditions}
-        odd = {name: is_odd for name, is_odd in odd.items() if name not in named}
-        for usual in self._book.usual.get(key or "", self._book.usual[""]):
-            if ends_it or format_path(usual.path) not in named:
-                odd.setdefault(format_path(usual.path), not usual.admits(event)[0])
-        return not any(odd.values())
+        outlying = {name: is_outlying for name, is_outlying in outlying.items() if name not in named}
+        for usual in self._rule_set.usual.get(key or "", self._rule_set.usual[""]):
+            if is_recovery or format_path(usual.path) not in named:
+                outlying.setdefault(format_path(usual.path), not usual.admits(event)[0])
+        return not any(outlying.values())
 
 
-def _odd_readings(readings: Readings | None, event: int) -> dict[str, bool]:
+def _outlying_readings(readings: Readings | None, event: int) -> dict[str, bool]:
     """A series knows better than a fixed range what is usual for its key at that time."""
     if readings is None:
         return {}

@@ -163,6 +163,7 @@ class Kind(ABC):
     Settings: ClassVar[type[PipelineSettings]] = PipelineSettings  # its keys, its detectors and its traits
     # What `replay --report` draws besides the scores and the incidents.
     report_view: ClassVar[ReportView | None] = None
+    event_noun: ClassVar[str] = "event"  # what sentences call one
     has_own_time: ClassVar[bool] = False  # whether `time_of` is worth calling
     batch_sizes: ClassVar[range] = range(32, 2**31)  # how many messages to score at once
     trains_a_network = False  # whether most of `train` comes after the input is read
@@ -180,6 +181,11 @@ class Kind(ABC):
         In a list, an Unreadable makes a dead letter of that document's message.
         """
         return None
+
+    def texts_and_levels(self, events: Events) -> list[tuple[str, str]]:
+        """For rules from feedback, where `content` is text. A level may be empty, and `encoded` None."""
+        reader = self.settings.text_reader()
+        return [(reader.text_of(document), "") for document in events.documents]
 
     def use_model(self, model: ModelVersion) -> None:  # noqa: B027 (most kinds keep all in their sections)
         """Takes what its scorers share from a trained model. Comes before `new_scorer`. Raises UserError."""

@@ -10,20 +10,19 @@ from msgspec.structs import replace
 
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import CorruptState, UserError
+from stream_ad.feedback.features import FeatureExtractor, Observation, require_feedback
 from stream_ad.feedback.labels import EventId, Labels
-from stream_ad.feedback.learning import Learner
-from stream_ad.feedback.rates import Sighting
-from stream_ad.feedback.rulebook import FORMAT, Rule, Rulebook, rulebook_of, suits
-from stream_ad.feedback.views import Viewer, require_feedback
+from stream_ad.feedback.learning import RuleLearner
+from stream_ad.feedback.rules import FORMAT, Rule, RuleSet, is_compatible, rule_set_of
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.inputs.paths import parse_path
+from stream_ad.kinds.registry import kind_for
 from stream_ad.models.folder import MANIFEST, load_model, save_model, version_folders
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.config import JobConfig
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.redaction import REDACTED
 from stream_ad.stats.calendar import MINUTES_A_DAY
-from stream_ad.wording import counted
+from stream_ad.wording import counted, in_words
 
 _SAMPLE, _MIN_SAMPLED = 50_000, 128
 _FOLLOWED = 512  # of the key's events after a labelled one
@@ -39,21 +38,21 @@ def newest_version(*folders: Path | None) -> ModelVersion | None:
     return None
 
 
-def earlier_rules(config: JobConfig, earlier: ModelVersion | None, notify: Callable[[str], None]) -> Rulebook:
+def earlier_rules(config: JobConfig, earlier: ModelVersion | None, notify: Callable[[str], None]) -> RuleSet:
     """Those of the version before, unless the pipeline's events have come to mean something else."""
-    rulebook = rulebook_of(earlier)
-    if earlier and rulebook.examples and not suits(earlier, config.settings):
+    rule_set = rule_set_of(earlier)
+    if earlier and rule_set.examples and not is_compatible(earlier, config.settings):
         notify(f"the rules from feedback of {earlier.name} are not kept: they are for another kind or key")
-        return Rulebook(FORMAT)
-    return rulebook
+        return RuleSet(FORMAT)
+    return rule_set
 
 
 def save_rules(
-    config: JobConfig, folder: Path, earlier: ModelVersion | None, rulebook: Rulebook
+    config: JobConfig, folder: Path, earlier: ModelVersion | None, rule_set: RuleSet
 ) -> ModelVersion:
     """With the very same reference as before, if any, so that workers keep their state."""
     reference = earlier.reference if earlier else None
-    files = {**(reference.files if reference else {}), **rulebook.as_files()}
+    files = {**(reference.files if reference else {}), **rule_set.as_files()}
     if reference is None:
         return save_model(folder, config.trained_with, files)
     try:  # what a worker would refuse is refused now
@@ -67,23 +66,23 @@ def save_rules(
 def learn_rules(
     config: JobConfig,
     labels: Labels,
-    earlier: Rulebook,
+    earlier: RuleSet,
     batches: Iterable[MessageBatch],
     why_absent: Callable[[EventId], str],
     notify: Callable[[str], None],
-) -> Rulebook:
+) -> RuleSet:
     """Events that `earlier` has kept need not be in the batches any more."""
-    meanings = {it.id: it.genuine for it in earlier.examples} | {
+    all_labels = {it.id: it.is_anomaly for it in earlier.examples} | {
         str(it): label for it, label in labels.items()
     }
     kept = {it.id: it for it in earlier.examples}
     wanted = {event for event, label in labels.items() if label is not None and str(event) not in kept}
-    if all(label is None for label in meanings.values()):
-        return Rulebook(FORMAT)
+    if all(label is None for label in all_labels.values()):
+        return RuleSet(FORMAT)
     require_feedback(config.name, config.settings)
     found, sample = _search(config, wanted, batches)
     missing = [why_absent(event) for event in labels if event in wanted and str(event) not in found]
-    if not found and all(meanings[name] is None for name in kept):
+    if not found and all(all_labels[name] is None for name in kept):
         raise UserError(f"no labelled event was found: {missing[0]}")
     for absence in missing[:_MAX_LISTED]:
         notify(f"a label is passed over: {absence}")
@@ -92,12 +91,12 @@ def learn_rules(
     if len(sample) < _MIN_SAMPLED:
         raise UserError(f"it takes {_MIN_SAMPLED} events to tell what is usual, and there are {len(sample)}")
 
-    learner = Learner(Viewer(config.settings), sample, list(found.values()))
-    kept |= {name: learner.example(name, followed) for name, followed in found.items()}
-    return learner.rulebook(
+    learner = RuleLearner(FeatureExtractor(kind_for(config.settings)), sample, list(found.values()))
+    kept |= {name: learner.labelled_event(name, followed) for name, followed in found.items()}
+    return learner.rule_set(
         [
-            replace(kept[name], genuine=label)
-            for name, label in meanings.items()
+            replace(kept[name], is_anomaly=label)
+            for name, label in all_labels.items()
             if name in kept and label is not None
         ]
     )
@@ -105,60 +104,67 @@ def learn_rules(
 
 def _search(
     config: JobConfig, wanted: set[EventId], batches: Iterable[MessageBatch]
-) -> tuple[dict[str, list[Sighting]], list[Sighting]]:
+) -> tuple[dict[str, list[Observation]], list[Observation]]:
     """The wanted events, each with its key's next ones; and a sample of all events."""
-    pipeline, viewer = Pipeline(config.name, config.settings), Viewer(config.settings)
+    pipeline = Pipeline(config.name, config.settings)
+    extractor = FeatureExtractor(pipeline.kind)
     origins = {(event.partition, event.offset) for event in wanted}
-    found: dict[str, list[Sighting]] = {}
-    following: dict[str | None, list[list[Sighting]]] = {}
+    found: dict[str, list[Observation]] = {}
+    following: dict[str | None, list[list[Observation]]] = {}
     latest: dict[str | None, tuple[Any, int]] = {}
-    sample: Reservoir[Sighting] = Reservoir(_SAMPLE)
+    sample: Reservoir[Observation] = Reservoir(_SAMPLE)
     for batch in batches:
         events = pipeline.read(batch).events
-        columns = viewer.views(events), events.keys, events.times.tolist(), events.sources, events.indexes
-        for view, key, time, source, index in zip(*columns, strict=True):
+        columns = (
+            extractor.extract(events),
+            events.keys,
+            events.times.tolist(),
+            events.sources,
+            events.indexes,
+        )
+        for features, key, time, source, index in zip(*columns, strict=True):
             origin = batch.partitions[source], batch.offsets[source]
-            sample.add(sighting := Sighting(view, key, time, origin[0], latest.get(key)))
-            if viewer.is_series:
-                latest[key] = view, time
+            sample.add(observation := Observation(features, key, time, origin[0], latest.get(key)))
+            if extractor.is_series:
+                latest[key] = features, time
             if origin in origins and (event := EventId(config.name, *origin, index)) in wanted:
                 following.setdefault(key, []).append(found.setdefault(str(event), []))
             if runs := following.get(key):
                 for run in runs:
-                    run.append(sighting)
+                    run.append(observation)
                 if len(runs[0]) > _FOLLOWED:
                     del runs[0]
     return found, sample.items()
 
 
-def describe_rules(config: JobConfig, rulebook: Rulebook) -> Iterator[str]:
-    genuine = sum(example.genuine for example in rulebook.examples)
-    false = len(rulebook.examples) - genuine
-    yield f"Feedback: {counted(len(rulebook.rules), 'rule')} from {false:,} false and {genuine:,} true labels"
-    viewer, time = Viewer(config.settings), config.settings.time
-    hides_time = bool(time and viewer.fields.redaction.hides(parse_path(time)))
-    for rule in rulebook.rules:
-        yield f"  {rule.name}  {' and '.join(_clauses(rule, viewer, hides_time))}"
+def describe_rules(config: JobConfig, rule_set: RuleSet) -> Iterator[str]:
+    true = sum(example.is_anomaly for example in rule_set.examples)
+    false = len(rule_set.examples) - true
+    yield f"Feedback: {counted(len(rule_set.rules), 'rule')} from {false:,} false and {true:,} true labels"
+    extractor, time = FeatureExtractor(kind_for(config.settings)), config.settings.time
+    hides_time = bool(time and extractor.redaction.hides(time))
+    for rule in rule_set.rules:
+        yield f"  {rule.name}  {' and '.join(_clauses(rule, extractor, hides_time))}"
         yield f"      from {counted(len(rule.labels), 'label')}; it fits {rule.share:.2%} of the other events"
-    if counters := {it.path for rule in rulebook.rules for it in rule.conditions} & set(rulebook.counters):
-        names = ", ".join(map(viewer.fields.redaction.public_name, sorted(counters)))
+    if counters := {it.path for rule in rule_set.rules for it in rule.conditions} & set(rule_set.counters):
+        names = ", ".join(map(extractor.redaction.public_name, sorted(counters)))
         yield f"  Counters are given as a rate a second: {names}"
-    ruled = {name for rule in rulebook.rules for name in rule.labels}
-    if unruled := [example.id for example in rulebook.examples if example.id not in ruled]:
+    ruled = {name for rule in rule_set.rules for name in rule.labels}
+    if unruled := [example.id for example in rule_set.examples if example.id not in ruled]:
         listed = ", ".join(unruled[:_MAX_LISTED]) + ", ..." * (len(unruled) > _MAX_LISTED)
         yield f"  No rule for {listed}: too like ordinary events, or like those with the other label"
 
 
-def _clauses(rule: Rule, viewer: Viewer, hides_time: bool) -> Iterator[str]:
+def _clauses(rule: Rule, extractor: FeatureExtractor, hides_time: bool) -> Iterator[str]:
     if rule.keys is not None:
-        listed = [f'"{key}"' if key else "missing" for key in rule.keys[:_MAX_LISTED]]
+        listed = [in_words(key) if key else "missing" for key in rule.keys[:_MAX_LISTED]]
         yield f"the key is {' or '.join(listed)}{' or ...' * (len(rule.keys) > _MAX_LISTED)}"
-    yield viewer.in_words(rule.conditions)
+    yield extractor.describe(rule.conditions)
     if rule.hours and hides_time:
         yield f"the time of day is {REDACTED}"
     elif rule.hours:
         ends = np.cumsum(rule.hours) % MINUTES_A_DAY
         yield "it is {} to {} UTC".format(*(f"{end // 60:02}:{end % 60:02}" for end in ends.tolist()))
-    if not rule.genuine:
-        usual = "" if viewer.reads_words else "all else is as usual, and "
+    if not rule.raises:
+        usual = "" if extractor.is_text else "all else is as usual, and "
         yield f"{usual}there are at most {rule.longest_burst:,} in a burst"

@@ -12,7 +12,7 @@ import numpy as np
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import UserError
 from stream_ad.feedback.labels import EventId
-from stream_ad.feedback.rulebook import Rulebook
+from stream_ad.feedback.rules import RuleSet
 from stream_ad.fields.rules import field_rules
 from stream_ad.fields.schema import Origin, infer_schema, usable_fields
 from stream_ad.inputs.events import Events
@@ -42,13 +42,13 @@ _Sample = Reservoir[tuple[int, Any, Origin]]  # each event, after its number in 
 
 
 class Trainer:
-    def __init__(self, job: Job, rulebook: Rulebook | None = None, faults: Collection[EventId] = ()) -> None:
-        """The version will hold `rulebook`. `faults` are events of this input that were labelled true."""
+    def __init__(self, job: Job, rule_set: RuleSet | None = None, faults: Collection[EventId] = ()) -> None:
+        """The version will hold `rule_set`. `faults` are events of this input that were labelled true."""
         self._job, config = job, job.config
         self._choices, self._label = supervised_choices(config.settings), config.label or ""
         if self._choices and not config.label:
             raise UserError(f"{self._choices[0].name} learns from labels: add --label FIELD")
-        self._fields, self._notify, self._rulebook = field_rules(config.settings), job.notify, rulebook
+        self._fields, self._notify, self._rule_set = field_rules(config.settings), job.notify, rule_set
         self._faults = {(event.partition, event.offset) for event in faults}
         self._normal: _Sample = Reservoir(_MAX_NORMAL)
         self._classes: dict[str, _Sample] = {}
@@ -147,7 +147,7 @@ class Trainer:
         return self._classes[name]
 
     def _files(self) -> dict[str, bytes]:
-        files = self._rulebook.as_files() if self._rulebook else {}
+        files = self._rule_set.as_files() if self._rule_set else {}
         if not self._choices:
             return files
         examples = self._examples()

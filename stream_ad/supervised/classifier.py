@@ -210,7 +210,7 @@ class Classifier(SupervisedDetector):
         shares = blame / max(blame.sum(), 1e-12)
         order = np.argsort(-shares, kind="stable")[:_MAX_REASONS].tolist()
         reasons = [
-            reason_for(document, it.path, it.is_number, it.usual, float(shares[at]), fields)
+            reason_for(document, it.path, it.is_number, it.usual, float(shares[at]), fields.redaction)
             for at in order
             if (it := encoders[at].feature) and (at == order[0] or shares[at] >= _MIN_SHARE)
         ]

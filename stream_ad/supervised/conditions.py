@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.explanations import Reason
-from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, format_path
 from stream_ad.inputs.values import as_number, as_text, column, is_missing, number_table
 from stream_ad.kernels import Flags, Floats
-from stream_ad.redaction import REDACTED
-from stream_ad.wording import plain, shortened
+from stream_ad.redaction import REDACTED, Redaction
+from stream_ad.wording import in_full, in_words, plain, shortened
 
 _MAX_LISTED = 6
 
@@ -62,10 +61,10 @@ class Range(msgspec.Struct, tag="range", frozen=True, omit_defaults=True):
 
     def describe(self) -> str:
         if self.low is None:
-            return "is given" if self.high is None else f"is at most {_figure(self.high)}"
+            return "is given" if self.high is None else f"is at most {in_full(self.high)}"
         if self.high is None:
-            return f"is at least {_figure(self.low)}"
-        return f"is {_figure(self.low)}" + ("" if self.low == self.high else f" to {_figure(self.high)}")
+            return f"is at least {in_full(self.low)}"
+        return f"is {in_full(self.low)}" + ("" if self.low == self.high else f" to {in_full(self.high)}")
 
 
 class Among(msgspec.Struct, tag="among", frozen=True, omit_defaults=True):
@@ -81,7 +80,7 @@ class Among(msgspec.Struct, tag="among", frozen=True, omit_defaults=True):
         return self.holds(columns) | np.equal(columns.texts(self.path), "")
 
     def describe(self) -> str:
-        listed = [f'"{shortened(it)}"' if it else "missing" for it in self.values[:_MAX_LISTED]]
+        listed = [in_words(shortened(it)) if it else "missing" for it in self.values[:_MAX_LISTED]]
         if more := len(self.values) - len(listed):
             listed.append(f"{more:,} more")
         return "is not " + " and not ".join(listed) if self.negated else "is " + " or ".join(listed)
@@ -99,21 +98,26 @@ def all_hold(conditions: Iterable[Condition], columns: EventColumns) -> Flags:
     return held
 
 
-def in_plain_words(conditions: Iterable[Condition], fields: FieldRules) -> str:
+def in_plain_words(conditions: Iterable[Condition], redaction: Redaction) -> str:
     """A rule's bounds and categories are values of the data, so those of a redacted field stay out."""
     return " and ".join(
-        f"{fields.redaction.public_name(it.path)} is {REDACTED}"
-        if fields.redaction.hides(it.path)
+        f"{redaction.public_name(it.path)} is {REDACTED}"
+        if redaction.hides(it.path)
         else f"{format_path(it.path)} {it.describe()}"
         for it in conditions
     )
 
 
 def reason_for(
-    document: Any, path: Path, is_number: bool, usual: Sequence[float | str], share: float, fields: FieldRules
+    document: Any,
+    path: Path,
+    is_number: bool,
+    usual: Sequence[float | str],
+    share: float,
+    redaction: Redaction,
 ) -> Reason:
-    if fields.redaction.hides(path):
-        return Reason(fields.redaction.public_name(path), REDACTED, [], round(share, 2))
+    if redaction.hides(path):
+        return Reason(redaction.public_name(path), REDACTED, [], round(share, 2))
     [value] = column([document], path)
     quoted: float | str | None = None if is_missing(value) else shortened(as_text(value))
     if is_number and np.isfinite(number := as_number(value)):
@@ -128,7 +132,3 @@ def roundest(low: float, high: float) -> float:
         return 0.0
     middle = low / 2 + high / 2
     return next((it for digits in range(17) if low <= (it := float(f"{middle:.{digits}e}")) <= high), middle)
-
-
-def _figure(number: float) -> str:
-    return f"{plain(number):,}"

@@ -286,10 +286,10 @@ class PnRule(SupervisedDetector):
         conditions = self.models[target].p_rules[fired].conditions
         features = [self._features[it.path] for it in conditions]
         reasons = [
-            reason_for(document, it.path, it.is_number, it.usual, 1 / len(features), fields)
+            reason_for(document, it.path, it.is_number, it.usual, 1 / len(features), fields.redaction)
             for it in features
         ]
-        return Attribution(f"rule P{fired + 1}, {in_plain_words(conditions, fields)}", reasons)
+        return Attribution(f"rule P{fired + 1}, {in_plain_words(conditions, fields.redaction)}", reasons)
 
     def describe(self, fields: FieldRules) -> list[str]:
         lines = []
@@ -298,7 +298,7 @@ class PnRule(SupervisedDetector):
             for letter, rules, verb in (("P", model.p_rules, "are"), ("N", model.n_rules, "are not")):
                 lines += ["  but less likely when:"] * (letter == "N" and bool(rules))
                 lines += [
-                    f"    {letter}{number}  {in_plain_words(rule.conditions, fields)}"
+                    f"    {letter}{number}  {in_plain_words(rule.conditions, fields.redaction)}"
                     f"  ({rule.right:,} of {rule.covered:,} {verb})"
                     for number, rule in enumerate(rules, 1)
                 ]

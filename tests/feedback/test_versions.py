@@ -6,7 +6,7 @@ import pytest
 from stream_ad.errors import UserError
 from stream_ad.models.folder import load_model
 from tests.support.commands import json_lines, stream_ad, write_lines
-from tests.support.feedback import FAULTS, sale, settlement, stream, taught
+from tests.support.feedback import FAULTS, model_with_rules, sale, settlement, stream
 from tests.support.streams import Run, pipeline
 
 ALERTS = {"false_alarms": 0.004}
@@ -14,7 +14,7 @@ ALERTS = {"false_alarms": 0.004}
 
 def test_new_rules_change_no_score_since_the_pipeline_keeps_its_state_and_goes_on_learning():
     rows, offsets = stream(0, [settlement] * 10, every=400)
-    model = taught(rows[:2500], dict.fromkeys(offsets[:6], False), alerts=ALERTS)
+    model = model_with_rules(rows[:2500], dict.fromkeys(offsets[:6], False), alerts=ALERTS)
     plain = Run(pipeline(alerts=ALERTS)).feed(rows)
     ruled = (
         Run(pipeline(alerts=ALERTS))
@@ -32,7 +32,7 @@ def test_new_rules_change_no_score_since_the_pipeline_keeps_its_state_and_goes_o
 def test_a_burst_is_counted_across_batches_and_restarts():
     rows, offsets = stream(0, [settlement] * 5, every=300)
     model, later = (
-        taught(rows, dict.fromkeys(offsets, False)),
+        model_with_rules(rows, dict.fromkeys(offsets, False)),
         stream(1, [sale], 1000)[0] + [rows[offsets[0]]] * 12,
     )
     whole = Run(pipeline(model, alerts=ALERTS)).feed(later)
@@ -44,7 +44,7 @@ def test_a_burst_is_counted_across_batches_and_restarts():
 def test_rules_for_another_key_are_refused():
     rows, offsets = stream(0, [settlement] * 3)
     with pytest.raises(UserError, match="another kind or key"):
-        pipeline(taught(rows, dict.fromkeys(offsets, False)), key="shop").start()
+        pipeline(model_with_rules(rows, dict.fromkeys(offsets, False)), key="shop").start()
 
 
 @pytest.fixture

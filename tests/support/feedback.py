@@ -3,7 +3,7 @@
 import random
 
 from stream_ad.feedback.labels import parse_id
-from stream_ad.feedback.rulebook import rulebook_of
+from stream_ad.feedback.rules import rule_set_of
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.config import JobConfig
 from stream_ad.offline.feedback import learn_rules
@@ -44,9 +44,11 @@ def stream(seed, special, every=100):
     return rows, offsets
 
 
-def taught(rows, labels, earlier=None, notify=print, **settings):
+def model_with_rules(rows, labels, earlier=None, notify=print, **settings):
     """A version that holds the rules from these labels, which are by offset."""
     config = JobConfig("test", pipeline(**settings).settings, None, False, frozenset())
     labels = {parse_id(f"test/0/{offset}"): label for offset, label in labels.items()}
-    book = learn_rules(config, labels, rulebook_of(earlier), [batch_of(rows)], "{} is absent".format, notify)
-    return ModelVersion("v0001", config.trained_with, book.as_files())
+    rule_set = learn_rules(
+        config, labels, rule_set_of(earlier), [batch_of(rows)], "{} is absent".format, notify
+    )
+    return ModelVersion("v0001", config.trained_with, rule_set.as_files())

@@ -3,6 +3,7 @@
 from typing import Any
 
 from stream_ad.errors import UserError
+from stream_ad.inputs.events import Events
 from stream_ad.kinds.base import Scorer
 from stream_ad.kinds.logs.lines import LineReader
 from stream_ad.kinds.logs.scorer import LogScorer
@@ -16,6 +17,7 @@ class Logs(Text):
 
     Settings = LogPipelineSettings
     report_view = "lines"
+    event_noun = "line"
     has_own_time = True
     settings: LogPipelineSettings
 
@@ -32,6 +34,11 @@ class Logs(Text):
         if self.settings.uses_a_network:
             return super().encode(documents)
         return list(map(self._reader.read, documents))
+
+    def texts_and_levels(self, events: Events) -> list[tuple[str, str]]:
+        are_read = isinstance(events.encoded, list)
+        lines = events.encoded if are_read else map(self._reader.read, events.documents)
+        return [(line.message, line.level.name) for line in lines]
 
     def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
         if self.settings.uses_a_network:

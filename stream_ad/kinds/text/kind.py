@@ -23,6 +23,7 @@ class Text(Kind):
 
     Settings: ClassVar[type[PipelineSettings]] = TextPipelineSettings
     report_view: ClassVar[ReportView] = "texts"
+    event_noun = "text"
 
     def __init__(self, settings: PipelineSettings, source: TextSource | None = None) -> None:
         super().__init__(settings)

@@ -18,25 +18,31 @@ FORMAT = 1
 BURST_GAP = 8  # this many other events of the key end a burst
 
 
-class Example(msgspec.Struct):
-    """A labelled event. It is kept with the rules, since its topic forgets it."""
+# A field's `name` is its name in feedback.json, which must not change.
+class LabelledEvent(msgspec.Struct):
+    """It is kept with the rules, since its topic forgets it."""
 
     id: str
-    genuine: bool
+    is_anomaly: bool = msgspec.field(name="genuine")  # the label
     key: str | None
-    views: list[Any]  # its own, then some of those like it that followed at once
+    # Its own features, then those of some similar events that followed at once.
+    burst_features: list[Any] = msgspec.field(name="views")
     times: list[int]
     burst: int = 1  # how many there were
 
+    @property
+    def features(self) -> Any:
+        return self.burst_features[0]
+
 
 class Rule(msgspec.Struct):
-    genuine: bool  # it raises alerts, or else suppresses them
+    raises: bool = msgspec.field(name="genuine")  # alerts, or else it suppresses them
     conditions: list[Condition]
     labels: list[str]  # the ids that it was learned from
     keys: list[str | None] | None = None  # None for every key
     hours: tuple[int, int] | None = None  # the first minute of the UTC day, and how many more
     longest_burst: int = 0  # a pattern that lasts longer is no longer the harmless one
-    afterwards: list[Condition] = []  # what shows that it is over
+    recovery: list[Condition] = msgspec.field(default=[], name="afterwards")  # what shows that it is over
     share: float = 0.0  # of the events that were read in training, how many it fits
     name: str = ""
 
@@ -51,33 +57,33 @@ class Rule(msgspec.Struct):
         return fitting
 
 
-class _Versioned(msgspec.Struct):
+class _RuleSetHeader(msgspec.Struct):
     format: int
 
 
-class Rulebook(_Versioned):
+class RuleSet(_RuleSetHeader):
     rules: list[Rule] = []
-    examples: list[Example] = []
+    examples: list[LabelledEvent] = []
     # What a suppressing rule asks of the fields that it does not name: by key, and "" for all other keys.
     usual: dict[str, list[Condition]] = {}
-    seen: list[Path] = []  # every field that held a number in training
+    numeric_fields: list[Path] = msgspec.field(default=[], name="seen")  # all that held a number in training
     counters: list[Path] = []
 
     def as_files(self) -> dict[str, bytes]:
         return {FEEDBACK_FILE: msgspec.json.encode(self)}
 
 
-def rulebook_of(model: ModelVersion | None) -> Rulebook:
+def rule_set_of(model: ModelVersion | None) -> RuleSet:
     if model is None or (content := model.files.get(FEEDBACK_FILE)) is None:
-        return Rulebook(FORMAT)
+        return RuleSet(FORMAT)
     try:
-        if msgspec.json.decode(content, type=_Versioned).format > FORMAT:
+        if msgspec.json.decode(content, type=_RuleSetHeader).format > FORMAT:
             raise NewerFormat(f"the rules of model {model.name} are from a later release: upgrade stream-ad")
-        return msgspec.json.decode(content, type=Rulebook)
+        return msgspec.json.decode(content, type=RuleSet)
     except msgspec.DecodeError as error:
         raise CorruptState(f"model {model.name} is damaged: {FEEDBACK_FILE}: {error}") from None
 
 
-def suits(model: ModelVersion, settings: PipelineSettings) -> bool:
+def is_compatible(model: ModelVersion, settings: PipelineSettings) -> bool:
     """Whether events and keys still mean what they did when the rules were learned."""
     return (model.pipeline.get("kind"), model.pipeline.get("key")) == (settings.kind, list(settings.key))
