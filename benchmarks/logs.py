@@ -22,8 +22,8 @@ from sklearn.metrics import roc_auc_score
 
 from stream_ad import limits
 from stream_ad.demo.logs import Fleet
-from stream_ad.kinds.logs.drain import ID, Drain
-from stream_ad.kinds.logs.headers import split_entry
+from stream_ad.kinds.logs.drain import Drain
+from stream_ad.kinds.logs.lines import split_entry
 from stream_ad.kinds.logs.settings import TemplateSettings
 from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.models.version import ModelVersion
@@ -118,7 +118,7 @@ def grouping_accuracy(found, true):
 def our_groups(entries):
     levels = np.array([level for level, _ in entries], np.int64)
     tokens = tokenize([message for _, message in entries], levels, limits.LOG_WORDS)
-    return Drain(TemplateSettings().similarity, "", learning=True).match(tokens, levels)[:, ID].tolist()
+    return Drain(TemplateSettings().similarity, "", learning=True).match(tokens, levels)["template"].tolist()
 
 
 def drain3_groups(messages, masks, similarity):

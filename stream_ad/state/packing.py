@@ -18,8 +18,8 @@ _HEADER = struct.Struct(">4sHI")
 _ARRAY, _ARRAYS = 1, 2  # MessagePack extension codes
 _NUMBERS = frozenset({"|b1", "|i1", "|u1", "<i2", "<i4", "<i8", "<f2", "<f4", "<f8"})
 
-# A number's dtype is its name. A record's is its size, and each field's name, dtype, shape and offset.
-_Dtype = str | tuple[int, list[tuple[str, str, tuple[int, ...], int]]]
+# A number's dtype is its name. A record's is its size, and each field's name, _Dtype, shape and offset.
+_Dtype = str | tuple[int, list[tuple[str, Any, tuple[int, ...], int]]]
 _Content = tuple[tuple[int, ...], memoryview]  # a shape, and bytes
 
 
@@ -33,25 +33,23 @@ class Arrays:
 @cache
 def _describe(dtype: np.dtype[Any]) -> _Dtype:
     if dtype.fields:
-        fields = [(name, it[0].base.str, it[0].shape, it[1]) for name, it in dtype.fields.items()]
-        if all(field[1] in _NUMBERS for field in fields):
-            return dtype.itemsize, fields
-    elif dtype.str in _NUMBERS:
+        fields = [(name, _describe(it[0].base), it[0].shape, it[1]) for name, it in dtype.fields.items()]
+        return dtype.itemsize, fields
+    if dtype.str in _NUMBERS:
         return dtype.str
     raise NotImplementedError(f"a snapshot cannot hold arrays of {dtype}")
 
 
 def _dtype_from(described: _Dtype) -> np.dtype[Any]:
     if isinstance(described, str):
-        if described in _NUMBERS:
-            return np.dtype(described)
-    elif all(field[1] in _NUMBERS for field in described[1]):
-        names, numbers, shapes, offsets = zip(*described[1], strict=True)
-        formats = list(zip(numbers, shapes, strict=True))
-        layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": described[0]}
-        record: np.dtype[Any] = np.dtype(layout)
-        return record
-    raise ValueError("not an array of numbers")
+        if described not in _NUMBERS:
+            raise ValueError("not an array of numbers")
+        return np.dtype(described)
+    names, kinds, shapes, offsets = zip(*described[1], strict=True)
+    formats = list(zip(map(_dtype_from, msgspec.convert(kinds, list[_Dtype])), shapes, strict=True))
+    layout: Any = {"names": names, "formats": formats, "offsets": offsets, "itemsize": described[0]}
+    record: np.dtype[Any] = np.dtype(layout)
+    return record
 
 
 def _pack_extension(value: Any) -> msgspec.msgpack.Ext:

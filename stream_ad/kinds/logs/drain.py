@@ -2,7 +2,7 @@
 
 Messages of one level, length and first word share a leaf. A message joins the leaf's most similar template,
 whose words that it lacks become wildcards. Unlike in Drain, similarity is the share of the template's
-original words, so a template cannot wear away until it matches everything.
+original words, so a template cannot generalise until it matches everything.
 """
 
 import re
@@ -12,15 +12,23 @@ import msgspec
 import numpy as np
 
 from stream_ad import limits
-from stream_ad.kernels import Floats, Ints
+from stream_ad.kernels import Ints, Records
 from stream_ad.kinds.text.tokens import FIRST_HASH, Tokens
-from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.state.migrations import as_records
+from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.wording import shortened
 
 WILDCARD = "<*>"
-WATCHED = 8  # places in a template whose values are learned
-# A template as kernels see it: then come its watched places, and the word that each held while constant.
-ID, LEVEL, PLACES, FORMER_WORDS, LAYOUT_WIDTH = 0, 1, 2, 2 + WATCHED, 2 + 2 * WATCHED
+MOST_PARAMETERS = 8  # variable tokens of a template whose values are learned
+# A template as kernels see it. `Template.layout` stores its bytes, so a change needs a migration.
+LAYOUT = np.dtype(
+    [
+        ("template", "i8"),
+        ("level", "i8"),
+        ("positions", "i8", MOST_PARAMETERS),  # of its parameters among its tokens, and then -1
+        ("former_words", "f8", MOST_PARAMETERS),  # the code that each held while it was constant, or -1
+    ]
+)
 
 _CANDIDATES = 64  # a message is compared with only the newest templates of its leaf
 _SHAPES = 5 * limits.LOG_TEMPLATES
@@ -38,7 +46,7 @@ class Template(msgspec.Struct, array_like=True, gc=False):
     codes: list[float]
     words: list[str | None]  # None where it has a wildcard now
     layout: bytes
-    used: int = 0  # the review before which it was last matched
+    used: int = 0  # the `generation` in which it was last matched
 
     @property
     def leaf(self) -> tuple[Any, ...]:
@@ -50,9 +58,10 @@ def _leaf(level: int, words: list[str | None]) -> tuple[Any, ...]:
 
 
 class Drain(Stateful):
-    made = stored("made", 0)
-    trained = stored("trained", 0)
-    reviews = stored("reviews", 0)
+    version = 2
+    last_id = stored("made", 0)
+    last_trained_id = stored("trained", 0)
+    generation = stored("reviews", 0)  # counts the calls of `maintain`
 
     def __init__(self, similarity: float, fingerprint: Fingerprint, learning: bool) -> None:
         super().__init__(fingerprint)
@@ -62,17 +71,22 @@ class Drain(Stateful):
         # Part of the state, and no mere cache: it keeps a message in the template that it first joined.
         self._shapes: dict[int, Template] = {}
 
-    def match(self, tokens: Tokens, levels: Ints) -> Floats:
-        """For each message, the layout of its template as it stood then."""
-        layouts, known, now = [], self._shapes.get, self.reviews
+    def migrate(self, version: int, saved: SavedState) -> None:
+        """In version 1 a layout was all floats."""
+        for template in saved.shared["templates"]:
+            template[-2] = as_records(np.frombuffer(template[-2]), LAYOUT).tobytes()
+
+    def match(self, tokens: Tokens, levels: Ints) -> Records:
+        """For each message, the LAYOUT of its template as it stood then."""
+        layouts, known, now = [], self._shapes.get, self.generation
         for message, shape in enumerate(tokens.shapes.tolist()):
             if (template := known(shape)) is None:
-                template = self._shapes[shape] = self._place(tokens, message, int(levels[message]))
+                template = self._shapes[shape] = self._assign(tokens, message, int(levels[message]))
             template.used = now
             layouts.append(template.layout)
-        return np.frombuffer(b"".join(layouts)).reshape(-1, LAYOUT_WIDTH)
+        return np.frombuffer(b"".join(layouts), LAYOUT)
 
-    def _place(self, tokens: Tokens, message: int, level: int) -> Template:
+    def _assign(self, tokens: Tokens, message: int, level: int) -> Template:
         own = slice(*tokens.first[message : message + 2].tolist())
         spans, text = tokens.spans[own].tolist(), tokens.text
         words = [
@@ -80,19 +94,19 @@ class Drain(Stateful):
             for (start, end), variable in zip(spans, tokens.variable[own].tolist(), strict=True)
         ]
         leaf = self._leaves.setdefault(_leaf(level, words), [])
-        best = max(leaf[-_CANDIDATES:], key=lambda one: self._likeness(one, words), default=None)
-        if best is not None and self._likeness(best, words) >= self._similarity:
+        best = max(leaf[-_CANDIDATES:], key=lambda one: self._similarity_to(one, words), default=None)
+        if best is not None and self._similarity_to(best, words) >= self._similarity:
             _generalise(best, words)
             return best
-        self.made += 1
+        self.last_id += 1
         codes = tokens.codes[own].tolist()
-        layout = _first_layout(self.made, level, words, codes)
-        template = Template(self.made, level, _masked(text, spans, words), words, codes, [*words], layout)
+        layout = _first_layout(self.last_id, level, words, codes)
+        template = Template(self.last_id, level, _masked(text, spans, words), words, codes, [*words], layout)
         self.templates[template.id] = template
         leaf.append(template)
         return template
 
-    def _likeness(self, template: Template, words: list[str | None]) -> float:
+    def _similarity_to(self, template: Template, words: list[str | None]) -> float:
         same = different = unexplained = 0
         for first, now, word in zip(template.first_words, template.words, words, strict=True):
             if first is None:
@@ -108,14 +122,14 @@ class Drain(Stateful):
         return same / compared if compared else 1.0
 
     def _is_frozen(self, template: Template) -> bool:
-        return not self._learning and template.id <= self.trained
+        return not self._learning and template.id <= self.last_trained_id
 
     def maintain(self) -> int:
         """Forgets the templates unused for longest, when there are too many. Returns how many."""
-        self.reviews += 1
+        self.generation += 1
         if len(self._shapes) > _SHAPES:
             self._shapes.clear()
-        frozen = 0 if self._learning else self.trained
+        frozen = 0 if self._learning else self.last_trained_id
         if len(self.templates) <= limits.LOG_TEMPLATES:
             return 0
         idle = sorted((one.used, -one.id) for one in self.templates.values() if one.id > frozen)
@@ -142,21 +156,20 @@ class Drain(Stateful):
 
 
 def _first_layout(number: int, level: int, words: list[str | None], codes: list[float]) -> bytes:
-    """Numbers are watched before ids, and two places are left for words that turn out to vary."""
+    """Numbers become parameters before ids, and room is left for two words that turn out to vary."""
     values = sorted((codes[at] >= FIRST_HASH, at) for at, word in enumerate(words) if word is None)
-    places = [at for _, at in values[: WATCHED - 2]]
-    layout = np.full(LAYOUT_WIDTH, -1.0)
-    layout[: PLACES + len(places)] = number, level, *places
-    return layout.tobytes()
+    positions = [at for _, at in values[: MOST_PARAMETERS - 2]]
+    positions += [-1] * (MOST_PARAMETERS - len(positions))
+    return np.array((number, level, positions, -1.0), LAYOUT).tobytes()
 
 
 def _generalise(template: Template, words: list[str | None]) -> None:
     for at, word in enumerate(words):
         if template.words[at] not in (None, word):
             template.words[at] = None
-            layout = np.frombuffer(template.layout).copy()
-            for free in np.flatnonzero(layout[PLACES:FORMER_WORDS] < 0)[:1]:
-                layout[PLACES + free], layout[FORMER_WORDS + free] = at, template.codes[at]
+            layout = np.frombuffer(bytearray(template.layout), LAYOUT)[0]
+            for free in np.flatnonzero(layout["positions"] < 0)[:1]:
+                layout["positions"][free], layout["former_words"][free] = at, template.codes[at]
             template.layout = layout.tobytes()
 
 

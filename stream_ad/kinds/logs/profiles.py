@@ -1,183 +1,295 @@
-"""What each key usually logs: a hash table with a row for each of its templates."""
+"""What each key usually logs: a hash table with a row for each of its templates.
+
+A row counts the template's lines, follows their rate, and learns the values of its parameters.
+"""
 
 import math
 from collections.abc import Container
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.kernels import Floats, Ints, kernel
-from stream_ad.kinds.logs import rhythm
-from stream_ad.kinds.logs.drain import FORMER_WORDS, ID, LEVEL, PLACES, WATCHED
-from stream_ad.kinds.logs.rhythm import (
-    SEVERE,
-    TEMPLATE,
-    begin,
-    burst_figures,
-    end_stale_burst,
-    halve_rate,
-    lately_accepted,
-    listen,
-    occur,
-    silence_figures,
-    tick,
-)
-from stream_ad.kinds.logs.values import (
-    PLACE_WIDTH,
-    commonest,
-    learn_value,
-    rarity_as_number,
-    rarity_as_word,
-    start_place,
-    usual_range,
-)
-from stream_ad.kinds.text.tokens import Tokens
-from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.kernels import Floats, Ints, Record, Records, kernel
+from stream_ad.kinds.logs import rates
+from stream_ad.kinds.logs.drain import MOST_PARAMETERS
+from stream_ad.kinds.text.tokens import FIRST_HASH
+from stream_ad.state.migrations import as_records
+from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
 
-_WEIGHT, _ROWS, _KEY_WIDTH = range(rhythm.KEY_WIDTH, rhythm.KEY_WIDTH + 3)
-_COUNT, _VALUES = range(rhythm.WIDTH, rhythm.WIDTH + 2)
-_WIDTH = _VALUES + WATCHED * PLACE_WIDTH
-
-# The findings for a line: a row of these. Each group ends with the figures that a reason quotes.
-RARITY, COUNT, AMONG = range(3)
-VALUE_RARITY, VALUE_TOKEN, VALUE_LOW, VALUE_HIGH = range(3, 7)  # with no high, low is the commonest code
-BURST, BURST_LINES, BURST_AMONG, BURST_USUAL = range(7, 11)
-SILENCE, SILENT_TEMPLATE, SILENT_FOR, USUAL_GAP, IN_SECONDS = range(11, 16)
-_SEVERE_BURST_ENDED, _MILD_BURST_ENDED, _SILENCE_ENDED, ACCEPTED, _FINDINGS = range(16, 21)
-ENDED = slice(_SEVERE_BURST_ENDED, ACCEPTED)
-
-_HALVE_AT = 2**20
+_HALVE_LINES_AT, _HALVE_VALUES_AT = 2**20, 2**16
 _UNSEEN = 0.25  # the count of a template that has none
+_KEPT = 4  # a parameter's commonest values
+_FEWEST_NUMBERS, _NUMBER_MEMORY = 24, 512
+_LEAST_SPREAD = 0.2  # of a number's logarithm
+_ORDINARY = 4.0  # spreads
+
+_PARAMETER = np.dtype(
+    [
+        ("seen", "f8"),
+        ("misses", "f8"),  # values that were not among those kept
+        ("numbers", "f8"),
+        ("outliers", "f8"),
+        ("centre", "f8"),  # of the numbers' asinh
+        ("spread", "f8"),
+        ("codes", "f8", _KEPT),
+        ("counts", "f8", _KEPT),
+    ]
+)
+_KEY = np.dtype([*rates.KEY_FIELDS, ("lines", "f8"), ("rows", "i8")])
+_ROW = np.dtype([*rates.ROW_FIELDS, ("lines", "f8"), ("parameters", _PARAMETER, MOST_PARAMETERS)])
+
+# What a profile finds for one line: the statistics, each followed by the figures that a reason quotes.
+_NOVELTY = [
+    ("rarity", "f8"),  # of its template, in nats
+    ("lines", "f8"),
+    ("among", "f8"),
+    ("value_rarity", "f8"),  # of its rarest parameter
+    ("position", "i8"),
+    ("commonest", "f8"),  # a token's code
+    ("low", "f8"),  # the usual range, or NaN if it is rare as a word rather than as a number
+    ("high", "f8"),
+]
+_RATE_CHANGES = [
+    ("burst", "f8"),
+    ("burst_lines", "f8"),
+    ("burst_among", "f8"),  # lines of the key
+    ("burst_usual", "f8"),
+    ("silence", "f8"),
+    ("silent_template", "i8"),
+    ("silent_for", "f8"),
+    ("usual_gap", "f8"),
+    ("in_seconds", "i8"),  # or else in lines
+    ("severe_burst_ended", "f8"),  # its peak size
+    ("mild_burst_ended", "f8"),
+    ("silence_ended", "f8"),
+    ("accepted", "i8"),  # the template whose burst or silence has just become the new normal
+]
+_FINDINGS = np.dtype(_NOVELTY + _RATE_CHANGES)
+NOVELTY_FINDINGS = [name for name, _ in _NOVELTY]
+
+
+class MatchedLines(NamedTuple):
+    layouts: Records  # of each line's template
+    first_tokens: Ints
+    codes: Floats  # of all tokens
+    slots: Ints
+    times: Ints
+
+
+class _ProfileParams(NamedTuple):
+    severe_from: int  # a level
+    follows_rates: bool
+    learning: bool
 
 
 class Profiles(Stateful):
-    """With `keyed` it has a slot for each key. Without, it pools all lines in slot 0, and has no rhythm."""
+    """With `keyed` it has a slot for each key. Without, it pools all lines in slot 0 and ignores rates."""
 
-    keys = stored("keys", Rows(np.float64, _KEY_WIDTH))
-    tables = stored("tables", Blocks(np.float64))
+    version = 2
+    keys = stored("keys", Rows(_KEY))
+    tables = stored("tables", Blocks(_ROW, dimensions=1))
 
-    def __init__(self, fingerprint: Fingerprint, *, keyed: bool, learning: bool) -> None:
+    def __init__(self, fingerprint: Fingerprint, severe_from: int, *, keyed: bool, learning: bool) -> None:
         super().__init__(fingerprint, keyed)
-        self._learning = learning
+        self._params = _ProfileParams(severe_from, keyed, learning)
 
-    def examine(
-        self, layouts: Floats, tokens: Tokens, slots: Ints, times: Ints, severe: int, live: Container[int]
-    ) -> Floats:
-        """Each line's findings. `severe` is the lowest such level, and `live` holds the templates' ids."""
-        findings, done = np.zeros((len(slots), _FINDINGS)), 0
-        lines = layouts, tokens.first, tokens.codes, slots, times
-        while True:
-            done = _examine(
-                done, *lines, self.keys.data, self.tables, severe, self.keyed, self._learning, findings
-            )
-            if done == len(slots):
-                return findings
-            self._make_room(int(slots[done]), live)
+    def migrate(self, version: int, saved: SavedState) -> None:
+        saved.per_key["keys"] = as_records(saved.per_key["keys"], _KEY)
+        tables = saved.per_key["tables"]
+        saved.per_key["tables"] = [None if it is None else as_records(it, _ROW) for it in tables]
+
+    def score(self, lines: MatchedLines, live: Container[int]) -> Records:
+        """Each line's findings. `live` holds the ids of the templates that have not been evicted."""
+        findings, done = np.zeros(len(lines.slots), _FINDINGS), 0
+        while (done := _score(self.keys.data, self.tables, lines, self._params, findings, done)) < len(
+            findings
+        ):
+            self._make_room(int(lines.slots[done]), live)
+        return findings
 
     def _make_room(self, slot: int, live: Container[int]) -> None:
-        rows = self.tables[slot] if slot in self.tables else np.zeros((0, _WIDTH))
-        rows = rows[[int(number) in live for number in rows[:, TEMPLATE].tolist()]]
-        self.tables[slot] = _hashed(rows, 2 * len(rows) + 4)
-        self.keys.data[slot, _ROWS] = len(rows)
+        rows = self.tables[slot] if slot in self.tables else np.zeros(0, _ROW)
+        kept = np.array(
+            [at for at, number in enumerate(rows["template"].tolist()) if number in live], np.int64
+        )
+        self.tables[slot] = np.zeros(2 * len(kept) + 4, _ROW)
+        _rehash(rows, kept, self.tables[slot])
+        self.keys.data["rows"][slot] = len(kept)
 
 
-@kernel
-def _place_of(table: Floats, template: float) -> int:
+@kernel(allocates=False)
+def _find_row(table: Records, template: int) -> int:
     """The template's row, or the free one that would be its."""
-    at = int(template) * 2654435761 % len(table)
-    while table[at, TEMPLATE] != template and table[at, TEMPLATE] != 0:
+    at = template * 2654435761 % len(table)
+    while table[at].template != template and table[at].template != 0:
         at = (at + 1) % len(table)
     return at
 
 
-@kernel
-def _hashed(rows: Floats, size: int) -> Floats:
-    table = np.zeros((size, _WIDTH))
-    for row in rows:
-        table[_place_of(table, row[TEMPLATE])] = row
-    return table
+@kernel(allocates=False)
+def _rehash(rows: Records, kept: Ints, table: Records) -> None:
+    for at in kept:
+        table[_find_row(table, rows[at].template)] = rows[at]
 
 
-@kernel
-def _examine(
-    start: int,
-    layouts: Floats,
-    first: Ints,
-    codes: Floats,
-    slots: Ints,
-    times: Ints,
-    keys: Floats,
-    tables: Blocks,
-    severe_from: int,
-    has_rhythm: bool,
-    learning: bool,
-    findings: Floats,
+@kernel(allocates=False)
+def _score(
+    keys: Records, tables: Blocks, lines: MatchedLines, params: _ProfileParams, findings: Records, start: int
 ) -> int:
     """Stops at a line whose key's table is full, and returns its position."""
-    for line in range(start, len(slots)):
-        key, layout, found = keys[slots[line]], layouts[line], findings[line]
-        if 5 * key[_ROWS] >= 4 * len(tables[slots[line]]) - 4:
+    learning = params.learning
+    for line in range(start, len(findings)):
+        key, table = keys[lines.slots[line]], tables[lines.slots[line]]
+        if 5 * key.rows >= 4 * len(table) - 4:
             return line
-        table = tables[slots[line]]
-        row, severe = table[_place_of(table, layout[ID])], layout[LEVEL] >= severe_from
-        tick(key, times[line], learning)
-        if row[TEMPLATE] == 0:
-            begin(row, key, layout[ID], severe)
-            key[_ROWS] += 1
+        layout, found = lines.layouts[line], findings[line]
+        row, severe = table[_find_row(table, layout.template)], layout.level >= params.severe_from
+        rates.advance_clocks(key, lines.times[line], learning)
+        if row.template == 0:
+            rates.start_row(row, key, layout.template, severe)
+            key.rows += 1
 
-        found[COUNT], found[AMONG] = row[_COUNT], key[_WEIGHT]
-        found[RARITY] = math.log((key[_WEIGHT] + 1) / (row[_COUNT] + _UNSEEN))
-        _examine_values(row, layout, codes[first[line] : first[line + 1]], learning, found)
-        if has_rhythm:
-            found[BURST], found[_MILD_BURST_ENDED - severe] = occur(row, key, learning)
-            found[BURST_LINES], found[BURST_AMONG], found[BURST_USUAL] = burst_figures(row, key, learning)
-            if key[rhythm.NOW] % min(max(len(table) // 64, 8), 24) == 0:
-                _look_around(table, key, learning, found)
-            found[ACCEPTED] = lately_accepted(key)
+        found.lines, found.among = row.lines, key.lines
+        found.rarity = math.log((key.lines + 1) / (row.lines + _UNSEEN))
+        codes = lines.codes[lines.first_tokens[line] : lines.first_tokens[line + 1]]
+        _score_parameters(row, layout, codes, learning, found)
+        if params.follows_rates:
+            found.burst, ended = rates.count_line(row, key, learning)
+            _note_ended_burst(found, severe, ended)
+            rates.note_burst(row, key, learning, found)
+            if key.now[rates.LINES] % min(max(len(table) // 64, 8), 24) == 0:
+                _scan(table, key, learning, found)
+            found.accepted = rates.lately_accepted(key)
         if learning:
-            row[_COUNT] += 1
-            key[_WEIGHT] += 1
-            if key[_WEIGHT] >= _HALVE_AT:
+            row.lines += 1
+            key.lines += 1
+            if key.lines >= _HALVE_LINES_AT:
                 _halve(table, key)
-    return len(slots)
+    return len(findings)
 
 
-@kernel
-def _examine_values(row: Floats, layout: Floats, codes: Floats, learning: bool, found: Floats) -> None:
-    for watched in range(WATCHED):
-        token = int(layout[PLACES + watched])
-        if token < 0:
-            break
-        place = row[_VALUES + watched * PLACE_WIDTH : _VALUES + (watched + 1) * PLACE_WIDTH]
-        start_place(place, layout[FORMER_WORDS + watched], row[_COUNT])
-        as_word, as_number = rarity_as_word(place, codes[token]), rarity_as_number(place, codes[token])
-        if max(as_word, as_number) > found[VALUE_RARITY]:
-            found[VALUE_RARITY], found[VALUE_TOKEN] = max(as_word, as_number), token
-            usual = (commonest(place), np.nan) if as_word >= as_number - 2 else usual_range(place)
-            found[VALUE_LOW], found[VALUE_HIGH] = usual
-        if learning:
-            learn_value(place, codes[token])
-
-
-@kernel
-def _look_around(table: Floats, key: Floats, learning: bool, found: Floats) -> None:
+@kernel(allocates=False)
+def _scan(table: Records, key: Record, learning: bool, found: Record) -> None:
     """For what only shows in the absence of a template's lines."""
     for row in table:
-        if row[TEMPLATE] == 0:
+        if row.template == 0:
             continue
-        burst_ended = _MILD_BURST_ENDED - int(row[SEVERE])
-        found[burst_ended] = max(found[burst_ended], end_stale_burst(row, key, learning))
-        silence, ended = listen(row, key)
-        found[_SILENCE_ENDED] = max(found[_SILENCE_ENDED], ended)
-        if silence > found[SILENCE]:
-            found[SILENCE], found[SILENT_TEMPLATE] = silence, row[TEMPLATE]
-            found[SILENT_FOR], found[USUAL_GAP], found[IN_SECONDS] = silence_figures(row, key)
+        _note_ended_burst(found, row.severe > 0, rates.end_stale_burst(row, key, learning))
+        silence, ended = rates.check_silence(row, key)
+        found.silence_ended = max(found.silence_ended, ended)
+        if silence > found.silence:
+            found.silence = silence
+            rates.note_silence(row, key, found)
 
 
-@kernel
-def _halve(table: Floats, key: Floats) -> None:
-    key[_WEIGHT] /= 2
+@kernel(allocates=False)
+def _note_ended_burst(found: Record, severe: bool, size: float) -> None:
+    if severe:
+        found.severe_burst_ended = max(found.severe_burst_ended, size)
+    else:
+        found.mild_burst_ended = max(found.mild_burst_ended, size)
+
+
+@kernel(allocates=False)
+def _halve(table: Records, key: Record) -> None:
+    key.lines /= 2
     for row in table:
-        if row[TEMPLATE] != 0:
-            row[_COUNT] /= 2
-            halve_rate(row, key)
+        if row.template != 0:
+            row.lines /= 2
+            rates.halve_rate(row, key)
+
+
+@kernel(allocates=False)
+def _score_parameters(row: Record, layout: Record, codes: Floats, learning: bool, found: Record) -> None:
+    for at, position in enumerate(layout.positions):
+        if position < 0:
+            break
+        parameter, code = row.parameters[at], codes[position]
+        if parameter.seen == 0 and layout.former_words[at] >= 0:  # it held one word in all lines so far
+            parameter.seen = parameter.counts[0] = row.lines
+            parameter.codes[0] = layout.former_words[at]
+        as_word, as_number = _rarity_as_word(parameter, code), _rarity_as_number(parameter, code)
+        if max(as_word, as_number) > found.value_rarity:
+            found.value_rarity, found.position = max(as_word, as_number), position
+            found.commonest = _commonest(parameter)
+            found.low, found.high = (
+                (math.nan, math.nan) if as_word >= as_number - 2 else _usual_range(parameter)
+            )
+        if learning:
+            _learn_value(parameter, code)
+
+
+@kernel(allocates=False)
+def _rarity_as_word(parameter: Record, code: float) -> float:
+    """-ln of the share of values that were this one or unfamiliar. So an id, always unfamiliar, gets 0."""
+    count = 0.0
+    for kept in range(_KEPT):
+        if parameter.codes[kept] == code:
+            count += parameter.counts[kept]
+    return max(math.log((parameter.seen + 1) / (count + parameter.misses + 1)), 0.0)
+
+
+@kernel(allocates=False)
+def _rarity_as_number(parameter: Record, code: float) -> float:
+    if code >= FIRST_HASH or parameter.numbers < _FEWEST_NUMBERS:
+        return 0.0
+    distance = _distance(parameter, code)
+    if distance <= _ORDINARY:
+        return 0.0
+    as_often_seen = math.log(parameter.numbers / (parameter.outliers + 1))
+    return min(4 * math.log(2 * distance / _ORDINARY), as_often_seen)
+
+
+@kernel(allocates=False)
+def _distance(parameter: Record, number: float) -> float:
+    return abs(math.asinh(number) - float(parameter.centre)) / max(float(parameter.spread), _LEAST_SPREAD)
+
+
+@kernel(allocates=False)
+def _usual_range(parameter: Record) -> tuple[float, float]:
+    centre, spread = parameter.centre, parameter.spread
+    return math.sinh(centre - 2 * spread), math.sinh(centre + 2 * spread)
+
+
+@kernel(allocates=False)
+def _commonest(parameter: Record) -> float:
+    best = 0
+    for kept in range(_KEPT):
+        if parameter.counts[kept] > parameter.counts[best]:
+            best = kept
+    return float(parameter.codes[best])
+
+
+@kernel(allocates=False)
+def _learn_value(parameter: Record, code: float) -> None:
+    """A value that is not among those kept replaces the rarest."""
+    codes, counts, at = parameter.codes, parameter.counts, 0
+    for kept in range(_KEPT):
+        if codes[kept] == code and counts[kept] > 0:
+            at = kept
+            break
+        if counts[kept] < counts[at]:
+            at = kept
+    else:
+        parameter.misses += parameter.seen > 0
+        codes[at], counts[at] = code, 0
+    counts[at] += 1
+    parameter.seen += 1
+    if parameter.seen >= _HALVE_VALUES_AT:
+        parameter.seen /= 2
+        parameter.misses /= 2
+        parameter.numbers /= 2
+        parameter.outliers /= 2
+        for kept in range(_KEPT):
+            counts[kept] /= 2
+    if code < FIRST_HASH:
+        parameter.numbers += 1
+        gap = math.asinh(code) - parameter.centre
+        if parameter.numbers > _FEWEST_NUMBERS:  # one wild value must not spoil the scale
+            parameter.outliers += _distance(parameter, code) > _ORDINARY - 1
+            widest = 2 * _ORDINARY * max(parameter.spread, _LEAST_SPREAD)
+            gap = min(max(gap, -widest), widest)
+        rate = 1 / min(parameter.numbers, _NUMBER_MEMORY)
+        parameter.centre += rate * gap
+        parameter.spread = math.sqrt((1 - rate) * (parameter.spread**2 + rate * gap**2))

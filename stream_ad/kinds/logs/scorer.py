@@ -1,7 +1,8 @@
-"""Scores log lines: each detector gives the sizes of its signs of trouble, and those become one p-value."""
+"""Scores log lines: each detector gives signals, each signal gets a p-value, and those are combined."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,133 +10,150 @@ from stream_ad import limits
 from stream_ad.errors import UserError
 from stream_ad.explanations import Cause, Explanation, FieldState, Finding, Reason
 from stream_ad.inputs.events import Events
-from stream_ad.kernels import Ints
+from stream_ad.kernels import Flags, Floats, Ints, kernel
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
-from stream_ad.kinds.logs.evidence import Evidence, combine
-from stream_ad.kinds.logs.headers import Level
-from stream_ad.kinds.logs.holds import Holds
-from stream_ad.kinds.logs.lines import Line, LineReader
-from stream_ad.kinds.logs.ngram import Ngram
+from stream_ad.kinds.logs.detector import LineChunk, LogDetector, Signals
+from stream_ad.kinds.logs.lines import Level, Line, LineReader
+from stream_ad.kinds.logs.ngram import NgramDetector
 from stream_ad.kinds.logs.settings import LogPipelineSettings, TemplateSettings
-from stream_ad.kinds.logs.templates import Templates
-from stream_ad.kinds.logs.witness import Lines, Witness
+from stream_ad.kinds.logs.templates import TemplateDetector
 from stream_ad.kinds.text.settings import NgramSettings
 from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.state.stateful import Stateful, stored
+from stream_ad.state.stores import Rows
+from stream_ad.stats.signal_calibration import TAIL_BEGINS, SignalCalibrator
+from stream_ad.stats.tails import sidak
+
+_WORTH_PAGING, _SURE_BURST = math.log(1000), math.log(1e4)  # surprises
+# An ordinary line's p-value errs on the high side below ERROR, so levels keep their order when errors abound.
+_BY_LEVEL = (0.25, 0.25, 0.5, 1.0, 1.0)
+_MISSED_LINES = 8  # a burst is over when it has missed so many of its lines
 
 
-class Secrecy(Stateful):
-    """Once a redacted text has been learned, any alert might quote it, by way of a template or a session."""
+class _SignalTable(NamedTuple):
+    """The signals of all detectors, side by side."""
 
-    begun = stored("begun", False)
-
-    def __init__(self, settings: LogPipelineSettings, reader: LineReader) -> None:
-        super().__init__({"redact": settings.redact})
-        self._redacts, self._reader = bool(settings.redact), reader
-
-    def hidden_from(self, documents: list[Any]) -> int:
-        """The position from which nothing may be quoted."""
-        if self.begun or not self._redacts:
-            return 0 if self.begun else len(documents)
-        first = next((at for at, one in enumerate(documents) if self._reader.hides(one)), len(documents))
-        self.begun = first < len(documents)
-        return first
+    weights: Floats
+    ranks: Flags  # whether it is a detector's first, which ranks the ordinary lines
+    pages_from: Ints  # a level
+    persistent: Flags
 
 
 class LogScorer(Scorer):
     def __init__(self, settings: LogPipelineSettings, reader: LineReader, learning: bool) -> None:
         chosen = settings.detector_settings(templates=TemplateSettings())
         self.detector_names = list(chosen)
-        self._reader, self._learning, self._holds = reader, learning, Holds(settings.key_fingerprint)
-        self._has_sessions, self._secrecy = bool(settings.session), Secrecy(settings, reader)
-        self._witnesses: list[Witness] = [
-            Ngram(one, learning) if isinstance(one, NgramSettings) else Templates(settings, one, learning)
+        self._reader, self._learning, self._has_sessions = reader, learning, bool(settings.session)
+        self._bursts, self._redacted = (
+            OngoingBursts(settings.key_fingerprint),
+            RedactionLatch(settings, reader),
+        )
+        self._detectors: list[LogDetector] = [
+            NgramDetector(one, learning)
+            if isinstance(one, NgramSettings)
+            else TemplateDetector(settings, one, learning)
             for one in chosen.values()
         ]
-        self._evidence = [
-            Evidence(witness.signs, {"settings": one, "session": settings.session, "redact": settings.redact})
-            for witness, one in zip(self._witnesses, chosen.values(), strict=True)
+        self._calibrators = [
+            SignalCalibrator(
+                [signal.persistent for signal in detector.signals],
+                [signal.novelty for signal in detector.signals],
+                {"settings": one, "session": settings.session, "redact": settings.redact},
+            )
+            for detector, one in zip(self._detectors, chosen.values(), strict=True)
         ]
-        # The signs of all detectors, side by side.
-        self._signs = [(witness, at) for witness in self._witnesses for at in range(len(witness.signs))]
-        weights = np.array([witness.signs[at].weight for witness, at in self._signs])
-        self._weights, self._ordering = weights / weights.sum(), np.array([not at for _, at in self._signs])
-        severe = dict(
-            zip(self._witnesses, (Level[one.page_from.upper()] for one in chosen.values()), strict=True)
-        )
-        self._pages_from = np.array([0 if one.signs[at].pages else severe[one] for one, at in self._signs])
-        self._lasting = np.array([one.signs[at].lasts for one, at in self._signs])
+        # For each entry of the table, its detector's position and its own among that detector's signals.
+        self._origins = [
+            (source, at)
+            for source, detector in enumerate(self._detectors)
+            for at in range(len(detector.signals))
+        ]
+        self._table = self._signal_table([Level[one.page_from.upper()] for one in chosen.values()])
         self._text_fields: list[str] = []
 
+    def _signal_table(self, page_from: list[Level]) -> _SignalTable:
+        signals = [self._detectors[source].signals[at] for source, at in self._origins]
+        weights = np.array([signal.weight for signal in signals])
+        levels = [page_from[source] for source, _ in self._origins]
+        return _SignalTable(
+            weights=weights / weights.sum(),
+            ranks=np.array([at == 0 for _, at in self._origins]),
+            pages_from=np.where([signal.always_pages for signal in signals], Level.DEBUG, levels),
+            persistent=np.array([signal.persistent for signal in signals]),
+        )
+
     def sections(self) -> dict[str, Stateful]:
-        return {"secrecy": self._secrecy, "holds": self._holds} | {
-            f"{detector}.{name}": section
-            for detector, witness, evidence in zip(
-                self.detector_names, self._witnesses, self._evidence, strict=True
+        return {"secrecy": self._redacted, "holds": self._bursts} | {
+            f"{name}.{part}": section
+            for name, detector, calibrator in zip(
+                self.detector_names, self._detectors, self._calibrators, strict=True
             )
-            for name, section in {**witness.sections(), "evidence": evidence}.items()
+            for part, section in {**detector.sections(), "evidence": calibrator}.items()
         }
 
     def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
         lines: list[Line] = events.encoded
         levels = np.frombuffer(bytes([line.level for line in lines]), np.uint8).astype(np.int64)
         tokens = tokenize([line.message for line in lines], levels, limits.LOG_WORDS)
-        run = Lines(lines, tokens, levels, events.keys, slots, events.times)
-        heard = [witness.examine(run) for witness in self._witnesses]
+        chunk = LineChunk(lines, tokens, levels, events.keys, slots, events.times)
+        results = [detector.score(chunk) for detector in self._detectors]
         surprises = [
-            evidence.judge(one.sizes, one.occasions, slots, self._learning)
-            for evidence, one in zip(self._evidence, heard, strict=True)
+            calibrator.surprises(one.sizes, one.peaks, slots, self._learning)
+            for calibrator, one in zip(self._calibrators, results, strict=True)
         ]
-        surprise, causes = combine(
-            np.hstack(surprises), self._weights, self._ordering, self._pages_from, levels
-        )
-        if not all(evidence.ready for evidence in self._evidence):
+        surprise, causes = _combine(np.hstack(surprises), levels, self._table)
+        if not all(calibrator.ready for calibrator in self._calibrators):
             surprise[:] = np.nan
-        documents, hidden_from = events.documents, self._secrecy.hidden_from(events.documents)
+        documents, hidden_from = events.documents, self._redacted.hidden_from(events.documents)
         self._text_fields = self._reader.texts.fields_of(documents[-1])
-        gaps = np.max([one.gaps for one in heard], axis=0) * self._lasting[causes]
-        templates = next((one.templates for one in heard if one.templates), None)
+        gaps = np.max([one.burst_gaps for one in results], axis=0) * self._table.persistent[causes]
+        templates = next((one.templates for one in results if one.templates), None)
         if templates:
             templates[hidden_from:] = [None] * (len(lines) - hidden_from)
 
         def explain(event: int) -> Explanation:
-            witness, sign = self._signs[causes[event]]
-            account, field = witness.account(event, sign), self._reader.texts.fields_of(documents[event])[0]
-            share = round(1 / max(len(account.odd), 1), 2)
-            reasons = [Reason(field, value, usual, share) for value, usual in account.odd]
-            sentence, secret = f"{account.headline}: {account.detail}", event >= hidden_from
-            finding = Finding(sentence, reasons, [field], headline=account.headline, secret=secret)
-            subjects = (it.subject(event, sign if it is witness else 0) for it in self._witnesses)
-            return Explanation([finding], account.large, cause=next(map(Cause, filter(None, subjects)), None))
+            source, signal = self._origins[causes[event]]
+            headline, detail, values, large = results[source].describe(event, signal)
+            field, share = (
+                self._reader.texts.fields_of(documents[event])[0],
+                round(1 / max(len(values), 1), 2),
+            )
+            reasons = [Reason(field, value, usual, share) for value, usual in values]
+            secret = event >= hidden_from
+            finding = Finding(f"{headline}: {detail}", reasons, [field], headline=headline, secret=secret)
+            about = (one.template_of(event, signal if at == source else 0) for at, one in enumerate(results))
+            return Explanation([finding], large, cause=next(map(Cause, filter(None, about)), None))
 
         def field_state(event: int, template: str) -> FieldState | None:
-            accepted = any(witness.accepted(event) == template for witness in self._witnesses)
+            accepted = any(one.accepted_template(event) == template for one in results)
             return FieldState(None, accepted_at=1) if accepted else None
 
         return Scored(
             surprise,
-            np.column_stack([one.scores for one in heard]),
-            heard[0].own,
+            np.column_stack([one.scores for one in results]),
+            results[0].own,
             explain,
-            in_fault=self._holds.ongoing(surprise, gaps, slots),
-            muted=levels < self._pages_from[causes],
+            in_fault=self._bursts.ongoing(surprise, gaps, slots),
+            muted=levels < self._table.pages_from[causes],
             field_state=field_state,
-            sessions=self._sessions(lines, causes, hidden_from) if self._has_sessions else None,
+            sessions=self._sessions(lines, results, causes, hidden_from) if self._has_sessions else None,
             templates=templates,
         )
 
-    def _sessions(self, lines: list[Line], causes: Ints, hidden_from: int) -> list[str | None]:
+    def _sessions(
+        self, lines: list[Line], results: list[Signals], causes: Ints, hidden_from: int
+    ) -> list[str | None]:
         sessions = [line.session for line in lines]
-        for event in np.flatnonzero(~self._ordering[causes]).tolist():
-            witness, sign = self._signs[causes[event]]
-            sessions[event] = witness.other_session(event, sign) or sessions[event]
+        for event in np.flatnonzero(~self._table.ranks[causes]).tolist():
+            source, signal = self._origins[causes[event]]
+            sessions[event] = results[source].other_sessions.get((event, signal), sessions[event])
         return [one if event < hidden_from else None for event, one in enumerate(sessions)]
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
-        for witness, evidence in zip(self._witnesses, self._evidence, strict=True):
-            witness.maintain(diagnostics)
+        for detector, calibrator in zip(self._detectors, self._calibrators, strict=True):
+            detector.maintain(diagnostics)
             if self._learning:
-                evidence.refresh()
+                calibrator.refresh()
 
     def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
         for name in self.detector_names:
@@ -145,10 +163,10 @@ class LogScorer(Scorer):
     def finish_training(
         self, keys: int, diagnostics: Diagnostics, time_limit: float | None
     ) -> Mapping[str, bytes]:
-        for witness, evidence in zip(self._witnesses, self._evidence, strict=True):
-            witness.finish_training()
-            evidence.refresh()
-            if not evidence.ready:
+        for detector, calibrator in zip(self._detectors, self._calibrators, strict=True):
+            detector.finish_training()
+            calibrator.refresh()
+            if not calibrator.ready:
                 raise UserError(
                     "too few lines to train on: it takes at least 128, and many thousands are better"
                 )
@@ -156,4 +174,61 @@ class LogScorer(Scorer):
 
     def describe(self) -> list[str]:
         fields = [f"text: {', '.join(self._text_fields)}"] if self._text_fields else []
-        return fields + [line for witness in self._witnesses for line in witness.describe()]
+        return fields + [line for detector in self._detectors for line in detector.describe()]
+
+
+@kernel
+def _combine(surprises: Floats, levels: Ints, table: _SignalTable) -> tuple[Floats, Ints]:
+    """Each line's surprise, and the signal that gave it. The signals share the p-value by fixed weights."""
+    combined, causes = np.zeros(len(surprises)), np.zeros(len(surprises), np.int64)
+    for line in range(len(surprises)):
+        best, best_pages = -1.0, False
+        for signal, ranks in enumerate(table.ranks):
+            if not ranks and surprises[line, signal] <= TAIL_BEGINS:
+                continue
+            weight = table.weights[signal] * (_BY_LEVEL[levels[line]] if ranks else 1.0)
+            surprise = max(sidak(surprises[line, signal], weight), 0.0)
+            if not ranks and surprise <= TAIL_BEGINS:
+                continue
+            # Harmless novelty must not hide a signal that could page.
+            pages = levels[line] >= table.pages_from[signal] and surprise > _WORTH_PAGING
+            if (pages and not best_pages) or (pages == best_pages and surprise > best):
+                best, best_pages, causes[line] = surprise, pages, signal
+        combined[line] = best
+    return combined, causes
+
+
+class OngoingBursts(Stateful):
+    """Keeps an incident open between the lines of a sparse burst, where the key's other lines are normal."""
+
+    lines_left = stored("lines_left", Rows(np.float64))
+
+    def ongoing(self, surprise: Floats, gaps: Floats, slots: Ints) -> Flags:
+        return _count_down(self.lines_left.data, np.where(surprise > _SURE_BURST, gaps, 0.0), slots)
+
+
+@kernel
+def _count_down(lines_left: Floats, gaps: Floats, slots: Ints) -> Flags:
+    ongoing = np.zeros(len(slots), np.bool_)
+    for line, slot in enumerate(slots):
+        lines_left[slot] = max(lines_left[slot] - 1, _MISSED_LINES * gaps[line])
+        ongoing[line] = lines_left[slot] > 0
+    return ongoing
+
+
+class RedactionLatch(Stateful):
+    """Once a redacted text has been learned, any alert might quote it, by way of a template or a session."""
+
+    latched = stored("begun", False)
+
+    def __init__(self, settings: LogPipelineSettings, reader: LineReader) -> None:
+        super().__init__({"redact": settings.redact})
+        self._redacts, self._reader = bool(settings.redact), reader
+
+    def hidden_from(self, documents: list[Any]) -> int:
+        """The position from which nothing may be quoted."""
+        if self.latched or not self._redacts:
+            return 0 if self.latched else len(documents)
+        first = next((at for at, one in enumerate(documents) if self._reader.hides(one)), len(documents))
+        self.latched = first < len(documents)
+        return first

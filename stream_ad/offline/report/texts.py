@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from stream_ad.kernels import Ints
 from stream_ad.kinds.logs.drain import WILDCARD
-from stream_ad.kinds.logs.headers import Level
-from stream_ad.kinds.logs.lines import LineReader
+from stream_ad.kinds.logs.lines import Level, LineReader
 from stream_ad.kinds.logs.settings import LogPipelineSettings
 from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.timeline import Timeline

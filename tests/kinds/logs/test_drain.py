@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_ad.kinds.logs.drain import ID, Drain
+from stream_ad.kinds.logs.drain import Drain
 from stream_ad.kinds.text.tokens import FIRST_HASH, tokenize
 
 
@@ -16,7 +16,7 @@ def tokens_of(*messages, most=64):
 def groups(*messages, levels=None, drain=None):
     levels = np.array(levels or [1] * len(messages))
     drain = drain or Drain(0.6, "", learning=True)
-    return drain.match(tokenize(messages, levels, 64), levels)[:, ID].astype(int).tolist()
+    return drain.match(tokenize(messages, levels, 64), levels)["template"].tolist()
 
 
 @settings(deadline=None)
@@ -61,7 +61,7 @@ def test_levels_never_share_a_template():
     assert groups("Disk is full", "Disk is full", levels=[1, 3]) == [1, 2]
 
 
-def test_a_template_cannot_wear_away_a_word_at_a_time():
+def test_a_template_cannot_generalise_to_everything_a_word_at_a_time():
     words = list("abcdefgh")
     drifting = [" ".join(words[: 8 - changed] + ["x"] * changed) for changed in range(8)]
     found = groups(*drifting)

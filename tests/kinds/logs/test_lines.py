@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.times import time_in, to_millis
-from stream_ad.kinds.logs.headers import Level, first_line, named_level, split_entry
+from stream_ad.kinds.logs.lines import Level, first_line, named_level, split_entry
 from tests.support.fuzz import mutate
 
 NOON = "2026-03-01T12:00:07"
