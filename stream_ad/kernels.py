@@ -68,7 +68,7 @@ def _compiler_inputs(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iter
             yield from _compiler_inputs(part, names, seen)
     elif isinstance(value, numba.types.Type):
         record = getattr(value, "instance_class", None)
-        yield f"{value} {getattr(record, '__module__', '')}"
+        yield str(value)
         yield from _compiler_inputs((record, tuple(getattr(value, "types", ()))), (), seen)
     elif isinstance(value, Enum):
         yield repr(value)
@@ -78,14 +78,14 @@ def _compiler_inputs(value: Any, names: tuple[str, ...], seen: set[Any]) -> Iter
     elif isinstance(value, frozenset):
         yield repr(sorted(map(repr, value)))
     elif isinstance(value, ModuleType | type):
-        yield repr((value.__name__, getattr(value, "_fields", ()), getattr(value, "_field_defaults", ())))
+        yield repr((_name(value), getattr(value, "_fields", ()), getattr(value, "_field_defaults", ())))
         if (value, names) not in seen and not _is_library(value):
             seen.add((value, names))
             yield from _compiler_inputs(tuple(map(vars(value).get, names)), names, seen)
     elif callable(value):
         yield repr(getattr(value, "targetoptions", {}))
         function = inspect.unwrap(value)
-        yield getattr(function, "__name__", None) or str(function)
+        yield _name(function)
         if isinstance(function, FunctionType) and function not in seen and not _is_library(function):
             seen.add(function)
             names = tuple(_names_in(function.__code__))
@@ -103,6 +103,11 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _names_in(inner)
+
+
+def _name(value: Any) -> str:
+    """With its module, since cached code imports that when it is loaded."""
+    return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', None) or value}"
 
 
 def _is_library(value: Any) -> bool:

@@ -17,8 +17,9 @@ FILES = {
         "import tuning\nfrom stream_ad.kernels import kernel\n"
         "@kernel(allocates=False)\ndef inner():\n    return 100 * tuning.OTHER\n"
     ),
+    "helpers": "from inner import inner\n",
     "outer": (
-        "from derived import DOUBLE\nfrom inner import inner\nfrom pairs import PAIR\n"
+        "from derived import DOUBLE\nfrom helpers import inner\nfrom pairs import PAIR\n"
         "from tuning import TABLE\nfrom stream_ad.kernels import kernel\n"
         "@kernel\ndef outer(pair):\n    return DOUBLE + TABLE[0] + inner() + pair.first\n"
         "print(outer(PAIR), len(outer.stats.cache_hits))\n"
@@ -55,3 +56,7 @@ def test_a_kernel_follows_what_it_imports(tmp_path):
     ]:
         edit(tmp_path, module, old, new)
         assert result_and_hits(tmp_path) == (pytest.approx(result), 0), new
+
+    (tmp_path / "inner.py").rename(tmp_path / "moved.py")
+    edit(tmp_path, "helpers", "from inner", "from moved")
+    assert result_and_hits(tmp_path) == (pytest.approx(1618), 0)
