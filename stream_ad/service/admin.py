@@ -73,27 +73,31 @@ class Admin:
         """Each topic's TopicDescription, or the KafkaError that says why it has none."""
         return await self._request(
             "reach Kafka",
+            min(names),
             lambda: self._client.describe_topics(
                 TopicCollection(sorted(names)),
                 include_authorized_operations=with_rights,
                 request_timeout=_QUERY_SECONDS,
             ),
-            final=(KafkaError.UNKNOWN_TOPIC_OR_PART,),
+            may_be_missing=True,
         )
 
     async def describe_group(self, name: str) -> Any:
         """Its ConsumerGroupDescription with this login's rights, or a KafkaError."""
-        answers = await self._request(
-            "reach Kafka",
-            lambda: self._client.describe_consumer_groups(
+
+        async def attempt() -> Any:
+            futures = self._client.describe_consumer_groups(
                 [name], include_authorized_operations=True, request_timeout=REQUEST_SECONDS
-            ),
-        )
-        return answers[name]
+            )
+            return _unless_retriable(await self._answers(futures))[name]
+
+        return await self._retrier.retry("reach Kafka", attempt)
 
     async def partition_counts(self) -> dict[str, int]:
         """Of every topic that this login may see."""
-        topics = (await self._metadata()).topics
+        topics = (
+            await self._retrier.retry("reach Kafka", lambda: self._metadata(None, REQUEST_SECONDS))
+        ).topics
         return {name: len(topic.partitions) for name, topic in topics.items() if topic.partitions}
 
     async def setting(self, topic: str, name: str) -> str | None:
@@ -101,8 +105,9 @@ class Admin:
         resource = ConfigResource("topic", topic)
         answers = await self._request(
             "reach Kafka",
+            topic,
             lambda: self._client.describe_configs([resource], request_timeout=_QUERY_SECONDS),
-            final=(KafkaError.UNKNOWN_TOPIC_OR_PART,),
+            may_be_missing=True,
         )
         entries = answers[resource]
         return None if isinstance(entries, KafkaError) or name not in entries else entries[name].value
@@ -121,6 +126,7 @@ class Admin:
         topic = NewTopic(name, partitions, replicas, config=dict(settings))
         answers = await self._request(
             f"create the topic {name}",
+            name,
             lambda: self._client.create_topics([topic], validate_only=dry_run, **_CHANGE_TIMEOUTS),
         )
         error = answers[name]
@@ -130,6 +136,7 @@ class Admin:
         purpose = f"give {name} {partitions} partitions"
         answers = await self._request(
             purpose,
+            name,
             lambda: self._client.create_partitions([NewPartitions(name, partitions)], **_CHANGE_TIMEOUTS),
         )
         # Kafka calls the count invalid when another worker was quicker.
@@ -140,8 +147,9 @@ class Admin:
         """As far as this login may."""
         await self._request(
             "delete topics",
+            names[0],
             lambda: self._client.delete_topics(names, **_CHANGE_TIMEOUTS),
-            final=(KafkaError.UNKNOWN_TOPIC_OR_PART,),
+            may_be_missing=True,
         )
 
     async def start_offset(self, topic: str, partition: int) -> int:
@@ -164,34 +172,33 @@ class Admin:
             futures = self._client.list_offsets(request, request_timeout=_QUERY_SECONDS)
             (answer,) = (await self._answers(futures)).values()
             if isinstance(answer, KafkaError):
-                await self.topics([topic])  # or librdkafka keeps the leaders and partitions that it cached
+                await self._metadata(topic)  # the partition may be new, or have a new leader
                 raise Unavailable(answer.str())
             return int(answer.offset)
 
         return await self._retrier.retry(f"read {topic}", attempt)
 
-    async def _metadata(self, topic: str | None = None) -> Any:
-        async def attempt() -> Any:
-            try:
-                return await asyncio.to_thread(self._client.list_topics, topic, REQUEST_SECONDS)
-            except KafkaException as error:
-                raise Unavailable(error.args[0].str()) from None
-
-        return await self._retrier.retry("reach Kafka", attempt)
-
     async def _request(
-        self, purpose: str, send: Callable[[], Mapping[Any, Future[Any]]], final: Collection[int] = ()
+        self,
+        purpose: str,
+        topic: str,
+        send: Callable[[], Mapping[Any, Future[Any]]],
+        may_be_missing: bool = False,
     ) -> dict[Any, Any]:
-        """Repeats the request while it meets a passing error that is not among the `final` codes."""
+        """Sends a request about `topic`, perhaps among others, to the controller."""
 
         async def attempt() -> dict[Any, Any]:
-            answers = await self._answers(send())
-            for answer in answers.values():
-                if isinstance(answer, KafkaError) and answer.code() not in final and _is_retriable(answer):
-                    raise Unavailable(answer.str())
-            return answers
+            await self._metadata(topic)  # or librdkafka waits for a controller that has since gone
+            return _unless_retriable(await self._answers(send()), may_be_missing)
 
         return await self._retrier.retry(purpose, attempt)
+
+    async def _metadata(self, topic: str | None, seconds: float = _QUERY_SECONDS) -> Any:
+        """Asks any broker, which also renews what librdkafka has cached of the cluster."""
+        try:
+            return await asyncio.to_thread(self._client.list_topics, topic, seconds)
+        except KafkaException as error:
+            raise Unavailable(error.args[0].str()) from None
 
     async def _answers(self, futures: Mapping[Any, Future[Any]]) -> dict[Any, Any]:
         """A result or a KafkaError for each."""
@@ -221,7 +228,7 @@ class MockClusterAdmin(Admin):
         self, name: str, partitions: int, replicas: int, settings: Mapping[str, str], dry_run: bool = False
     ) -> str | None:
         if not dry_run:
-            await self._metadata(name)
+            await self._retrier.retry(f"create the topic {name}", lambda: self._metadata(name))
         return None
 
 
@@ -229,6 +236,14 @@ async def connect_admin(connection: Connection, retrier: Retrier | None = None) 
     """Raises a UserError unless a broker answers. Without a `retrier`, requests give up after a while."""
     kind = MockClusterAdmin if (await probe(connection)).startswith("mockCluster") else Admin
     return kind(connection, retrier or Retrier(give_up_after=_COMMAND_SECONDS))
+
+
+def _unless_retriable(answers: dict[Any, Any], may_be_missing: bool = False) -> dict[Any, Any]:
+    """Raises an error that will pass, so that the request is tried again."""
+    for error in (answer for answer in answers.values() if isinstance(answer, KafkaError)):
+        if _is_retriable(error) and not (may_be_missing and error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART):
+            raise Unavailable(error.str())
+    return answers
 
 
 def _is_retriable(error: KafkaError) -> bool:

@@ -6,6 +6,7 @@ from stream_ad.errors import UserError
 from stream_ad.service.admin import TopicInfo, connect_admin
 from stream_ad.service.connection import Connection
 from tests.support.operator import Operator
+from tests.support.workers import until
 
 
 @pytest.fixture
@@ -47,3 +48,15 @@ def test_a_refusal_says_why(admin, unique):
         asyncio.run(admin.create(unique, 1, 999, {}))
     with pytest.raises(UserError, match="does not allow a topic named a b"):
         asyncio.run(admin.topics(["a b"]))
+
+
+def test_requests_go_on_when_the_broker_that_took_them_has_left(own_broker):
+    kafka = Operator(own_broker.address)
+    kafka.create("in")
+    with own_broker.peer() as peer:
+        admin = asyncio.run(connect_admin(Connection((own_broker.address,))))
+        # Each answer names some broker as the controller, and librdkafka keeps the last.
+        until(lambda: admin._client.list_topics("in").controller_id == 2, "the peer to be named")
+        peer.stop()
+
+        assert list(asyncio.run(admin.topics(["in"]))) == ["in"]

@@ -1,6 +1,7 @@
 """Apache Kafka on loopback, for tests and benchmarks."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -73,6 +74,15 @@ class LocalBroker:
             except KafkaException:
                 continue
         raise RuntimeError(f"Kafka did not start:\n{self._log.read_text()[-4000:]}")
+
+    def peer(self):
+        """A second broker for this one's cluster, not yet started."""
+        voters = re.search(
+            r"controller.quorum.voters=(.*)", (self._folder / "server.properties").read_text()
+        )[1]
+        port = free_port()
+        settings = {"process.roles": "broker", "node.id": 2, "controller.quorum.voters": voters}
+        return LocalBroker(settings | {"listeners": f"PLAINTEXT://127.0.0.1:{port}"}, port=port)
 
     def stop(self):
         self._end(signal.SIGTERM)

@@ -151,11 +151,11 @@ class PipelineCommit(msgspec.Struct, array_like=True, frozen=True):
     halted_at: int | None = None
 
 
-class _Versioned(msgspec.Struct):
+class _FormatNumber(msgspec.Struct):
     format: int
 
 
-class _CommitMetadata(_Versioned):
+class _CommitMetadata(_FormatNumber):
     generation: int
     topic_id: str
     pipelines: dict[str, PipelineCommit] = msgspec.field(name="marks")
@@ -181,7 +181,7 @@ def decode_commit(pipeline: str, commit: tuple[int, str] | None, topic_id: str) 
         return Committed()
     offset, text = commit
     try:
-        _require_known_format(msgspec.json.decode(text or "", type=_Versioned).format)
+        _require_known_format(msgspec.json.decode(text or "", type=_FormatNumber).format)
         metadata = msgspec.json.decode(text, type=_CommitMetadata)
     except msgspec.DecodeError:
         return Committed(offset, was_reset=True)
