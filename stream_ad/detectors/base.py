@@ -3,21 +3,44 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+import numba
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import ConfigDict, Field
 
 from stream_ad import settings
 from stream_ad.kernels import Floats, Ints, Singles
 from stream_ad.state.stores import Blocks
 
+_NUMBA_TYPES: dict[Any, Any] = {}
+
 
 class Queries(NamedTuple):
-    """Events of interleaved keys. Those before event i are `windows[slots[i]][:, :ends[i]]`."""
+    """Scaled events of interleaved keys. A kernel takes it whole.
 
-    rows: Singles
-    slots: Ints
+    The events before event i are `windows[slots[i]][:, :ends[i]]`, with a row for each field. A missing value
+    is -0.0, which `stream_ad.stats.scaling.is_missing` tells from 0.0.
+    """
+
+    rows: Singles  # one for each event
+    slots: Ints  # the number of each event's key
     ends: Ints
     windows: Blocks
+
+    @classmethod
+    def against(cls, rows: ArrayLike, window: ArrayLike) -> "Queries":
+        """Events of one key, in slot 0, that all follow the same window."""
+        rows, windows = np.ascontiguousarray(rows, np.float32), Blocks(np.float32)
+        windows[0], slots = np.asarray(window, np.float32), np.zeros(len(rows), np.int64)
+        return cls(rows, slots, slots + windows[0].shape[1], windows)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """numba would work it out at each call, which takes longer than scoring a small batch."""
+        key = self.windows.dtype, *((array.dtype, array.ndim, array.flags.num) for array in self[:3])
+        if key not in _NUMBA_TYPES:
+            _NUMBA_TYPES[key] = numba.types.NamedTuple(tuple(map(numba.typeof, self)), Queries)
+        return _NUMBA_TYPES[key]
 
 
 class WindowSettings(settings.Settings):
@@ -33,6 +56,19 @@ class Detector(ABC):
     At fixed event counts the engine rescales a key's window and calls `fit`. In between, `score`
     sees that model and the window as it stood just before each event. So a detector cannot depend on
     batch boundaries, and is saved and restored, without doing anything about either.
+
+    >>> class FromMedian(Detector):
+    ...     def fit(self, window, seed):
+    ...         return np.median(window, axis=1)[None]
+    ...
+    ...     def score(self, queries, models):
+    ...         events = zip(queries.rows, queries.slots)
+    ...         return np.array([abs(row - models[slot][0]).max() for row, slot in events], float)
+    >>> detector, models = FromMedian(WindowSettings()), Blocks(np.float32)
+    >>> window = np.array([[1, 2, 3], [10, 20, 30]], np.float32)
+    >>> models[0] = detector.fit(window, seed=0)
+    >>> detector.score(Queries.against([[2, 21], [9, 20]], window), models)
+    array([1., 7.])
     """
 
     Settings: ClassVar[type[WindowSettings]] = WindowSettings
@@ -49,5 +85,6 @@ class Detector(ABC):
     def score(self, queries: Queries, models: Blocks) -> Floats:
         """A finite score for each query, higher when more anomalous.
 
-        `models[slot]` is a key's model. A query may have more fields than the model knows.
+        `models[slot]` is a key's model, in Python and in a kernel.
+        A query may have more fields than the model knows.
         """

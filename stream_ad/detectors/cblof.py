@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from stream_ad.detectors.base import Detector, Queries, WindowSettings
-from stream_ad.detectors.neighbours import kth_distances, squared_distances
+from stream_ad.detectors.neighbours import kth_distances_to_models, squared_distances
 from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.sampling import generator, uniform
@@ -34,8 +34,7 @@ class ClusterDistance(Detector):
         return np.ascontiguousarray(centres[order[: last.argmax() + 1]].T)
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        large = models.sizes(queries.slots, axis=1)
-        return kth_distances(queries.rows, queries.slots, large, models, self.settings.clusters, 1)
+        return kth_distances_to_models(queries, models, self.settings.clusters, 1)
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from stream_ad.detectors.base import Detector, Queries, WindowSettings
-from stream_ad.detectors.neighbours import kth_distances, kth_distances_to
+from stream_ad.detectors.neighbours import kth_distances, kth_distances_to_models
 from stream_ad.kernels import Floats, Singles
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.sampling import sample_of
@@ -33,12 +33,9 @@ class CoreDistance(Detector):
         size = min(self.settings.sample, events, max(56, events // 2))
         sample = window.take(sample_of(events, size, seed), axis=1)
         pivots = min(_PIVOTS, size)
-        isolation = kth_distances_to(sample, pivots, np.ascontiguousarray(sample.T), pivots // 4 + 1)
+        isolation = kth_distances(Queries.against(sample.T, sample[:, :pivots]), pivots, pivots // 4 + 1)
         kept = np.argsort(isolation, kind="stable")[: math.ceil(size * (1 - self.settings.trim))]
         return sample.take(kept, axis=1)
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        sizes = models.sizes(queries.slots, axis=1)
-        return kth_distances(
-            queries.rows, queries.slots, sizes, models, self.settings.sample, self.settings.k
-        )
+        return kth_distances_to_models(queries, models, self.settings.sample, self.settings.k)

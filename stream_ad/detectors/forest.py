@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from stream_ad.detectors.base import Queries
 from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
 
-_ABREAST = 16
+_TREES_AT_ONCE = 16
 
 
 @kernel
@@ -24,14 +25,15 @@ def empty_forest(trees: int, depth: int) -> Singles:
 
 
 @kernel
-def mean_leaf_values(rows: Singles, slots: Ints, models: Blocks) -> Floats:
-    means, nodes = np.empty(len(rows)), np.empty(_ABREAST, np.uint64)
+def mean_leaf_values(queries: Queries, models: Blocks) -> Floats:
+    rows, slots = queries.rows, queries.slots
+    means, nodes = np.empty(len(rows)), np.empty(_TREES_AT_ONCE, np.uint64)
     for event in range(len(rows)):
         forest, row, total = models[slots[event]], rows[event], 0.0
         leaves = np.uint64(forest.shape[1] // 3)
-        for first in range(0, len(forest), _ABREAST):
+        for first in range(0, len(forest), _TREES_AT_ONCE):
             # Several trees at once, so that one's loads overlap another's.
-            trees = forest[first : first + _ABREAST]
+            trees = forest[first : first + _TREES_AT_ONCE]
             for tree in range(len(trees)):
                 nodes[tree] = 1
             while nodes[0] < leaves:

@@ -43,7 +43,7 @@ class RobustGaussian(Detector):
         return model
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        return _distances(queries.rows, queries.slots, models)
+        return _distances(queries, models)
 
 
 @kernel
@@ -98,24 +98,24 @@ def _invert(matrix: Floats) -> None:
 
 @kernel(allocates=False)
 def _distance(row: Singles, model: Singles, centred: Singles, product: Singles) -> float:
-    total = 0.0
+    means, total = model[:, 0], 0.0
     for first in range(0, len(model), _GROUP):
-        width, gaps = min(_GROUP, len(model) - first), False
+        width, missing = min(_GROUP, len(model) - first), False
         for a in range(width):
-            gaps |= is_missing(row[first + a])
-            centred[a], product[a] = row[first + a] - model[first + a, 0], 0
+            missing |= is_missing(row[first + a])
+            centred[a], product[a] = row[first + a] - means[first + a], 0
         # A missing field takes its likeliest value given the others, which leaves it out of the distance.
-        for _ in range(_SWEEPS if gaps else 0):
+        for _ in range(_SWEEPS if missing else 0):
             for a in range(width):
                 if is_missing(row[first + a]):
-                    pull = 0.0
+                    pull, precisions = 0.0, model[first + a, 1:]
                     for b in range(width):
-                        pull += model[first + a, 1 + b] * centred[b]
-                    centred[a] -= pull / model[first + a, 1 + a]
+                        pull += precisions[b] * centred[b]
+                    centred[a] -= pull / precisions[a]
         for a in range(width):
-            weight, line = centred[a], model[first + a, 1:]
+            weight, precisions = centred[a], model[first + a, 1:]
             for b in range(width):
-                product[b] += weight * line[b]
+                product[b] += weight * precisions[b]
         for a in range(width):
             total += float(product[a]) * float(centred[a])
     return math.sqrt(max(total, 0.0))
@@ -130,8 +130,8 @@ def _distances_under(rows: Singles, model: Singles) -> Floats:
 
 
 @kernel
-def _distances(rows: Singles, slots: Ints, models: Blocks) -> Floats:
-    scores, scratch = np.empty(len(rows)), np.empty((2, _GROUP), np.float32)
-    for event in range(len(rows)):
-        scores[event] = _distance(rows[event], models[slots[event]], scratch[0], scratch[1])
+def _distances(queries: Queries, models: Blocks) -> Floats:
+    scores, scratch = np.empty(len(queries.rows)), np.empty((2, _GROUP), np.float32)
+    for event in range(len(scores)):
+        scores[event] = _distance(queries.rows[event], models[queries.slots[event]], scratch[0], scratch[1])
     return scores

@@ -14,6 +14,9 @@ from stream_ad.state.stores import Blocks
 _PADDING = 0.15  # no cut comes nearer to the end of a range
 _SPARSE = 0.1  # a walk ends at a node with less than this share of the window
 
+# A node's span of the events, its place in the draws, and the mass of the walk to it, or -1 once that ends.
+_NODE = np.dtype([("start", np.int64), ("end", np.int64), ("draw", np.int64), ("mass", np.float64)])
+
 
 class HalfSpaceTreesSettings(WindowSettings):
     window: int = Field(250, ge=32, le=65_536)
@@ -31,7 +34,7 @@ class HalfSpaceTrees(Detector):
         return _grow(window, limits_of(window), draws, self.settings.height)
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        return 1 - mean_leaf_values(queries.rows, queries.slots, models)
+        return 1 - mean_leaf_values(queries, models)
 
 
 def limits_of(window: Singles) -> Floats:
@@ -45,20 +48,22 @@ def _grow(window: Singles, limits: Floats, draws: Floats, height: int) -> Single
     """`draws` has two numbers for each node, depth first. Only the nodes that a walk can reach are grown."""
     (fields, size), leaves = window.shape, 1 << height
     forest, events = empty_forest(len(draws), height), np.arange(size)
-    spans, masses = np.zeros((2 * leaves, 3), np.int64), np.zeros(2 * leaves)  # start, end, place in `draws`
+    nodes = np.zeros(2 * leaves, _NODE)
     box, cuts = np.empty((2, fields)), np.empty(leaves)
     for tree in range(len(draws)):
-        spans[1, 1] = size
+        nodes[1].end = size
         for depth in range(height + 1):
             for node in range(1 << depth, 2 << depth):
-                start, end, draw = spans[node, 0], spans[node, 1], spans[node, 2]
-                if depth and masses[node // 2] < 0:
-                    masses[node] = -1
+                start, end, draw = nodes[node].start, nodes[node].end, nodes[node].draw
+                if depth and nodes[node // 2].mass < 0:
+                    nodes[node].mass = -1
                     continue
-                masses[node] = masses[node // 2] + ((end - start) << depth)
+                nodes[node].mass = nodes[node // 2].mass + ((end - start) << depth)
                 if depth == height or end - start < _SPARSE * size:
-                    forest[tree, leaves + (node << (height - depth))] = masses[node] / size / (2 * leaves - 1)
-                    masses[node] = -1
+                    forest[tree, leaves + (node << (height - depth))] = (
+                        nodes[node].mass / size / (2 * leaves - 1)
+                    )
+                    nodes[node].mass = -1
                     continue
                 for field in range(fields):
                     box[0, field], box[1, field] = limits[0, field], limits[1, field]
@@ -67,9 +72,9 @@ def _grow(window: Singles, limits: Floats, draws: Floats, height: int) -> Single
                 field, cuts[node] = _draw_cut(box, draws[tree, draw, 0], draws[tree, draw, 1])
                 forest[tree, node], forest[tree, leaves + node] = field, cuts[node]
                 middle = start + partition(window[field], events[start:end], np.float32(cuts[node]))
-                spans[2 * node, 0], spans[2 * node, 1], spans[2 * node, 2] = start, middle, draw + 1
-                spans[2 * node + 1, 0], spans[2 * node + 1, 1] = middle, end
-                spans[2 * node + 1, 2] = draw + (leaves >> (depth + 1))
+                left, right = nodes[2 * node], nodes[2 * node + 1]
+                left.start, left.end, left.draw = start, middle, draw + 1
+                right.start, right.end, right.draw = middle, end, draw + (leaves >> (depth + 1))
     return forest
 
 

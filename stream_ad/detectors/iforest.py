@@ -26,7 +26,7 @@ class IsolationForest(Detector):
         return _grow(window, self.settings.trees, sample, math.ceil(math.log2(sample)), seed)
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        return _powers_of_half(mean_leaf_values(queries.rows, queries.slots, models))
+        return _powers_of_half(mean_leaf_values(queries, models))
 
 
 @kernel

@@ -13,9 +13,14 @@ class KnnSettings(WindowSettings):
 
 
 class NearestNeighbours(Detector):
-    """Exact, over a window that slides by one with every event."""
+    """Exact, over a window that slides by one with every event.
+
+    >>> queries = Queries.against(rows=[[2.0], [9.0]], window=[[0.0, 1.0, 2.0, 3.0]])
+    >>> NearestNeighbours(KnnSettings(k=2)).score(queries, models=Blocks("float32"))
+    array([1., 7.])
+    """
 
     Settings = KnnSettings
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        return kth_distances(*queries, self.settings.window, self.settings.k)
+        return kth_distances(queries, self.settings.window, self.settings.k)

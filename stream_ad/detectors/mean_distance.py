@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_ad.detectors.base import Detector, Queries
 from stream_ad.detectors.neighbours import nearest_in_window, scratch_for
-from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.kernels import Floats, kernel
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.calibration import odds
 
@@ -20,17 +20,17 @@ class MeanDistance(Detector):
     resolution = 0.005
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        distances = _mean_distances(*queries, self.settings.window, self.settings.k)
+        distances = _mean_distances(queries, self.settings.window, self.settings.k)
         return odds(distances * distances, ceiling=2)
 
 
 @kernel
-def _mean_distances(rows: Singles, slots: Ints, ends: Ints, windows: Blocks, window: int, k: int) -> Floats:
-    scores = np.zeros(len(rows))
+def _mean_distances(queries: Queries, window: int, k: int) -> Floats:
+    scores = np.zeros(len(queries.rows))
     distances, scratch = np.empty(window, np.float32), scratch_for(k)
-    for event in range(len(rows)):
-        block = windows[slots[event]]
-        nearest = nearest_in_window(block, ends[event], rows[event], k, distances, scratch)
+    for event in range(len(queries.rows)):
+        block = queries.windows[queries.slots[event]]
+        nearest = nearest_in_window(block, queries.ends[event], queries.rows[event], k, distances, scratch)
         for squared in nearest:
             scores[event] += math.sqrt(squared) / len(nearest)
     return scores

@@ -1,82 +1,91 @@
 """Exact nearest-neighbour search over a window that is stored field by field.
 
-Four rows at a time share each load of the window. A distance adds its fields in the same order either way,
+A tile of four rows shares each load of the window. A distance adds its fields in the same order either way,
 so it never shows how the rows were grouped.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.detectors.lanes import (
-    LANES,
-    below,
-    bits_set,
-    least,
-    lesser,
+from stream_ad.detectors.base import Queries
+from stream_ad.detectors.simd import (
+    WIDTH,
+    add_squared_difference,
+    broadcast,
+    less_mask,
     load,
-    lowest_bit,
-    plus_squared_gap,
-    repeated,
+    minimum,
+    popcount,
+    reduce_min,
     store,
+    trailing_zeros,
 )
-from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.kernels import Floats, Singles, kernel
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.scaling import is_missing
 
-Places = NDArray[np.uint32]
+Indices = NDArray[np.uint32]
 
-ABREAST = 4
-_APART = 64  # at most, between the windows of rows that are taken abreast
+TILE = 4
+_APART = 64  # at most, between the windows of rows in one tile
 _FIELDS_A_PASS = 16  # more rows of the window at once would defeat the prefetcher
 
 
+class _Workspace(NamedTuple):
+    distances: Singles
+    smallest: Singles
+    indices: Indices
+
+
 @kernel
-def room_for_distances(window: int) -> Singles:
-    return np.empty((ABREAST, window + _APART), np.float32)
+def empty_tile(window: int) -> Singles:
+    return np.empty((TILE, window + _APART), np.float32)
 
 
 @kernel
 def scratch_for(k: int) -> Singles:
-    return np.empty(3 * k + LANES, np.float32)
+    return np.empty(3 * k + WIDTH, np.float32)
 
 
 @kernel(allocates=False)
-def rows_abreast(rows: Singles, slots: Ints, ends: Ints, first: int) -> int:
-    """How many rows from `first` on can be taken together: ABREAST, or one."""
-    if first + ABREAST > len(rows):
+def tile_size(queries: Queries, first: int) -> int:
+    """How many rows from `first` on can be taken together: TILE, or one."""
+    rows, slots, ends = queries.rows, queries.slots, queries.ends
+    if first + TILE > len(rows):
         return 1
     apart = False
-    for event in range(first, first + ABREAST):
+    for event in range(first, first + TILE):
         apart |= (slots[event] != slots[first]) | (not ends[first] <= ends[event] <= ends[first] + _APART)
         for field in range(rows.shape[1]):
             apart |= is_missing(rows[event, field])
-    return 1 if apart or ends[first + ABREAST - 1] < max(ends[first + 1], ends[first + 2]) else ABREAST
+    return 1 if apart or ends[first + TILE - 1] < max(ends[first + 1], ends[first + 2]) else TILE
 
 
 @kernel(allocates=False)
-def distances_abreast(block: Singles, start: int, end: int, rows: Singles, out: Singles) -> None:
-    """`squared_distances` for a run of rows that `rows_abreast` allows, each into its row of `out`."""
+def tile_distances(block: Singles, start: int, end: int, rows: Singles, out: Singles) -> None:
+    """`squared_distances` for a run of rows that `tile_size` allows, each into its row of `out`."""
     count, fields, stride = end - start, min(len(block), rows.shape[1]), out.shape[1]
-    done = count - count % LANES if len(rows) == ABREAST and fields else 0
+    done = count - count % WIDTH if len(rows) == TILE and fields else 0
     for first in range(0, fields, _FIELDS_A_PASS):
-        for at in range(0, done, LANES):
-            a = b = c = d = repeated(0)
+        for at in range(0, done, WIDTH):
+            a = b = c = d = broadcast(0)
             if first:
                 a, b = load(out, at), load(out, stride + at)
                 c, d = load(out, 2 * stride + at), load(out, 3 * stride + at)
             for field in range(np.uint64(first), np.uint64(min(first + _FIELDS_A_PASS, fields))):
                 values = load(block, np.int64(field) * block.shape[1] + start + at)
-                a = plus_squared_gap(a, values, repeated(rows[0, field]))
-                b = plus_squared_gap(b, values, repeated(rows[1, field]))
-                c = plus_squared_gap(c, values, repeated(rows[2, field]))
-                d = plus_squared_gap(d, values, repeated(rows[3, field]))
+                a = add_squared_difference(a, values, broadcast(rows[0, field]))
+                b = add_squared_difference(b, values, broadcast(rows[1, field]))
+                c = add_squared_difference(c, values, broadcast(rows[2, field]))
+                d = add_squared_difference(d, values, broadcast(rows[3, field]))
             store(out, at, a)
             store(out, stride + at, b)
             store(out, 2 * stride + at, c)
             store(out, 3 * stride + at, d)
-    rest = max(min(done, count - LANES), 0)  # a whole vector, even if some of it is done
+    rest = max(min(done, count - WIDTH), 0)  # a whole vector, even if some of it is done
     for row in range(len(rows) if done < count else 0):
         squared_distances(block, start + rest, end, rows[row], out[row, rest:])
 
@@ -85,31 +94,31 @@ def distances_abreast(block: Singles, start: int, end: int, rows: Singles, out: 
 def squared_distances(block: Singles, start: int, end: int, row: Singles, out: Singles) -> None:
     """From `row` to the block's columns start to end, over the fields that the row has."""
     count, fields = end - start, min(len(block), len(row))
-    done = count - count % (2 * LANES) if fields else 0
+    done = count - count % (2 * WIDTH) if fields else 0
     gaps = False
     for value in row:
         gaps |= is_missing(value)
     for first in range(0, fields, _FIELDS_A_PASS):
-        for at in range(0, done, 2 * LANES):
-            a, b = (load(out, at), load(out, at + LANES)) if first else (repeated(0), repeated(0))
+        for at in range(0, done, 2 * WIDTH):
+            a, b = (load(out, at), load(out, at + WIDTH)) if first else (broadcast(0), broadcast(0))
             for field in range(np.uint64(first), np.uint64(min(first + _FIELDS_A_PASS, fields))):
                 if not (gaps and is_missing(row[field])):
-                    place, own = np.int64(field) * block.shape[1] + start + at, repeated(row[field])
-                    a = plus_squared_gap(a, load(block, place), own)
-                    b = plus_squared_gap(b, load(block, place + LANES), own)
+                    place, own = np.int64(field) * block.shape[1] + start + at, broadcast(row[field])
+                    a = add_squared_difference(a, load(block, place), own)
+                    b = add_squared_difference(b, load(block, place + WIDTH), own)
             store(out, at, a)
-            store(out, at + LANES, b)
-    for next_at in range(done, count, LANES if count >= LANES else 1):
-        at, a = min(next_at, count - LANES), repeated(0)
+            store(out, at + WIDTH, b)
+    for next_at in range(done, count, WIDTH if count >= WIDTH else 1):
+        at, a = min(next_at, count - WIDTH), broadcast(0)
         for field in range(fields):
             if not (gaps and is_missing(row[field])):
                 place = field * block.shape[1] + start + at
-                values = load(block, place) if count >= LANES else repeated(block[field, start + next_at])
-                a = plus_squared_gap(a, values, repeated(row[field]))
-        if count >= LANES:
+                values = load(block, place) if count >= WIDTH else broadcast(block[field, start + next_at])
+                a = add_squared_difference(a, values, broadcast(row[field]))
+        if count >= WIDTH:
             store(out, at, a)
         else:
-            out[next_at] = least(a)
+            out[next_at] = reduce_min(a)
 
 
 @kernel
@@ -124,7 +133,7 @@ def nearest_in_window(
 
 
 @kernel(allocates=False)
-def kth_smallest(values: Singles, count: int, k: int, scratch: Singles, places: Places) -> float:
+def kth_smallest(values: Singles, count: int, k: int, scratch: Singles, indices: Indices) -> float:
     """Of the first `count` values, or their largest when there are fewer than k.
 
     Leaves the k smallest at the front of `scratch`, which comes from `scratch_for`.
@@ -133,9 +142,9 @@ def kth_smallest(values: Singles, count: int, k: int, scratch: Singles, places: 
     bound = bound_on_kth(values, count, k, scratch)
     for rank in range(k):
         scratch[rank] = bound
-    for found in range(places_below(values, count, bound, places)):
+    for found in range(indices_below(values, count, bound, indices)):
         # A sorted insert without branches, which the processor could not predict.
-        value = values[places[found]]
+        value = values[indices[found]]
         for rank in range(k):
             held = scratch[rank]
             scratch[rank] = value if value < held else held
@@ -147,92 +156,82 @@ def kth_smallest(values: Singles, count: int, k: int, scratch: Singles, places: 
 def bound_on_kth(values: Singles, count: int, k: int, minima: Singles) -> np.float32:
     """A value that at least k of the values do not exceed, and few more.
 
-    The values are dealt into about 2k piles, and this is the k-th smallest of the piles' minima.
+    The values are dealt into about 2k buckets, and this is the k-th smallest of the buckets' minima.
     """
-    piles = min(-(-2 * k // LANES), count // LANES) * LANES
-    if piles < k:
+    buckets = min(-(-2 * k // WIDTH), count // WIDTH) * WIDTH
+    if buckets < k:
         return np.float32(np.inf)
-    for pile in range(0, piles, LANES):
-        one = other = load(values, pile)
-        for at in range(pile + piles, count - LANES + 1 - piles, 2 * piles):
-            one, other = lesser(one, load(values, at)), lesser(other, load(values, at + piles))
-        store(minima, pile, lesser(one, other))
+    for bucket in range(0, buckets, WIDTH):
+        one = other = load(values, bucket)
+        for at in range(bucket + buckets, count - WIDTH + 1 - buckets, 2 * buckets):
+            one, other = minimum(one, load(values, at)), minimum(other, load(values, at + buckets))
+        store(minima, bucket, minimum(one, other))
     finite = 0
-    for first in range(0, piles, LANES):
-        finite += bits_set(below(load(minima, first), repeated(np.inf)))
+    for first in range(0, buckets, WIDTH):
+        finite += popcount(less_mask(load(minima, first), broadcast(np.inf)))
     if finite < k:
         return np.float32(np.inf)
     low, high = np.float32(-np.inf), np.float32(np.inf)  # it is at least `low`, and below `high`
-    for first in range(0, piles, LANES):
+    for first in range(0, buckets, WIDTH):
         here = load(minima, first)
-        between = below(repeated(low), here) & below(here, repeated(high))
+        between = less_mask(broadcast(low), here) & less_mask(here, broadcast(high))
         while between:
-            value, smaller = minima[first + lowest_bit(between)], 0
-            for other in range(0, piles, LANES):
-                smaller += bits_set(below(load(minima, other), repeated(value)))
+            value, smaller = minima[first + trailing_zeros(between)], 0
+            for other in range(0, buckets, WIDTH):
+                smaller += popcount(less_mask(load(minima, other), broadcast(value)))
             low, high = (value, high) if smaller < k else (low, value)
-            between &= below(repeated(low), here) & below(here, repeated(high))
+            between &= less_mask(broadcast(low), here) & less_mask(here, broadcast(high))
     return low
 
 
 @kernel(allocates=False)
-def places_below(values: Singles, count: int, limit: np.float32, places: Places) -> int:
+def indices_below(values: Singles, count: int, limit: np.float32, indices: Indices) -> int:
     """Lists where the first `count` values are below the limit, and returns how many are."""
-    found, whole = 0, count - count % LANES
-    for first in range(0, whole, 64 * LANES):
+    found, whole = 0, count - count % WIDTH
+    for first in range(0, whole, 64 * WIDTH):
         vectors = 0  # a bit for each that holds any: a branch on each would mostly be mispredicted
-        for vector in range(min(64, (whole - first) // LANES)):
-            vectors |= int(below(load(values, first + vector * LANES), repeated(limit)) != 0) << vector
+        for vector in range(min(64, (whole - first) // WIDTH)):
+            vectors |= int(less_mask(load(values, first + vector * WIDTH), broadcast(limit)) != 0) << vector
         while vectors:
-            at = first + lowest_bit(vectors) * LANES
-            vectors ^= 1 << lowest_bit(vectors)
-            bits = below(load(values, at), repeated(limit))
+            at = first + trailing_zeros(vectors) * WIDTH
+            vectors ^= 1 << trailing_zeros(vectors)
+            bits = less_mask(load(values, at), broadcast(limit))
             # The first two without a branch. Seldom are there more.
-            places[found], found, bits = at + lowest_bit(bits), found + 1, bits & (bits - 1)
-            places[found], found = at + lowest_bit(bits | 1 << LANES), found + int(bits != 0)
+            indices[found], found, bits = at + trailing_zeros(bits), found + 1, bits & (bits - 1)
+            indices[found], found = at + trailing_zeros(bits | 1 << WIDTH), found + int(bits != 0)
             bits &= bits - 1
             while bits:
-                places[found], found, bits = at + lowest_bit(bits), found + 1, bits & (bits - 1)
+                indices[found], found, bits = at + trailing_zeros(bits), found + 1, bits & (bits - 1)
     for at in range(whole, count):
-        places[found] = at
+        indices[found] = at
         found += values[at] < limit
     return found
 
 
 @kernel
-def kth_distances(rows: Singles, slots: Ints, ends: Ints, blocks: Blocks, window: int, k: int) -> Floats:
-    """From each row to the k-th nearest of the `window` columns before its end, in its slot's block."""
-    scores, distances, scratch = np.empty(len(rows)), room_for_distances(window), scratch_for(k)
-    _search(rows, slots, ends, blocks, window, k, distances, scratch, np.empty(window, np.uint32), scores)
+def kth_distances(queries: Queries, window: int, k: int) -> Floats:
+    """From each row to the k-th nearest of the `window` events before it."""
+    scores = np.empty(len(queries.rows))
+    workspace = _Workspace(empty_tile(window), scratch_for(k), np.empty(window, np.uint32))
+    _search(queries, window, k, workspace, scores)
     return scores
 
 
-def kth_distances_to(block: Singles, end: int, rows: Singles, k: int) -> Floats:
-    """Among the block's first columns."""
-    blocks, slots = Blocks(np.float32), np.zeros(len(rows), np.int64)
-    blocks[0] = block
-    return kth_distances(rows, slots, slots + end, blocks, end, k)
+def kth_distances_to_models(queries: Queries, models: Blocks, widest: int, k: int) -> Floats:
+    """For models that are a column for each point, and have at most `widest` of them."""
+    sizes = models.sizes(queries.slots, axis=1)
+    return kth_distances(Queries(queries.rows, queries.slots, sizes, models), widest, k)
 
 
 @kernel(allocates=False)
-def _search(
-    rows: Singles,
-    slots: Ints,
-    ends: Ints,
-    blocks: Blocks,
-    window: int,
-    k: int,
-    distances: Singles,
-    scratch: Singles,
-    places: Places,
-    scores: Floats,
-) -> None:
-    first = 0
-    while first < len(rows):
-        after, start = first + rows_abreast(rows, slots, ends, first), max(0, ends[first] - window)
-        distances_abreast(blocks[slots[first]], start, ends[after - 1], rows[first:after], distances)
+def _search(queries: Queries, window: int, k: int, workspace: _Workspace, scores: Floats) -> None:
+    first, ends = 0, queries.ends
+    while first < len(scores):
+        after, start = first + tile_size(queries, first), max(0, ends[first] - window)
+        block = queries.windows[queries.slots[first]]
+        tile_distances(block, start, ends[after - 1], queries.rows[first:after], workspace.distances)
         for event in range(first, after):
             count = min(ends[event], window)
-            own = distances[event - first, ends[event] - count - start :]
-            scores[event] = math.sqrt(kth_smallest(own, count, k, scratch, places))
+            own = workspace.distances[event - first, ends[event] - count - start :]
+            scores[event] = math.sqrt(kth_smallest(own, count, k, workspace.smallest, workspace.indices))
         first = after

@@ -24,4 +24,4 @@ class OneClassSvm(Detector):
         return enclose(window, self.settings.nu, Kernel(self.settings.gamma or 1 / len(window), 0.0, 0))
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        return margins(queries.rows, queries.slots, models, 0.0, 0, self.settings.window)
+        return margins(queries, models, 0.0, 0, self.settings.window)

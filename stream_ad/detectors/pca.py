@@ -8,7 +8,7 @@ from pydantic import Field
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from stream_ad.detectors.base import Detector, Queries, WindowSettings
-from stream_ad.kernels import Floats, Ints, Singles, kernel
+from stream_ad.kernels import Floats, Singles, kernel
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.scaling import is_missing
 
@@ -43,28 +43,30 @@ class Residual(Detector):
         return np.vstack([mean, directions.T[::-1][: min(kept, len(mean) - 1, varying)]], dtype=np.float32)
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        return _residuals(queries.rows, queries.slots, models)
+        return _residuals(queries, models)
 
 
 @kernel
-def _residuals(rows: Singles, slots: Ints, models: Blocks) -> Floats:
+def _residuals(queries: Queries, models: Blocks) -> Floats:
+    rows = queries.rows
     scores, centred, rest = np.zeros(len(rows)), np.empty(rows.shape[1]), np.empty(rows.shape[1])
     for event in range(len(rows)):
-        model, gaps = models[slots[event]], False
+        model, missing = models[queries.slots[event]], False
+        mean, components = model[0], model[1:]
         fields = model.shape[1]
         for field in range(fields):
-            gaps |= is_missing(rows[event, field])
-            centred[field] = 0 if is_missing(rows[event, field]) else rows[event, field] - model[0, field]
+            missing |= is_missing(rows[event, field])
+            centred[field] = 0 if is_missing(rows[event, field]) else rows[event, field] - mean[field]
         # A missing field moves to where the components put it, which leaves it out of the distance.
-        for _ in range(_SWEEPS if gaps else 1):
+        for _ in range(_SWEEPS if missing else 1):
             for field in range(fields):
                 rest[field] = centred[field]
-            for component in range(1, len(model)):
+            for component in range(len(components)):
                 along = 0.0
                 for field in range(fields):
-                    along += model[component, field] * centred[field]
+                    along += components[component, field] * centred[field]
                 for field in range(fields):
-                    rest[field] -= along * model[component, field]
+                    rest[field] -= along * components[component, field]
             for field in range(fields):
                 centred[field] -= rest[field] if is_missing(rows[event, field]) else 0
         for field in range(fields):

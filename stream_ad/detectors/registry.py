@@ -58,7 +58,7 @@ class _SettingsByName(Mapping[str, type[Settings]]):
 SETTINGS = _SettingsByName()
 
 
-def beside(own: Mapping[str, type[Settings]]) -> Mapping[str, type[Settings]]:
+def including(own: Mapping[str, type[Settings]]) -> Mapping[str, type[Settings]]:
     """A kind's own detectors, and all of these."""
     return ChainMap(own, SETTINGS)  # type: ignore[arg-type]
 

@@ -1,7 +1,7 @@
 """River's anomaly detectors, other than the half-space trees that `hst` compiles.
 
 A River model cannot be saved without pickle. So what is saved is the window that it learned, and the model is
-taught that again whenever it is not in memory. It learns nothing between refits.
+trained on that again whenever it is not in memory. It learns nothing between refits.
 """
 
 import inspect
@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from stream_ad.detectors.base import WindowSettings
 from stream_ad.detectors.plain import PlainDetector
 from stream_ad.kernels import Floats, Singles
-from stream_ad.stats.scaling import with_gaps_as_nan
+from stream_ad.stats.scaling import missing_as_nan
 
 _MODELS_IN_MEMORY = 256
 _LARGEST_COUNT = 1024  # of cuts, bins or neighbours. Even the trial of far more would seem to hang
@@ -76,7 +76,7 @@ class RiverModel(PlainDetector):
 
     def __init__(self, settings: RiverSettings) -> None:
         super().__init__(settings)
-        self._learner = lru_cache(_MODELS_IN_MEMORY)(self._teach)
+        self._learner = lru_cache(_MODELS_IN_MEMORY)(self._train)
 
     def fit(self, window: Singles, seed: int) -> Singles:
         return window
@@ -85,10 +85,10 @@ class RiverModel(PlainDetector):
         learner = self._learner(model.tobytes(), len(model))
         return np.array([learner.score(event) for event in _events(rows.T[: len(model)].copy())])
 
-    def _teach(self, window: bytes, fields: int) -> _Learner:
+    def _train(self, window: bytes, fields: int) -> _Learner:
         return _Learner(self.settings, np.frombuffer(window, np.float32).reshape(fields, -1).copy())
 
 
 def _events(window: Singles) -> list[dict[int, float]]:
-    rows = with_gaps_as_nan(window).clip(-_FURTHEST, _FURTHEST).T.tolist()
+    rows = missing_as_nan(window).clip(-_FURTHEST, _FURTHEST).T.tolist()
     return [{field: value for field, value in enumerate(row) if value == value} for row in rows]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_ad.detectors.base import Queries
 from stream_ad.detectors.neighbours import squared_distances
-from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
+from stream_ad.kernels import Floats, Singles, as_int64, kernel
 from stream_ad.state.stores import Blocks
 
-_WEIGHTS, _OFFSET, _GAMMA = -3, -2, -1  # a model's last rows, below the support vectors
 _TOLERANCE = 1e-3  # as libsvm's, whose weights are nu n times ours
 
 
@@ -25,31 +25,40 @@ class Kernel(NamedTuple):
     degree: int
 
 
+class _Sphere(NamedTuple):
+    """A model's parts. Its array has them one below the other, with a column for each support vector."""
+
+    vectors: Singles
+    weights: Singles
+    offset: np.float32
+    gamma: np.float32
+
+
 def enclose(window: Singles, nu: float, shape: Kernel) -> Singles:
-    """A model with a column for each support vector."""
+    """The model of the smallest sphere that leaves out about `nu` of the window."""
     weights, level = _solve(window, nu, shape)
-    model = np.empty((len(window) + 3, np.count_nonzero(weights)), np.float32)
-    model[:_WEIGHTS], model[_WEIGHTS] = window.compress(weights > 0, axis=1), weights[weights > 0]
-    model[_OFFSET], model[_GAMMA] = level + 0.5, shape.gamma
-    return model
+    support = weights > 0
+    constants = np.full((support.sum(), 2), [level + 0.5, shape.gamma]).T
+    return np.vstack([window.compress(support, axis=1), weights[support], constants], dtype=np.float32)
 
 
 @kernel
-def margins(rows: Singles, slots: Ints, models: Blocks, shift: float, degree: int, window: int) -> Floats:
+def _parts(model: Singles) -> _Sphere:
+    return _Sphere(model[:-3], model[-3], model[-2, 0], model[-1, 0])
+
+
+@kernel
+def margins(queries: Queries, models: Blocks, shift: float, degree: int, window: int) -> Floats:
     """Half of each row's squared distance from the centre, less half the squared radius."""
-    scores, alike, distances = np.empty(len(rows)), np.empty(window), np.empty(window, np.float32)
-    for event in range(len(rows)):
-        model = models[slots[event]]
-        vectors, weights = model[:_WEIGHTS], model[_WEIGHTS]
-        shape, row, inside = (
-            Kernel(np.float64(model[_GAMMA, 0]), shift, degree),
-            rows[event, : len(vectors)],
-            0.0,
-        )
-        _similarities(vectors, row, shape, distances, alike)
-        for vector in range(len(weights)):
-            inside += weights[vector] * alike[vector]
-        scores[event] = model[_OFFSET, 0] - inside + (_own_similarity(row, shape) - 1) / 2
+    scores, alike, distances = np.empty(len(queries.rows)), np.empty(window), np.empty(window, np.float32)
+    for event in range(len(scores)):
+        sphere, inside = _parts(models[queries.slots[event]]), 0.0
+        shape = Kernel(np.float64(sphere.gamma), shift, degree)
+        row = queries.rows[event, : len(sphere.vectors)]
+        _similarities(sphere.vectors, row, shape, distances, alike)
+        for vector in range(len(sphere.weights)):
+            inside += sphere.weights[vector] * alike[vector]
+        scores[event] = sphere.offset - inside + (_own_similarity(row, shape) - 1) / 2
     return scores
 
 

@@ -33,7 +33,7 @@ class Svdd(Detector):
         return enclose(window, self.settings.nu, Kernel(gamma, *self._shift_and_degree))
 
     def score(self, queries: Queries, models: Blocks) -> Floats:
-        return 2 * margins(queries.rows, queries.slots, models, *self._shift_and_degree, self.settings.window)
+        return 2 * margins(queries, models, *self._shift_and_degree, self.settings.window)
 
     @property
     def _shift_and_degree(self) -> tuple[float, int]:

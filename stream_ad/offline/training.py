@@ -20,7 +20,7 @@ from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import format_path, lookup, parse_path
 from stream_ad.inputs.values import as_truth, as_word
 from stream_ad.kinds.base import Progress, ignore_progress
-from stream_ad.kinds.records.expert import Expert, supervised_choices
+from stream_ad.kinds.records.supervised import CalibratedClassifier, supervised_choices
 from stream_ad.models.folder import save_model
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.evaluation import ANOMALOUS, NORMAL, read_labels
@@ -154,11 +154,11 @@ class Trainer:
         for path in _leaking_fields(examples):
             self._notify(f"{path} alone tells every label; if live events lack it, add --ignore {path}")
         for choice in self._choices:
-            expert = Expert.train(choice, examples)
-            files |= expert.as_files()
+            classifier = CalibratedClassifier.train(choice, examples)
+            files |= classifier.as_files()
             self.descriptions += [
                 f"{choice.name}:",
-                *(f"  {line}" for line in expert.method.describe(self._fields)),
+                *(f"  {line}" for line in classifier.method.describe(self._fields)),
             ]
         return files
 

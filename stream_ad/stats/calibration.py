@@ -66,7 +66,7 @@ class Signals(NamedTuple):
 
 class _Ensemble(NamedTuple):
     detector_tails: Records
-    mean_tail: Record
+    mean_tail: Records  # just one, since a lone record is slow to pass to a kernel
     resolutions: Floats
     levels: Floats
     spreads: Floats
@@ -75,8 +75,8 @@ class _Ensemble(NamedTuple):
 
 
 class _Fields(NamedTuple):
-    run_tail: Record
-    breadth_tail: Record
+    run_tail: Records  # just one
+    breadth_tail: Records  # just one
     field_tails: Records  # by field: its rises, then its drops
     runs: Records
     field_runs: Singles
@@ -119,7 +119,7 @@ class EnsembleHistory(Stateful):
 
     def arrays(self) -> _Ensemble:
         per_key = self.levels.data, self.spreads.data, self.counts.data, self.usual_fields.data
-        return _Ensemble(self.tails[:-1], self.tails[-1], self.resolutions, *per_key)
+        return _Ensemble(self.tails[:-1], self.tails[-1:], self.resolutions, *per_key)
 
 
 class FieldHistory(Stateful):
@@ -158,7 +158,7 @@ class FieldHistory(Stateful):
 
     def arrays(self) -> _Fields:
         per_key = self.runs.data, self.field_runs.data, self.faulty_for.data
-        return _Fields(self.tails[0], self.tails[1], self.tails[2:].reshape(-1, 2), *per_key)
+        return _Fields(self.tails[:1], self.tails[1:2], self.tails[2:].reshape(-1, 2), *per_key)
 
 
 class Calibrator:
@@ -259,8 +259,8 @@ def odds(scores: Floats, ceiling: float) -> Floats:
 
 @kernel(allocates=False)
 def _calibrate(ensemble: _Ensemble, fields: _Fields, signals: Signals, mode: _Mode, out: Calibrated) -> None:
-    ready = sample_size(ensemble.mean_tail) >= _SMALLEST_SAMPLE
-    fault_surprise = math.log(FAULT_ODDS * (sample_size(ensemble.mean_tail) + _SMALLEST_SAMPLE))
+    ready = sample_size(ensemble.mean_tail[0]) >= _SMALLEST_SAMPLE
+    fault_surprise = math.log(FAULT_ODDS * (sample_size(ensemble.mean_tail[0]) + _SMALLEST_SAMPLE))
     faulty_for = fields.faulty_for
     for event in range(len(signals.slots)):
         slot, by_field = signals.slots[event], out.by_field[event]
@@ -268,7 +268,7 @@ def _calibrate(ensemble: _Ensemble, fields: _Fields, signals: Signals, mode: _Mo
         # A fault's first event is learned, as a fault. The rest of it is not, until it has lasted.
         learns = mode.learning and not 0 < faulty_for[slot] < _ACCEPTED_AFTER
         # Nor may one long run fill the tails: they would stay dull long after the models had adapted.
-        learns_tails = learns and not _in_rare_run(fields.runs[slot], fields.run_tail)
+        learns_tails = learns and not _in_rare_run(fields.runs[slot], fields.run_tail[0])
         burnt_in, together = ensemble.counts[slot] >= _BURN_IN, 0.0
         if burnt_in:
             together = _ensemble_surprise(ensemble, signals, event, learns_tails)
@@ -277,7 +277,7 @@ def _calibrate(ensemble: _Ensemble, fields: _Fields, signals: Signals, mode: _Mo
             continue
 
         strongest = _field_surprise(fields.field_tails, signals.deviations[event], learns_tails, by_field)
-        broad = _breadth_surprise(fields.breadth_tail, by_field, learns_tails)
+        broad = _breadth_surprise(fields.breadth_tail[0], by_field, learns_tails)
         lasting = _run_surprise(fields, slot, together, by_field, learns) if mode.sequential else 0.0
 
         best = sidak(together, _WEIGHTS[ENSEMBLE])
@@ -306,9 +306,9 @@ def _ensemble_surprise(ensemble: _Ensemble, signals: Signals, event: int, learns
         mean, highest = mean + surprise / len(scores), max(highest, surprise)
         if learns:
             learn(ensemble.detector_tails[detector], value, surprise)
-    together = surprise_of(ensemble.mean_tail, mean / 4)
+    together = surprise_of(ensemble.mean_tail[0], mean / 4)
     if learns and scored and sample_size(ensemble.detector_tails[0]) > 0:
-        learn(ensemble.mean_tail, mean / 4, together)
+        learn(ensemble.mean_tail[0], mean / 4, together)
     # A mean would dilute a fault that only one of the detectors can see.
     alone = highest - math.log(2 * len(scores))
     return max(together, alone) if alone > _TAIL_BEGINS else together
@@ -377,7 +377,7 @@ def _breadth_surprise(tail: Record, by_field: Singles, learns: bool) -> float:
 @kernel(allocates=False)
 def _run_surprise(fields: _Fields, slot: int, together: float, by_field: Singles, learns: bool) -> float:
     """Extends a key's runs by one event, and returns the surprise of the longest that it is part of."""
-    run, field_runs, tail = fields.runs[slot], fields.field_runs[slot], fields.run_tail
+    run, field_runs, tail = fields.runs[slot], fields.field_runs[slot], fields.run_tail[0]
     run.ensemble = _extended(run.ensemble, together)
     longest, lingering = run.ensemble if together > _NOTABLE else 0.0, np.float64(run.ensemble)
     for field in range(len(by_field)):

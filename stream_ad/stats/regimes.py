@@ -1,122 +1,160 @@
 """The levels that a key returns to at the same time each day, remembered for longer than any window.
 
-Every few events are summed up as a centre and a spread for each field, and merged with the regime that they
-resemble. Each regime notes on which of the key's last 15 days it began, and at which hours it was seen. An
-event that the window finds odd is measured by a regime instead, if that fits it far better and is usual at
-about this hour.
+Each segment of a few events is summed up as a centre and a spread for each field, and merged with the regime
+that it resembles. Each regime records on which of the key's last 15 days it began, and at which hours it was
+seen. An event that the window finds odd is measured by a regime instead, if that fits it far better and is
+usual at about this hour.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_ad.inputs.messages import NO_TIME
-from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
-from stream_ad.state.stateful import Stateful, stored
+from stream_ad.kernels import Flags, Ints, Record, Records, Singles, kernel
+from stream_ad.state.migrations import as_records
+from stream_ad.state.stateful import SavedState, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
-from stream_ad.stats.drift import misfit
-from stream_ad.stats.scaling import NUMBER, Roles, is_missing
+from stream_ad.stats.calendar import DAY, HOUR
+from stream_ad.stats.drift import lack_of_fit
+from stream_ad.stats.scaling import NUMBER, Scaling, is_missing
 from stream_ad.stats.windows import Windows
 
-_REGIMES, _STRETCH = 6, 32
-_HOUR, _LONGEST_STRETCH = 3_600_000, 6  # milliseconds; hours
+_HOURS = DAY // HOUR
+_REGIMES, _SEGMENT = 6, 32
+_LONGEST_SEGMENT = 6  # hours
 _APART, _WIDER = 1.5, 3.0  # regimes differ by this many spreads, or by this factor in a spread
 _FAR = 4.0  # spreads
-_EVENTS, _LAST_HOUR, _LAST_REGIME, _DAY, _LASTING = range(5)  # the last counts regimes from 1
-_BEGAN, _NOTES = 24, 25  # a regime's days: those on which it was seen at each hour, then those when it began
 
-Days = NDArray[np.int16]  # a bit for each day, the latest lowest
+_CLOCK = np.dtype(
+    [
+        ("events", np.int32),  # of the present segment
+        ("last_hour", np.int32),
+        ("last_regime", np.int32),
+        ("day", np.int32),
+        ("lasting_regime", np.int32),  # the latest to last two segments, counted from 1
+    ]
+)
+# `seen` and `began` have a bit for each day, the latest lowest. An unused regime has no weight.
+_REGIME = np.dtype([("weight", np.float32), ("seen", np.int16, _HOURS), ("began", np.int16)])
+# Of one field, unscaled. The spread is NaN where the field was missing.
+_LEVEL = np.dtype([("centre", np.float64), ("spread", np.float64)])
 
 
-class Recalled(NamedTuple):
+class TimedEvents(NamedTuple):
+    rows: Singles
+    deviations: Singles
+    slots: Ints
+    positions: Ints  # in their windows
+    times: Ints
+
+
+class RegimeFit(NamedTuple):
     explained: Flags
-    levels: Floats  # of explained events only: by column, the centre and spread that measured it, or NaN
+    levels: Records  # of explained events only: by column, the centre and spread that measured it, or NaN
+
+
+class _Tables(NamedTuple):
+    clocks: Records
+    regimes: Records  # by slot and regime
+    levels: Records  # by slot, column and regime
 
 
 class Regimes(Stateful):
-    optional = True
-    clocks = stored("clocks", Rows(np.int32, 5))
-    weights = stored("weights", Rows(np.float32, _REGIMES))
-    days = stored("days", Rows(np.int16, _REGIMES * _NOTES))
-    # By column, then regime, and unscaled. A spread is NaN where the field was missing.
-    centres = stored("centres", Rows(np.float64, 0))
-    spreads = stored("spreads", Rows(np.float64, 0))
+    version, optional = 2, True
+    clocks = stored("clocks", Rows(_CLOCK))
+    regimes = stored("regimes", Rows(_REGIME, _REGIMES))
+    levels = stored("levels", Rows(_LEVEL, 0))
+
+    def migrate(self, version: int, saved: SavedState) -> None:
+        old = saved.per_key
+        regimes, days = np.zeros(old["weights"].shape, _REGIME), old["days"].reshape(-1, _REGIMES, _HOURS + 1)
+        regimes["weight"], regimes["seen"], regimes["began"] = old["weights"], days[..., :-1], days[..., -1]
+        levels = as_records(np.stack([old["centres"], old["spreads"]], axis=-1), _LEVEL)
+        saved.per_key = {"clocks": as_records(old["clocks"], _CLOCK), "regimes": regimes, "levels": levels}
 
     def widen(self, columns: int) -> None:
-        self.centres.widen(_REGIMES * columns)
-        self.spreads.widen(_REGIMES * columns)
+        self.levels.widen(_REGIMES * columns)
 
-    def recall(
-        self,
-        deviations: Singles,
-        queries: tuple[Singles, Ints, Ints, Blocks],
-        times: Ints,
-        windows: Windows,
-        learning: bool,
-    ) -> Recalled:
+    def match(self, events: TimedEvents, windows: Windows, learning: bool) -> RegimeFit:
         """Marks the events that a regime explains, and changes their deviations to those from it."""
-        scaling = windows.roles, windows.centres.data, windows.scales.data
-        stores = self.clocks.data, self.weights.data, self.days.data, self.centres.data, self.spreads.data
-        return Recalled(*_recall(deviations, *queries, times, *scaling, *stores, learning))
+        levels = self.levels.data.reshape(len(self.levels.data), -1, _REGIMES)
+        fit = RegimeFit(np.zeros(len(events.slots), np.bool_), np.empty(events.deviations.shape, _LEVEL))
+        tables = _Tables(self.clocks.data, self.regimes.data, levels)
+        _match(tables, windows.scaling, windows.blocks, events, learning, fit)
+        return fit
 
 
 @kernel
-def _recall(
-    deviations: Singles,
-    rows: Singles,
-    slots: Ints,
-    ends: Ints,
-    blocks: Blocks,
-    times: Ints,
-    roles: Roles,
-    window_centres: Floats,
-    window_scales: Floats,
-    clocks: NDArray[np.int32],
-    weights: Singles,
-    days: Days,
-    centres: Floats,
-    spreads: Floats,
-    learning: bool,
-) -> tuple[Flags, Floats]:
-    columns = deviations.shape[1]
-    explained, trial = np.zeros(len(rows), np.bool_), np.empty(columns, np.float32)
-    latest, levels = np.empty((2, columns)), np.empty((len(rows), columns, 2))
-    for event in range(len(rows)):
-        if times[event] == NO_TIME:
+def _match(
+    tables: _Tables, scaling: Scaling, windows: Blocks, events: TimedEvents, learning: bool, fit: RegimeFit
+) -> None:
+    columns = events.deviations.shape[1]
+    trial, segment = np.empty(columns, np.float32), np.empty(columns, _LEVEL)
+    for event in range(len(events.slots)):
+        if events.times[event] == NO_TIME:
             continue
-        slot, hour = slots[event], times[event] // _HOUR
-        centre, scale = window_centres[slot, :columns], window_scales[slot, :columns]
-        today = int(hour // 24 == clocks[slot, _DAY])
+        slot, hour = events.slots[event], events.times[event] // HOUR
+        clock = tables.clocks[slot]
+        today = int(hour // _HOURS == clock.day)
         for regime in range(_REGIMES):
-            if weights[slot, regime] == 0 or not _is_usual(days[slot], regime, hour, today):
-                continue
-            before = misfit(deviations[event])
-            if before == 0 or _gap(centres[slot], spreads[slot], regime, centre, scale, scale, roles) < 1:
-                continue
-            for column in range(columns):
-                at, trial[column] = column * _REGIMES + regime, deviations[event, column]
-                if roles[column] == NUMBER and not math.isnan(trial[column]):
-                    away = centre[column] - centres[slot, at] + rows[event, column] * scale[column]
-                    if spreads[slot, at] > 0:
-                        trial[column] = min(max(away / spreads[slot, at], -1e12), 1e12)
-                    elif abs(away) < 1e-4 * scale[column] * (1 + abs(rows[event, column])):
-                        trial[column] = 0
-            # A gross fault in one field must not put the blame on all those that are at the regime's level.
-            if misfit(trial) < before / 2 or _far_fields(deviations[event]) > 2 * max(_far_fields(trial), 1):
-                explained[event] = True
-                for column in range(columns):
-                    at, deviations[event, column] = column * _REGIMES + regime, trial[column]
-                    levels[event, column, 0] = centres[slot, at]
-                    levels[event, column, 1] = spreads[slot, at] if spreads[slot, at] > 0 else np.nan
+            if _is_usual(tables.regimes[slot, regime], hour, today):
+                _try_regime(tables.levels[slot, :, regime], scaling, events, event, trial, fit)
         if learning:
-            clocks[slot, _EVENTS] = (clocks[slot, _EVENTS] + 1) % _STRETCH
-            if clocks[slot, _EVENTS] == 0:
-                _summarise(blocks[slot], ends[event] + 1, centre, scale, latest)
-                regime = _merge(weights[slot], days[slot], centres[slot], spreads[slot], latest, scale, roles)
-                _mark(clocks[slot], weights[slot], days[slot], regime, hour)
-    return explained, levels
+            clock.events = (clock.events + 1) % _SEGMENT
+            if clock.events == 0:
+                _summarise(windows[slot], events.positions[event] + 1, scaling, slot, segment)
+                regime = _merge(tables, scaling, slot, segment)
+                _record_hours(clock, tables.regimes[slot], regime, hour)
+
+
+@kernel(allocates=False)
+def _is_usual(regime: Record, hour: int, today: int) -> bool:
+    """Whether it began on two earlier days, which one long outage does not, and was seen on two at this hour.
+
+    An hour either way allows for a change of the clocks.
+    """
+    if regime.weight == 0 or not _several(regime.began >> today):
+        return False
+    seen = False
+    for near in range(hour - 1, hour + 2):
+        seen |= _several(regime.seen[near % _HOURS] >> today)
+    return seen
+
+
+@kernel(allocates=False)
+def _several(bits: int) -> bool:
+    return bits & (bits - 1) != 0
+
+
+@kernel(allocates=False)
+def _try_regime(
+    levels: Records, scaling: Scaling, events: TimedEvents, event: int, trial: Singles, fit: RegimeFit
+) -> None:
+    """Measures the event by these levels, if they fit it far better. `trial` is working memory."""
+    slot, row, deviations = events.slots[event], events.rows[event], events.deviations[event]
+    centres, scales = scaling.centres[slot], scaling.scales[slot]
+    before, gap = lack_of_fit(deviations), 0.0
+    for column in range(len(levels) if before else 0):
+        if scaling.roles[column] == NUMBER:
+            gap = max(gap, _gap(levels[column], centres[column], scales[column], scales[column]))
+    if gap < 1:
+        return
+    for column in range(len(levels)):
+        level, trial[column] = levels[column], deviations[column]
+        if scaling.roles[column] == NUMBER and not math.isnan(trial[column]):
+            away = centres[column] - level.centre + row[column] * scales[column]
+            if level.spread > 0:
+                trial[column] = min(max(away / level.spread, -1e12), 1e12)
+            elif abs(away) < 1e-4 * scales[column] * (1 + abs(row[column])):
+                trial[column] = 0
+    # A gross fault in one field must not put the blame on all those that are at the regime's level.
+    if lack_of_fit(trial) < before / 2 or _far_fields(deviations) > 2 * max(_far_fields(trial), 1):
+        fit.explained[event] = True
+        for column in range(len(levels)):
+            level, used, deviations[column] = levels[column], fit.levels[event, column], trial[column]
+            used.centre, used.spread = level.centre, level.spread if level.spread > 0 else np.nan
 
 
 @kernel(allocates=False)
@@ -128,116 +166,85 @@ def _far_fields(deviations: Singles) -> int:
 
 
 @kernel(allocates=False)
-def _is_usual(days: Days, regime: int, hour: int, today: int) -> bool:
-    """Whether it began on two earlier days, which one long outage does not, and was seen on two at this hour.
-
-    An hour either way allows for a change of the clocks.
-    """
-    seen = False
-    for near in range(hour - 1, hour + 2):
-        seen |= _several(days[regime * _NOTES + near % 24] >> today)
-    return seen and _several(days[regime * _NOTES + _BEGAN] >> today)
-
-
-@kernel(allocates=False)
-def _several(bits: int) -> bool:
-    return bits & (bits - 1) != 0
+def _gap(level: Record, centre: float, spread: float, scale: float) -> float:
+    """Above 1 when the level differs from this centre and spread."""
+    if not (level.spread >= 0 and spread >= 0 and scale > 0):
+        return 0.0
+    narrow, wide = min(level.spread, spread), max(level.spread, spread)
+    unit = (narrow + wide) / 2 if narrow > 0 else wide if wide > 0 else scale
+    return float(
+        max(wide / narrow / _WIDER if narrow > 0 else 0.0, abs(level.centre - centre) / unit / _APART)
+    )
 
 
 @kernel(allocates=False)
-def _gap(
-    centres: Floats, spreads: Floats, regime: int, centre: Floats, spread: Floats, scale: Floats, roles: Roles
-) -> float:
-    """Above 1 when the regime differs in some field from this centre and spread."""
-    gap = 0.0
-    for column in range(len(centre)):
-        at = column * _REGIMES + regime
-        if roles[column] == NUMBER and spreads[at] >= 0 and spread[column] >= 0 and scale[column] > 0:
-            narrow, wide = min(spreads[at], spread[column]), max(spreads[at], spread[column])
-            if narrow > 0:
-                gap = max(gap, wide / narrow / _WIDER)
-            unit = (narrow + wide) / 2 if narrow > 0 else wide if wide > 0 else scale[column]
-            gap = max(gap, abs(centres[at] - centre[column]) / unit / _APART)
-    return gap
-
-
-@kernel(allocates=False)
-def _summarise(block: Singles, end: int, centre: Floats, scale: Floats, summary: Floats) -> None:
-    """The middle and the spread of the stretch before `end`, by its fourth lowest and highest values."""
-    for column in range(len(centre)):
+def _summarise(window: Singles, end: int, scaling: Scaling, slot: int, segment: Records) -> None:
+    """The middle and the spread of the segment before `end`, by its fourth lowest and highest values."""
+    for column in range(len(segment)):
         a = b = c = d = np.float32(np.inf)
         w = x = y = z = np.float32(-np.inf)
         count = 0
-        for value in block[column, max(0, end - _STRETCH) : end]:
+        for value in window[column, max(0, end - _SEGMENT) : end]:
             if not is_missing(value):
-                a, b, c, d = (
-                    min(a, value),
-                    min(b, max(a, value)),
-                    min(c, max(b, value)),
-                    min(d, max(c, value)),
-                )
-                w, x, y, z = (
-                    max(w, value),
-                    max(x, min(w, value)),
-                    max(y, min(x, value)),
-                    max(z, min(y, value)),
-                )
+                d, z = min(d, max(c, value)), max(z, min(y, value))
+                c, y = min(c, max(b, value)), max(y, min(x, value))
+                b, x = min(b, max(a, value)), max(x, min(w, value))
+                a, w = min(a, value), max(w, value)
                 count += 1
-        width = float(z - d) if z - d > 1e-4 * abs(z) else 0.0
-        summary[0, column] = centre[column] + (float(d) + float(z)) / 2 * scale[column]
-        summary[1, column] = width / 2.4 * scale[column] if 2 * count > _STRETCH else np.nan
+        width, scale = float(z - d) if z - d > 1e-4 * abs(z) else 0.0, scaling.scales[slot, column]
+        segment[column].centre = scaling.centres[slot, column] + (float(d) + float(z)) / 2 * scale
+        segment[column].spread = width / 2.4 * scale if 2 * count > _SEGMENT else np.nan
 
 
 @kernel(allocates=False)
-def _merge(
-    weights: Singles,
-    days: Days,
-    centres: Floats,
-    spreads: Floats,
-    latest: Floats,
-    scale: Floats,
-    roles: Roles,
-) -> int:
+def _merge(tables: _Tables, scaling: Scaling, slot: int, segment: Records) -> int:
     """With the most similar regime, or in place of the least seen. Returns which."""
+    regimes, levels, scales = tables.regimes[slot], tables.levels[slot], scaling.scales[slot]
     chosen, least_gap, least_seen = -1, 1.0, 0
     for regime in range(_REGIMES):
-        if weights[regime] < weights[least_seen]:
+        if regimes[regime].weight < regimes[least_seen].weight:
             least_seen = regime
-        if weights[regime] > 0:
-            gap = _gap(centres, spreads, regime, latest[0], latest[1], scale, roles)
+        if regimes[regime].weight > 0:
+            gap = 0.0
+            for column, new in enumerate(segment):
+                if scaling.roles[column] == NUMBER:
+                    gap = max(gap, _gap(levels[column, regime], new.centre, new.spread, scales[column]))
             if gap < least_gap:
                 chosen, least_gap = regime, gap
     if chosen < 0:
-        chosen, weights[least_seen] = least_seen, 0
-        for note in range(_NOTES):
-            days[chosen * _NOTES + note] = 0
-    weights[chosen] += 1
-    for column in range(latest.shape[1]):
-        at = column * _REGIMES + chosen
-        if weights[chosen] == 1 or math.isnan(spreads[at]):
-            centres[at], spreads[at] = latest[0, column], latest[1, column]
-        elif not math.isnan(latest[1, column]):
-            centres[at] += (latest[0, column] - centres[at]) / weights[chosen]
-            spreads[at] += (latest[1, column] - spreads[at]) / weights[chosen]
+        chosen = least_seen
+        regimes[chosen].weight = regimes[chosen].began = 0
+        for hour in range(_HOURS):
+            regimes[chosen].seen[hour] = 0
+    regimes[chosen].weight += 1
+    weight = regimes[chosen].weight
+    for column, new in enumerate(segment):
+        level = levels[column, chosen]
+        if weight == 1 or math.isnan(level.spread):
+            level.centre, level.spread = new.centre, new.spread
+        elif not math.isnan(new.spread):
+            level.centre += (new.centre - level.centre) / weight
+            level.spread += (new.spread - level.spread) / weight
     return chosen
 
 
 @kernel(allocates=False)
-def _mark(clock: NDArray[np.int32], weights: Singles, days: Days, regime: int, hour: int) -> None:
-    """Notes the regime at the hours since the last stretch. A leap, as of a bad clock, counts as a day."""
-    day = hour // 24
-    if day > clock[_DAY]:
-        for at in range(len(days)):
-            days[at] = days[at] << 1 & 0x7FFF
-        for other in range(_REGIMES):
-            weights[other] *= 0.75
-    if day != clock[_DAY] - 1:  # or else a late event, from before midnight
-        clock[_DAY] = day
-    first = clock[_LAST_HOUR] if 0 <= hour - clock[_LAST_HOUR] <= _LONGEST_STRETCH else hour
-    if regime == clock[_LAST_REGIME]:  # a lone stretch may straddle a jump, and so span both levels
+def _record_hours(clock: Record, regimes: Records, present: int, hour: int) -> None:
+    """Marks a regime as seen since the last segment. A leap, as of a bad clock, counts as a day."""
+    day = hour // _HOURS
+    if day > clock.day:
+        for regime in regimes:
+            regime.weight *= 0.75
+            regime.began = regime.began << 1 & 0x7FFF
+            for at in range(_HOURS):
+                regime.seen[at] = regime.seen[at] << 1 & 0x7FFF
+    if day != clock.day - 1:  # or else a late event, from before midnight
+        clock.day = day
+    first = clock.last_hour if 0 <= hour - clock.last_hour <= _LONGEST_SEGMENT else hour
+    if present == clock.last_regime:  # a lone segment may straddle a jump, and so span both levels
         for passed in range(first, hour + 1):
-            days[regime * _NOTES + passed % 24] |= 1 << (clock[_DAY] - passed // 24)
-        if regime + 1 != clock[_LASTING]:
-            days[regime * _NOTES + _BEGAN] |= 1
-            clock[_LASTING] = regime + 1
-    clock[_LAST_HOUR], clock[_LAST_REGIME] = hour, regime
+            regimes[present].seen[passed % _HOURS] |= 1 << (clock.day - passed // _HOURS)
+        if present + 1 != clock.lasting_regime:
+            regimes[present].began |= 1
+            clock.lasting_regime = present + 1
+    clock.last_hour, clock.last_regime = hour, present

@@ -1,11 +1,12 @@
-"""A robust centre and spread for each field, and the move of a window onto them."""
+"""Scaled vectors: what their columns hold, and a robust centre and spread for each."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_ad.kernels import Flags, Floats, Ints, Singles, kernel
+from stream_ad.kernels import Flags, Floats, Ints, Records, Singles, kernel
 
 # In arithmetic, negative zero is the field's centre; its sign still tells it from a real value.
 MISSING = np.float32(-0.0)
@@ -17,13 +18,38 @@ LARGEST = 1e12  # of a scaled value: its square, summed over all fields, fits a 
 LARGEST_RAW = 1e150
 _FEWEST_VALUES = 8
 _FEWEST_DEPARTURES, _TRUSTED_DEPARTURES = 3, 32
-_MUTE = 2.0**40  # a field with no known spread is stored this small, so that no distance feels it
+_UNKNOWN_SCALE = 2.0**40  # a field with no known spread is stored this small, so that no distance feels it
+_OUT_OF_RANGE = 2.1  # just beyond the deviations that calibration passes over
 
-# Noted for each column: what rounding may have added to its stored values, whether its spread was measured
-# or only guessed, and the scaled values beyond which the window has hardly any.
-_NOISE, _MEASURED, LOW_EDGE, HIGH_EDGE, NOTES = range(5)
+COLUMN_STATS = np.dtype(
+    [
+        ("rounding", np.float32),  # what rounding may have added to the stored values
+        ("measured", np.float32),  # 1 if the spread was measured, and 0 if it was only guessed
+        ("low", np.float32),  # the scaled values beyond which the window has hardly any
+        ("high", np.float32),
+    ]
+)
+_RESCALING = np.dtype([("shift", np.float64), ("divisor", np.float64)])
 
 Roles = NDArray[np.int8]
+
+
+class Scaling(NamedTuple):
+    """`roles` is by column, and the rest by slot and column."""
+
+    roles: Roles
+    centres: Floats
+    scales: Floats
+    stats: Records
+    usable: Flags  # whether enough values were seen to score the column
+
+
+class SortedValues(NamedTuple):
+    """A row for each column of a window, rising, with NaN last."""
+
+    clean: Floats  # without the faults
+    every: Floats
+    rounding: float  # their relative error
 
 
 @kernel
@@ -32,10 +58,9 @@ def is_missing(value: float) -> bool:
 
 
 @kernel(allocates=False)
-def scale_row(
-    raw: Floats, roles: Roles, centres: Floats, scales: Floats, window: Singles, end: int, row: Singles
-) -> None:
-    """Fills `row`. A category's rarity is judged against the first `end` events of the window."""
+def scale_row(scaling: Scaling, slot: int, raw: Floats, window: Singles, end: int, row: Singles) -> None:
+    """Fills `row`. A category's rarity is measured against the first `end` events of the window."""
+    roles, centres, scales = scaling.roles, scaling.centres[slot], scaling.scales[slot]
     for column in range(len(roles)):
         value = raw[column]
         if math.isnan(value):
@@ -43,7 +68,7 @@ def scale_row(
         elif roles[column] == NUMBER:
             value = min(max(value, -LARGEST_RAW), LARGEST_RAW)
             if scales[column] == 0:
-                centres[column], scales[column] = value, max(abs(value), 1.0) * _MUTE
+                centres[column], scales[column] = value, max(abs(value), 1.0) * _UNKNOWN_SCALE
             row[column] = _stored((value - centres[column]) / scales[column])
         elif roles[column] == RARITY:
             row[column] = _rarity(window[column + 1, :end], np.float32(raw[column + 1]))
@@ -58,7 +83,7 @@ def _stored(value: float) -> np.float32:
 
 @kernel(allocates=False)
 def _rarity(codes: Singles, code: np.float32) -> float:
-    """Beside the commonest of a few other events' categories. So it stays near zero in a field of many
+    """Relative to the commonest of a few other events' categories. So it stays near zero in a field of many
     equally likely values, however full the window is."""
     same = commonest = _occurrences(codes, code)
     other = code
@@ -81,7 +106,7 @@ def _occurrences(codes: Singles, code: np.float32) -> int:
 
 
 @kernel
-def with_gaps_as_nan(window: Singles) -> Floats:
+def missing_as_nan(window: Singles) -> Floats:
     values = np.empty(window.shape)
     for column in range(len(window)):
         for event in range(window.shape[1]):
@@ -90,56 +115,44 @@ def with_gaps_as_nan(window: Singles) -> Floats:
 
 
 @kernel
-def rescale(
-    sound: Floats,
-    every: Floats,
-    rounding: float,
-    roles: Roles,
-    centres: Floats,
-    scales: Floats,
-    notes: Singles,
-    live: Flags,
-    pooled: Floats,
-) -> Floats:
-    """Updates a key's scaling from its values without and with faults: sorted, NaN last, in the old scaling.
+def rescale(scaling: Scaling, slot: int, window: SortedValues, pooled: Floats) -> Records:
+    """Updates a key's scaling from values in the old one. Returns each column's shift and divisor.
 
-    Returns each column's shift and divisor. `rounding` is the values' relative error, and `pooled` holds the
-    spread over all keys, or zero.
+    `pooled` holds the spread over all keys, or zero.
     """
-    moves = np.zeros((2, len(roles)))
+    roles, centres, scales = scaling.roles, scaling.centres[slot], scaling.scales[slot]
+    changes = np.empty(len(roles), _RESCALING)
     for column in range(len(roles)):
-        moves[1, column] = 1
-        values = without_gaps(sound[column])
+        changes[column].shift, changes[column].divisor = 0, 1
+        values = drop_nan(window.clean[column])
         if len(values) < _FEWEST_VALUES:
             continue
-        live[column] = True
+        scaling.usable[slot, column] = True
         if roles[column] != NUMBER:
             continue
-        note, middle = notes[NOTES * column : NOTES * (column + 1)], values[len(values) // 2]
-        tolerance = note[_NOISE] + rounding * abs(middle)
+        stats, middle = scaling.stats[slot, column], values[len(values) // 2]
+        tolerance = stats.rounding + window.rounding * abs(middle)
         centre = centres[column] + middle * scales[column]
         spread, departures = _spread(values, tolerance)
-        if spread == 0 and not note[_MEASURED]:  # in a field that rests, all departures look like faults
-            spread, departures = _spread(without_gaps(every[column]), tolerance)
+        if spread == 0 and not stats.measured:  # in a field that rests, all departures look like faults
+            spread, departures = _spread(drop_nan(window.every[column]), tolerance)
         scale = spread * scales[column]
         if scale < 1 / LARGEST_RAW:
-            scale = scales[column] if note[_MEASURED] else _guessed_spread(centre, pooled[column])
-        elif note[_MEASURED] and departures < _TRUSTED_DEPARTURES:  # too few to overturn what was known
+            scale = scales[column] if stats.measured else _guessed_spread(centre, pooled[column])
+        elif stats.measured and departures < _TRUSTED_DEPARTURES:  # too few to overturn what was known
             scale = scales[column] * spread ** (departures / _TRUSTED_DEPARTURES)
         divisor, edge = scale / scales[column], len(values) // 500
-        moves[0, column], moves[1, column] = middle, divisor
+        changes[column].shift, changes[column].divisor = middle, divisor
         centres[column], scales[column] = centre, scale
-        note[_NOISE], note[_MEASURED] = (
-            (tolerance - note[_NOISE] / 2) / divisor,
-            max(note[_MEASURED], spread > 0),
-        )
-        note[LOW_EDGE] = _stored((values[edge] - middle) / divisor)
-        note[HIGH_EDGE] = _stored((values[len(values) - 1 - edge] - middle) / divisor)
-    return moves
+        stats.rounding = (tolerance - stats.rounding / 2) / divisor
+        stats.measured = max(stats.measured, spread > 0)
+        stats.low = _stored((values[edge] - middle) / divisor)
+        stats.high = _stored((values[len(values) - 1 - edge] - middle) / divisor)
+    return changes
 
 
 @kernel
-def without_gaps(ordered: Floats) -> Floats:
+def drop_nan(ordered: Floats) -> Floats:
     count = len(ordered)
     while count and math.isnan(ordered[count - 1]):
         count -= 1
@@ -182,11 +195,35 @@ def _guessed_spread(centre: float, pooled: float) -> float:
 
 
 @kernel
-def move_window(old: Singles, kept: Ints, moves: Floats, new: Singles) -> None:
-    """Copies the kept events into `new`, in the new scaling. Rows past the moves are copied as they are."""
+def copy_rescaled(old: Singles, kept: Ints, changes: Records, new: Singles) -> None:
+    """Copies the kept events into `new`, in the new scaling. Rows past the changes are copied as they are."""
     for column in range(len(old)):
-        scaled = column < moves.shape[1]
-        shift, divisor = (moves[0, column], moves[1, column]) if scaled else (0.0, 1.0)
+        scaled = column < len(changes)
+        shift, divisor = (changes[column].shift, changes[column].divisor) if scaled else (0.0, 1.0)
         for at in range(len(kept)):
             value = old[column, kept[at]]
             new[column, at] = value if is_missing(value) else _stored((value - shift) / divisor)
+
+
+@kernel
+def deviations_of(scaling: Scaling, rows: Singles, slots: Ints, columns: int) -> Singles:
+    """How far each of the first columns is from its centre, or NaN where that has no meaning."""
+    deviations = np.empty((len(rows), columns), np.float32)
+    for event in range(len(rows)):
+        for column in range(columns):
+            value, role, stats = (
+                rows[event, column],
+                scaling.roles[column],
+                scaling.stats[slots[event], column],
+            )
+            if is_missing(value) or role == IDENTITY:
+                value = np.nan
+            elif role == RARITY:
+                value = math.sinh(value / 2)  # a rarity is a logarithm already, and calibration takes one
+            # The short side of a skewed field is never many spreads long, so leaving the range must count.
+            elif value < stats.low * 1.001 - 1e-4:
+                value = min(value, -_OUT_OF_RANGE)
+            elif value > stats.high * 1.001 + 1e-4:
+                value = max(value, _OUT_OF_RANGE)
+            deviations[event, column] = value
+    return deviations

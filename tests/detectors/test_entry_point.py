@@ -95,10 +95,10 @@ def test_a_score_that_is_not_a_number_never_reaches_calibration():
         def score_rows(self, rows, model):
             return np.full(len(rows), np.nan)
 
-    models, slots = Blocks(np.float32), np.zeros(1, np.int64)
+    models = Blocks(np.float32)
     models[0] = np.zeros((1, 1), np.float32)
     with pytest.raises(UserError, match="Broken"):
-        Broken(Broken.Settings()).score(Queries(models[0], slots, slots, models), models)
+        Broken(Broken.Settings()).score(Queries.against([[0]], [[0]]), models)
 
 
 def test_settings_that_river_refuses_are_refused_when_the_topology_is_read():

@@ -19,11 +19,11 @@ from stream_ad.detectors.hst import limits_of
 from stream_ad.detectors.iforest import average_path
 from stream_ad.detectors.lof import SMALLEST_REACH
 from stream_ad.detectors.neighbours import (
-    distances_abreast,
+    empty_tile,
     kth_smallest,
-    room_for_distances,
     scratch_for,
     squared_distances,
+    tile_distances,
 )
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.scaling import MISSING
@@ -242,18 +242,20 @@ def test_the_selection_kernel_agrees_with_sorting(count, distinct):
     random = np.random.default_rng(count)
     for k in (1, 2, 10, 32, 33):
         values = random.integers(0, distinct, count).astype(np.float32)
-        values[::64] = random.integers(-5, 0, len(values[::64]))  # the best all in one lane
+        values[::64] = random.integers(
+            -5, 0, len(values[::64])
+        )  # the best all in one position of the SIMD vectors
         found = kth_smallest(values, count, k, scratch_for(k), np.empty(count, np.uint32))
         assert found == np.sort(values)[min(k, count) - 1]
 
 
 @pytest.mark.parametrize("fields", [1, 16, 35])
 @pytest.mark.parametrize("count", [1, 15, 16, 31, 32, 50, 100])
-def test_distances_are_the_same_bits_alone_and_abreast(count, fields):
+def test_distances_are_the_same_bits_alone_and_in_a_tile(count, fields):
     table = clusters(110, fields).astype(np.float32)
-    block, rows, abreast = table.T.copy(), table[-4:], room_for_distances(count)
-    distances_abreast(block, 3, 3 + count, rows, abreast)
-    for row, together in zip(rows, abreast[:, :count], strict=True):
+    block, rows, tile = table.T.copy(), table[-4:], empty_tile(count)
+    tile_distances(block, 3, 3 + count, rows, tile)
+    for row, together in zip(rows, tile[:, :count], strict=True):
         alone = np.empty(count, np.float32)
         squared_distances(block, 3, 3 + count, row, alone)
         assert alone.tolist() == together.tolist()

@@ -53,7 +53,7 @@ class ImageSettings(Section):
 class ImagePipelineSettings(PipelineSettings):
     content = "image"
     # The vector detectors take their vectors from the network that they are listed with.
-    detector_families = registry.beside({"embedding": Embedding}), registry.beside({"e3": E3})
+    detector_families = registry.including({"embedding": Embedding}), registry.including({"e3": E3})
 
     images: ImageSettings = ImageSettings()
 

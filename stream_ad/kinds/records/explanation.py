@@ -92,11 +92,11 @@ def _range(field: Field, values: Singles, found: VectorEvidence, slot: int) -> l
 
 
 def _daily_level(field: Field, found: VectorEvidence) -> tuple[float, float] | None:
-    """The centre and spread that the field was judged by, if they are not the window's."""
-    recalled = found.scored.recalled
-    if not recalled.explained[found.at]:
+    """The centre and spread that the field was measured by, if they are not the window's."""
+    regimes = found.scored.regimes
+    if not regimes.explained[found.at]:
         return None
-    centre, spread = recalled.levels[found.at, field.column].tolist()
+    centre, spread = regimes.levels[found.at, field.column].tolist()
     return None if math.isnan(spread) else (centre, spread)
 
 

@@ -53,8 +53,8 @@ class RecordScorer(Scorer):
             self._fields.observe(documents, slots)
         if not self._vectors.width:
             return warming_up(len(events), len(self.detector_names))
-        raw, misfits = self._fields.extract(documents)
-        diagnostics.counts["non_numeric_values"] += misfits
+        raw, non_numeric = self._fields.extract(documents)
+        diagnostics.counts["non_numeric_values"] += non_numeric
         found = self._vectors.score(raw, slots, events.times)
         return Scored(
             found.surprise,

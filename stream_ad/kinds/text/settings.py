@@ -37,7 +37,7 @@ class NgramSettings(PagingSettings):
 
 
 TRAINED: dict[str, type[Settings]] = {"date": Date, "cvdd": Cvdd}
-NETWORKS = registry.beside({"embedding": EmbeddingSettings}), {"date": Date}, {"cvdd": Cvdd}
+NETWORKS = registry.including({"embedding": EmbeddingSettings}), {"date": Date}, {"cvdd": Cvdd}
 
 
 class TextPipelineSettings(PipelineSettings):

@@ -1,4 +1,4 @@
-"""Sixteen float32 values that a kernel handles at once, in whatever vector registers the processor has.
+"""SIMD operations on sixteen float32 values, in whatever vector registers the processor has.
 
 numba vectorises simple loops by itself, but keeps no running sums in registers across them.
 Nothing here checks bounds, and arrays must be contiguous.
@@ -12,23 +12,23 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-LANES = 16
+WIDTH = 16
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
-class _LanesType(types.Type):
+class _VectorType(types.Type):
     def __init__(self) -> None:
-        super().__init__("Lanes")
+        super().__init__("Float32Vector")
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Any) -> None:
-        super().__init__(manager, lanes, _VECTOR)  # type: ignore[no-untyped-call]
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Any) -> None:
+        super().__init__(manager, vector, _VECTOR)  # type: ignore[no-untyped-call]
 
 
-_lanes = _LanesType()
+_vector = _VectorType()
 _operation: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 
@@ -54,7 +54,7 @@ def load(typing: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=4)
 
-    return _lanes(array, types.int64), generate
+    return _vector(array, types.int64), generate
 
 
 @_operation
@@ -62,66 +62,66 @@ def store(typing: Any, array: Any, at: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
-    return types.void(array, types.int64, _lanes), generate
+    return types.void(array, types.int64, _vector), generate
 
 
 @_operation
-def repeated(typing: Any, value: Any) -> Any:
+def broadcast(typing: Any, value: Any) -> Any:
     def build(builder: Any, value: Any) -> Any:
         first = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
 
-    return _built(_lanes(types.float32), build)
+    return _built(_vector(types.float32), build)
 
 
 @_operation
-def least(typing: Any, values: Any) -> Any:
+def reduce_min(typing: Any, values: Any) -> Any:
     def build(builder: Any, values: Any) -> Any:
-        found = _call(builder, ir.FloatType(), f"llvm.vector.reduce.fmin.v{LANES}f32", values)
+        found = _call(builder, ir.FloatType(), f"llvm.vector.reduce.fmin.v{WIDTH}f32", values)
         found.fastmath.add("nnan")
         return found
 
-    return _built(types.float32(_lanes), build)
+    return _built(types.float32(_vector), build)
 
 
 @_operation
-def plus_squared_gap(typing: Any, total: Any, one: Any, other: Any) -> Any:
+def add_squared_difference(typing: Any, total: Any, one: Any, other: Any) -> Any:
     def build(builder: Any, total: Any, one: Any, other: Any) -> Any:
         gap = builder.fsub(one, other)
-        return _call(builder, _VECTOR, f"llvm.fmuladd.v{LANES}f32", gap, gap, total)
+        return _call(builder, _VECTOR, f"llvm.fmuladd.v{WIDTH}f32", gap, gap, total)
 
-    return _built(_lanes(_lanes, _lanes, _lanes), build)
+    return _built(_vector(_vector, _vector, _vector), build)
 
 
 @_operation
-def lesser(typing: Any, one: Any, other: Any) -> Any:
+def minimum(typing: Any, one: Any, other: Any) -> Any:
     def build(builder: Any, one: Any, other: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", one, other), one, other)
 
-    return _built(_lanes(_lanes, _lanes), build)
+    return _built(_vector(_vector, _vector), build)
 
 
 @_operation
-def below(typing: Any, one: Any, other: Any) -> Any:
+def less_mask(typing: Any, one: Any, other: Any) -> Any:
     """A bit for each lane in which `one` is less than `other`."""
 
     def build(builder: Any, one: Any, other: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", one, other), ir.IntType(LANES))
+        bits = builder.bitcast(builder.fcmp_ordered("<", one, other), ir.IntType(WIDTH))
         return builder.zext(bits, ir.IntType(64))
 
-    return _built(types.int64(_lanes, _lanes), build)
+    return _built(types.int64(_vector, _vector), build)
 
 
 @_operation
-def spliced(typing: Any, front: Any, back: Any, at: Any) -> Any:
+def blend(typing: Any, front: Any, back: Any, at: Any) -> Any:
     """The lanes of `front` before the one whose number `at` repeats, and then those of `back`."""
 
     def build(builder: Any, front: Any, back: Any, at: Any) -> Any:
         return builder.select(
-            builder.fcmp_ordered("<", _VECTOR([float(lane) for lane in range(LANES)]), at), front, back
+            builder.fcmp_ordered("<", _VECTOR([float(lane) for lane in range(WIDTH)]), at), front, back
         )
 
-    return _built(_lanes(_lanes, _lanes, _lanes), build)
+    return _built(_vector(_vector, _vector, _vector), build)
 
 
 @_operation
@@ -135,10 +135,10 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
 
 
 @_operation
-def bits_set(typing: Any, bits: Any) -> Any:
+def popcount(typing: Any, bits: Any) -> Any:
     return _built(types.int64(types.int64), lambda builder, bits: builder.ctpop(bits))
 
 
 @_operation
-def lowest_bit(typing: Any, bits: Any) -> Any:
+def trailing_zeros(typing: Any, bits: Any) -> Any:
     return _built(types.int64(types.int64), lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
