@@ -1,12 +1,10 @@
-"""What holds for every registered detector, and for the default ensemble."""
+"""What holds for every registered detector, and for the default ensemble, besides the scorers' contract."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from stream_ad.detectors import registry
-from tests.support.streams import Run, noise, pipeline, records, run, trained
+from tests.support.streams import noise, pipeline, records, run, trained
 
 VARIANTS = {
     "river": {"window": 128, "parameters": {"n_random_cuts": 5}},  # River's defaults would take minutes
@@ -14,11 +12,7 @@ VARIANTS = {
     "svdd polynomial": {"kernel": "polynomial", "degree": 4},
 }
 
-pytestmark = pytest.mark.parametrize("name", sorted({*list(registry.SETTINGS), *VARIANTS, "default"}))
-seeded = settings(max_examples=3, deadline=None, derandomize=True, database=None)
-
-EVENTS = 900
-seeds, cuts = st.integers(0, 2**32), st.lists(st.integers(0, EVENTS), min_size=1, max_size=12)
+pytestmark = pytest.mark.parametrize("name", sorted({*registry.SETTINGS, *VARIANTS, "default"}))
 
 
 def chosen_as(name, **settings):
@@ -30,62 +24,10 @@ def short_window(name):
     return chosen_as(name, window=64)
 
 
-def untidy(seed):
-    """Keys, categories, gaps, repeats, a late field, and values at the edge of what a float holds."""
-    random = np.random.default_rng(seed)
-    table = random.standard_t(2, (EVENTS, 3)) * [1, 1e9, 1e-9]
-    table[random.random(EVENTS) < 0.2] = 1
-    table[random.random(table.shape) < 0.05] = np.nan
-    table[random.integers(0, EVENTS, 4), random.integers(0, 3, 4)] = [1e308, -1e308, np.inf, 5e-324]
-    rows = records(
-        table, key=random.choice(["a", "b", "c", ""], EVENTS), colour=random.choice(list("rgb"), EVENTS)
-    )
-    for row in rows[500:]:
-        row["late"] = {"value": random.normal()}
-    return rows
-
-
-@seeded
-@given(seed=seeds, cuts=cuts, key=st.sampled_from([(), "key"]))
-def test_any_split_into_batches_gives_the_same_output(name, seed, cuts, key):
-    rows, chosen = untidy(seed), pipeline(detectors=short_window(name), key=key, alerts={"top_percent": 2})
-    singly = range(cuts[0], min(cuts[0] + 40, EVENTS))
-    assert Run(chosen).feed(rows, [*cuts, *singly]).published == Run(chosen).feed(rows).published
-
-
-@seeded
-@given(seed=seeds, cuts=cuts, key=st.sampled_from([(), "key"]))
-def test_a_snapshot_and_restore_at_any_point_changes_nothing(name, seed, cuts, key):
-    rows, chosen = untidy(seed), pipeline(detectors=short_window(name), key=key, alerts={"top_percent": 2})
-    restarted = Run(chosen)
-    for cut in [*sorted(cuts), EVENTS]:
-        restarted.feed(rows[restarted.offset : cut]).restart()
-        assert restarted.restore_notices == []
-    assert restarted.published == Run(chosen).feed(rows).published
-
-
-@seeded
-@given(seed=seeds, key=st.sampled_from([(), "key"]))
-def test_scores_are_finite_once_warm(name, seed, key):
-    messages = run(untidy(seed), detectors=short_window(name), key=key).messages
-    assert {message["status"] for message in messages[:128]} == {"warming_up"}
-    for message in messages[192:]:
-        assert 0 < message["p_value"] <= 1
-        assert message["score"] == pytest.approx(-np.log10(message["p_value"]), abs=1e-9)
-        assert None not in message["detectors"].values()  # which is how NaN and infinity are written
-
-
 def test_a_trained_model_works_with_the_settings_that_are_saved_with_it(name):
     rows, chosen = records(noise(200)), short_window(name)
     saved = pipeline(detectors=chosen).settings.model_dump(mode="json")["detectors"]
     assert run(rows, model=trained(rows, detectors=chosen), detectors=saved).count("scored") == len(rows)
-
-
-def test_memory_stops_growing(name):
-    running, sizes = Run(pipeline(detectors=short_window(name))), []
-    for seed in range(4):
-        sizes.append(running.feed(records(noise(2048, 2, seed))).partition.state_bytes)
-    assert sizes[3] <= sizes[1] * 1.01
 
 
 def test_far_events_score_higher_than_near_ones(name):

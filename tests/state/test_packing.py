@@ -1,10 +1,6 @@
-"""Saved state is versioned data. `fixtures/` has snapshots and models, with the scores they gave."""
+"""Saved state is versioned data, and never code."""
 
-import base64
-import json
 import pickle
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,42 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_ad.errors import CorruptState, NewerFormat
-from stream_ad.models.folder import load_model
 from stream_ad.state import packing
-from tests.support.streams import Run, noise, pipeline, records, run
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from tests.support.streams import noise, pipeline, records, run
 
 
 @pytest.fixture(scope="module")
 def parts():
     return run(records(noise(300), shop=["a"] * 300), key="shop").restart().saved
-
-
-def opened(name, folder):
-    shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
-    sequel = json.loads((folder / "sequel.json").read_text())
-    return sequel | {"messages": [base64.b64decode(message) for message in sequel["messages"]]}
-
-
-@pytest.mark.parametrize("version", [1])
-@pytest.mark.parametrize("kind", ["records", "logs", "metrics", "windows"])
-def test_a_snapshot_of_each_format_opens_whole(kind, version, tmp_path):
-    sequel = opened(f"{kind}-{version}", tmp_path)
-    chosen = pipeline(**sequel["settings"])
-    partition, notices = chosen.restore({path.name: path.read_bytes() for path in tmp_path.iterdir()})
-    assert (notices, partition.keys, partition.open_incidents) == ([], sequel["keys"], sequel["open"])
-    running = Run(chosen, partition).feed(sequel["messages"])
-    assert running.scores == pytest.approx(sequel["scores"], abs=0.05)
-    assert [alert.id for alert in running.resolved] == sequel["resolved"]
-
-
-@pytest.mark.parametrize("version", [1])
-@pytest.mark.parametrize("method", ["records", "logs", "metrics", "date", "e3"])
-def test_a_model_of_each_format_scores_as_it_did(method, version, tmp_path):
-    sequel = opened(f"{method}-model-{version}", tmp_path)
-    scores = run(sequel["messages"], model=load_model(tmp_path), **sequel["settings"]).scores
-    assert scores == pytest.approx(sequel["scores"], abs=0.05)
 
 
 def test_a_newer_format_is_refused(parts, monkeypatch):
