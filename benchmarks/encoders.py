@@ -21,7 +21,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.image_sets import cifar
 from benchmarks.text_networks import read_shuffled
-from stream_ad.kinds.images.settings import Embedding
+from stream_ad.kinds.images.settings import ImageEmbeddingSettings
 from stream_ad.neural.encoder import SentenceEncoder
 from stream_ad.neural.image_encoder import ImageEncoder
 from stream_ad.neural.settings import DEFAULT_ENCODER, EncoderSettings, InferenceSettings
@@ -57,7 +57,7 @@ def text_encoders() -> Encoders:
 
 
 def image_encoders() -> Encoders:
-    network = AutoModel.from_pretrained(Embedding().encoder)
+    network = AutoModel.from_pretrained(ImageEmbeddingSettings().encoder)
     mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
     def plain(tiles: list[np.ndarray]) -> torch.Tensor:
@@ -65,7 +65,7 @@ def image_encoders() -> Encoders:
         return network(pixel_values=pixels.permute(0, 3, 1, 2)).last_hidden_state[:, 0]
 
     def ours(precision: str) -> Callable[[list], np.ndarray]:
-        encoder = ImageEncoder(Embedding().encoder, INFERENCE, precision)
+        encoder = ImageEncoder(ImageEmbeddingSettings().encoder, INFERENCE, precision)
         return lambda tiles: np.array([rows[0] for rows in encoder.encode(tiles)])
 
     return {"plain": plainly(plain), **{precision: ours(precision) for precision in PRECISIONS}}

@@ -60,6 +60,7 @@ class Stateful:
     _declared: ClassVar[dict[str, _Declared]] = {}  # by attribute
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         own = {attribute: value for attribute, value in vars(cls).items() if isinstance(value, _Declared)}
         cls._declared = cls._declared | own
         for attribute in own:

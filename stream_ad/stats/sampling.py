@@ -5,9 +5,14 @@ import numpy as np
 from stream_ad.kernels import Flags, Ints, kernel
 
 
+def fibonacci_hash(numbers: Ints) -> Ints:
+    """Below 2**32, and spread evenly over that range."""
+    return numbers * 0x9E3779B1 & 0xFFFFFFFF
+
+
 def sampled(numbers: Ints, one_in: int) -> Flags:
     """A share of a stream's events that is fixed by their numbers, yet in step with no pattern among them."""
-    return (numbers * 0x9E3779B1 & 0xFFFFFFFF) < 2**32 // one_in
+    return fibonacci_hash(numbers) < 2**32 // one_in
 
 
 @kernel

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from stream_ad.detectors import registry
 from stream_ad.errors import UserError
 from stream_ad.kinds.registry import KINDS, kind_named
-from stream_ad.kinds.text.settings import Cvdd, Date, EmbeddingSettings
+from stream_ad.kinds.text.settings import CvddDetectorSettings, DateDetectorSettings, EmbeddingSettings
 from stream_ad.neural.settings import InferenceSettings
 from stream_ad.settings.alerts import AlertSettings
 from stream_ad.settings.pipeline import OutputSettings, output_topics
@@ -146,7 +146,7 @@ def test_a_mistake_gets_its_file_line_place_and_cause(pipeline, line, message):
 
 def test_the_page_on_text_names_every_setting_of_the_networks():
     page = (Path(__file__).parents[2] / "docs" / "text.md").read_text()
-    sections = [InferenceSettings, EmbeddingSettings, Date, Cvdd]
+    sections = [InferenceSettings, EmbeddingSettings, DateDetectorSettings, CvddDetectorSettings]
     assert [key for section in sections for key in section.model_fields if f"`{key}`" not in page] == []
 
 

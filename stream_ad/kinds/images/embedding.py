@@ -1,23 +1,35 @@
-"""`embedding`: a pretrained encoder looks at the whole picture, and at a large one tile by tile."""
+"""`embedding`: a pretrained encoder takes the whole image, and a large one also tile by tile."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ad.errors import UserError
 from stream_ad.inputs.image_decoding import DecodedImage, resized
-from stream_ad.kernels import Singles
-from stream_ad.kinds.images.looks import Look, in_bytes, most_distinct
-from stream_ad.kinds.images.settings import Embedding
+from stream_ad.kernels import Ints, Singles
+from stream_ad.kinds.base import Diagnostics
+from stream_ad.kinds.images.memory_bank import (
+    MIN_IMAGES,
+    ImageEnsemble,
+    ImageFeatures,
+    greedy_coreset,
+    quantize,
+)
+from stream_ad.kinds.images.scorer import BUFFER_LIMITS, ImageScorer, TrainingImage, too_few_images
+from stream_ad.kinds.images.settings import ImageEmbeddingSettings, ImagePipelineSettings
+from stream_ad.kinds.training import TrainingBuffer, TrainingStage
 from stream_ad.neural.image_encoder import ImageEncoder
+from stream_ad.state.stateful import Fingerprint
 
 _load = cache(ImageEncoder)  # pipelines and model versions share one copy, and its batches
 
 
-class Viewer:
-    def __init__(self, settings: Embedding, size: int, with_patches: bool) -> None:
-        """`size` is the longest side at which a picture is looked at."""
+class TiledEncoder:
+    def __init__(self, settings: ImageEmbeddingSettings, size: int, with_patches: bool) -> None:
+        """`size` is the longest side at which a image is encoded."""
         self._encoder = _load(settings.encoder, settings.inference, settings.precision)
         self._with_patches, self._side = with_patches, self._encoder.side
         self._size = size if with_patches else self._side
@@ -30,35 +42,66 @@ class Viewer:
         columns, rows = (max(1, round(length * tiles_a_pixel)) for length in (width, height))
         return columns * self._side, rows * self._side
 
-    def see(self, pictures: Sequence[DecodedImage]) -> list[Look]:
-        views = [self._views(picture.pixels) for picture in pictures]
-        encoded = iter(self._encoder.encode([view for some in views for view in some]))
+    def encode(self, images: Sequence[DecodedImage]) -> list[ImageFeatures]:
+        crops = [self._crops(image.pixels) for image in images]
+        encoded = iter(self._encoder.encode([crop for some in crops for crop in some]))
         return [
-            self._look(picture, [next(encoded) for _ in some])
-            for picture, some in zip(pictures, views, strict=True)
+            self._features(image, [next(encoded) for _ in some])
+            for image, some in zip(images, crops, strict=True)
         ]
 
-    def _views(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
-        """The whole picture, then its tiles in reading order."""
+    def _crops(self, pixels: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
+        """The whole image, then its tiles in reading order."""
         rows, columns = (length // self._side for length in pixels.shape[:2])
         if rows * columns == 1:
             return [pixels]
         tiles = [tile for row in np.split(pixels, rows) for tile in np.split(row, columns, axis=1)]
         return [resized(pixels, (self._side, self._side)), *tiles]
 
-    def _look(self, picture: DecodedImage, views: list[Singles]) -> Look:
-        whole = views[0][0].copy()
+    def _features(self, image: DecodedImage, crops: list[Singles]) -> ImageFeatures:
+        whole = crops[0][0].copy()
         if not self._with_patches:
-            return Look(whole)
-        patches = in_bytes(np.concatenate([tile[1:] for tile in views[1:] or views]))
-        order = np.array(most_distinct(patches))
-        across, (height, width) = self._encoder.across, picture.pixels.shape[:2]
+            return ImageFeatures(whole)
+        patches = quantize(np.concatenate([tile[1:] for tile in crops[1:] or crops]))
+        order = np.array(greedy_coreset(patches))
+        across, (height, width) = self._encoder.across, image.pixels.shape[:2]
         tile, within = divmod(order, across**2)
         (tile_row, tile_column), (row, column) = divmod(tile, width // self._side), divmod(within, across)
         corners = np.stack([tile_column * across + column, tile_row * across + row], axis=1)
-        near, far = np.array(picture.box).reshape(2, 2)
+        near, far = np.array(image.box).reshape(2, 2)
         step = (far - near) / (np.array([width, height]) // self._side * across)
         boxes = np.hstack(
             [np.floor(near + corners * step), np.ceil(near + (corners + 1) * step).clip(max=far)]
         )
-        return Look(whole, patches[order], boxes.astype(np.int32))
+        return ImageFeatures(whole, patches[order], boxes.astype(np.int32))
+
+
+class PretrainedScorer(ImageScorer):
+    """`stream-ad train` collects the features, and calibrates once it has them all."""
+
+    def __init__(
+        self,
+        settings: ImagePipelineSettings,
+        ensemble: ImageEnsemble,
+        fingerprint: Fingerprint,
+        learning: bool,
+        training: bool,
+    ) -> None:
+        buffer = TrainingBuffer[ImageFeatures](BUFFER_LIMITS, fingerprint, settings.key_fingerprint)
+        super().__init__(settings, ensemble, buffer, learning)
+        self._training = training
+
+    def _features(self, encoded: list[Any], slots: Ints, diagnostics: Diagnostics) -> list[ImageFeatures]:
+        if not self._training:
+            return encoded
+        self._buffer.add(encoded, slots)
+        return []
+
+    def finish_training(
+        self, keys: int, diagnostics: Diagnostics, time_limit: float | None
+    ) -> Mapping[str, bytes]:
+        if self._buffer.seen <= MIN_IMAGES:  # one is left out
+            raise UserError(too_few_images(MIN_IMAGES + 1))
+        images = [TrainingImage(slot, features, calibrates=True) for slot, features in self._buffer.take()]
+        self._fit(images, TrainingStage(diagnostics.progress))
+        return {}

@@ -8,16 +8,17 @@ from stream_ad.detectors.base import Detector
 from stream_ad.detectors.knn import KnnSettings
 from stream_ad.detectors.mean_distance import MeanDistance
 from stream_ad.errors import UserError
+from stream_ad.inputs.messages import Unreadable
 from stream_ad.kinds.base import Kind, Scorer
-from stream_ad.kinds.images.gallery import Panel, PatchRule
-from stream_ad.kinds.images.settings import Embedding, ImagePipelineSettings
+from stream_ad.kinds.images.memory_bank import ImageEnsemble, PatchMemory
+from stream_ad.kinds.images.settings import ImageEmbeddingSettings, ImagePipelineSettings
 from stream_ad.models.version import ModelVersion
 from stream_ad.neural import require_neural
 
 if TYPE_CHECKING:
-    from stream_ad.kinds.images.e3 import Learner
-    from stream_ad.kinds.images.embedding import Viewer
-    from stream_ad.kinds.images.source import PictureSource
+    from stream_ad.inputs.image_decoding import DecodedImage
+    from stream_ad.kinds.images.e3 import E3Method
+    from stream_ad.kinds.images.embedding import TiledEncoder
     from stream_ad.neural.e3 import E3Model
 
 
@@ -25,57 +26,74 @@ class Images(Kind):
     Settings = ImagePipelineSettings
     settings: ImagePipelineSettings
     report_view = "gallery"
-    batch_sizes = range(1, 65)  # a large picture takes seconds, and its patches take 200 kB
+    batch_sizes = range(1, 65)  # a large image takes seconds, and its patches take 200 kB
 
     def __init__(self, settings: ImagePipelineSettings) -> None:
         super().__init__(settings)
         self._reader = settings.image_reader()
-        self._chosen = settings.detector_settings(embedding=Embedding())
+        self._chosen = settings.detector_settings(embedding=ImageEmbeddingSettings())
         self.trains_a_network = "e3" in self._chosen
-        self._panel = _panel(self._chosen)
+        self._ensemble = _ensemble_of(self._chosen)
         self._network: E3Model | None = None
 
     def encode(self, documents: list[Any]) -> list[Any]:
-        return self._source.encode(documents, self._learner if self.trains_a_network else self._viewer)
+        """Each one's features, or its pixels for e3, or why it is Unreadable."""
+        encoder = self._e3 if self.trains_a_network else self._pretrained
+        from stream_ad.inputs.image_decoding import decode
+
+        self._reader.require_folder()  # a lost mount must halt the stream, and not make it all dead letters
+        encoded: list[Any] = [None] * len(documents)
+        waiting: dict[int, DecodedImage] = {}  # only one batch of pixels is held at a time
+        for at, document in enumerate(documents):
+            try:
+                with self._reader.open(document) as file:
+                    waiting[at] = decode(file, self.settings.images.crop, encoder.shape)
+            except Unreadable as fault:
+                encoded[at] = Unreadable(fault.cause, fault.detail)  # its traceback would keep the pixels
+            pixels = sum(image.pixels.size // 3 for image in waiting.values())
+            if pixels >= encoder.pixels_at_once or at == len(documents) - 1:
+                for position, result in zip(waiting, encoder.encode(list(waiting.values())), strict=True):
+                    encoded[position] = result
+                waiting = {}
+        return encoded
 
     def use_model(self, model: ModelVersion) -> None:
-        require_neural("kind: images")
         if self.trains_a_network and self._network is None:
-            if "e3.json" not in model.files:
-                raise UserError(f"model {model.name} holds no e3 network: train one")
-            self._network = self._learner.load(model.files)
+            self._network = self._e3.load_version(model)
 
     def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
-        source = self._source
-        self._reader.require_folder()
-        from stream_ad.kinds.images.scorer import E3Scorer, ImageScorer
-
-        if self.trains_a_network:
-            return E3Scorer(source, self._panel, self._learner, self._network, learning, training)
-        return ImageScorer(source, self._panel, self._viewer.fingerprint, learning, training)
-
-    @cached_property
-    def _source(self) -> "PictureSource":
         require_neural("kind: images")
-        from stream_ad.kinds.images.source import PictureSource
+        self._reader.require_folder()
+        settings, ensemble = self.settings, self._ensemble
+        fingerprint = {"crop": settings.images.crop, **ensemble.fingerprint}
+        if self.trains_a_network:
+            from stream_ad.kinds.images.e3 import E3Scorer
 
-        return PictureSource(self.settings, self._reader)
+            fingerprint |= self._e3.fingerprint
+            return E3Scorer(settings, ensemble, fingerprint, self._e3, self._network, learning, training)
+        from stream_ad.kinds.images.embedding import PretrainedScorer
+
+        return PretrainedScorer(
+            settings, ensemble, fingerprint | self._pretrained.fingerprint, learning, training
+        )
 
     @cached_property
-    def _viewer(self) -> "Viewer":
-        from stream_ad.kinds.images.embedding import Viewer
+    def _pretrained(self) -> "TiledEncoder":
+        require_neural("kind: images")
+        from stream_ad.kinds.images.embedding import TiledEncoder
 
-        settings = self._chosen.get("embedding", Embedding())
-        return Viewer(settings, self.settings.images.size, self._panel.patches is not None)
+        settings = self._chosen.get("embedding", ImageEmbeddingSettings())
+        return TiledEncoder(settings, self.settings.images.size, self._ensemble.patches is not None)
 
     @cached_property
-    def _learner(self) -> "Learner":
-        from stream_ad.kinds.images.e3 import Learner
+    def _e3(self) -> "E3Method":
+        require_neural("kind: images")
+        from stream_ad.kinds.images.e3 import E3Method
 
-        return Learner(self._chosen["e3"], with_features=bool(self._panel.detectors))
+        return E3Method(self._chosen["e3"], with_vectors=bool(self._ensemble.detectors))
 
 
-def _panel(chosen: dict[str, Any]) -> Panel:
+def _ensemble_of(chosen: dict[str, Any]) -> ImageEnsemble:
     network, patches, detectors = None, None, dict[str, Detector]()
     for name, settings in chosen.items():
         if name == "e3":
@@ -83,9 +101,9 @@ def _panel(chosen: dict[str, Any]) -> Panel:
         elif name == "embedding":
             # Where the encoder lies and runs must not enter the state's fingerprint.
             detectors[name] = MeanDistance(KnnSettings(k=settings.k, window=settings.window))
-            patches = PatchRule(settings.patches, settings.patch_window) if settings.patches else None
+            patches = PatchMemory(settings.patches, settings.patch_window) if settings.patches else None
         else:
             detectors[name] = registry.lookup(name)(settings)
     if not network and not detectors:
         raise UserError("e3 has `score: none`, so it needs a detector for its features, such as iforest")
-    return Panel(network, detectors, patches)
+    return ImageEnsemble(network, detectors, patches)

@@ -12,27 +12,27 @@ from stream_ad.neural.settings import E3Settings, HubNameOrFolder, PretrainedSet
 from stream_ad.settings.pipeline import MessageReader, PipelineSettings
 from stream_ad.settings.section import NearbyPath, Section
 
-FEWEST_FOR_E3 = 160  # a fifth of them calibrate
+MIN_E3_IMAGES = 160  # a fifth of them calibrate
 
 _Pixel = Annotated[int, Field(ge=0, le=IMAGE_SIDE)]
 
 
-class Embedding(PretrainedSettings, WindowSettings):
+class ImageEmbeddingSettings(PretrainedSettings, WindowSettings):
     encoder: HubNameOrFolder = "facebook/dinov2-small"
     k: int = Field(5, ge=1, le=32)
-    patches: int = Field(64, ge=0, le=512)  # kept of each picture; 0 looks only at the whole
-    patch_window: int = Field(256, ge=32, le=4096)  # pictures whose patches are kept
+    patches: int = Field(64, ge=0, le=512)  # kept of each image; 0 looks only at the whole
+    patch_window: int = Field(256, ge=32, le=4096)  # images whose patches are kept
 
 
-class E3(E3Settings):
+class E3DetectorSettings(E3Settings):
     score: Literal["pl", "mp", "ne", "none"] = "ne"  # `none` leaves scoring to the other detectors
-    warm_up: int = Field(1000, ge=FEWEST_FOR_E3, le=50_000)  # with no `model`, a partition trains on these
+    warm_up: int = Field(1000, ge=MIN_E3_IMAGES, le=50_000)  # with no `model`, a partition trains on these
 
 
 class ImageSettings(Section):
     folder: NearbyPath | None = None  # messages may name files under it
     crop: tuple[_Pixel, _Pixel, _Pixel, _Pixel] | None = None
-    size: int = Field(896, ge=16, le=2016)  # the longest side at which `embedding` looks at a picture
+    size: int = Field(896, ge=16, le=2016)  # the longest side at which `embedding` looks at an image
 
     @field_validator("crop", mode="before")
     @classmethod
@@ -53,7 +53,10 @@ class ImageSettings(Section):
 class ImagePipelineSettings(PipelineSettings):
     content = "image"
     # The vector detectors take their vectors from the network that they are listed with.
-    detector_families = registry.including({"embedding": Embedding}), registry.including({"e3": E3})
+    detector_families = (
+        registry.including({"embedding": ImageEmbeddingSettings}),
+        registry.including({"e3": E3DetectorSettings}),
+    )
 
     images: ImageSettings = ImageSettings()
 
@@ -63,7 +66,7 @@ class ImagePipelineSettings(PipelineSettings):
 
     @property
     def why_no_feedback(self) -> str:
-        return "a rule cannot describe a picture; to make it normal, train on pictures that include it"
+        return "a memory cannot describe a picture; to make it normal, train on pictures that include it"
 
     def image_reader(self) -> ImageReader:
         return ImageReader(self.fields, self.images.folder, only_json=self.format == "json")

@@ -5,8 +5,8 @@ import numpy as np
 from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.logs.detector import Description, LineChunk, LogDetector, Signal, Signals, novelty_weight
 from stream_ad.kinds.logs.lines import Level
+from stream_ad.kinds.text.ngram import TokenModel, costliest
 from stream_ad.kinds.text.settings import NgramSettings
-from stream_ad.kinds.text.token_model import TokenModel, costliest
 from stream_ad.state.stateful import Stateful
 from stream_ad.stats.signal_calibration import ABSENT
 from stream_ad.wording import shortened

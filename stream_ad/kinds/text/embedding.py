@@ -14,7 +14,7 @@ from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
 from stream_ad.kinds.text.settings import EmbeddingSettings
-from stream_ad.kinds.text.source import Blame, TextSource, describe_fields
+from stream_ad.kinds.text.source import TextSource, WordAttributions, describe_fields
 from stream_ad.kinds.vectors import VectorEvidence, VectorScorer
 from stream_ad.neural import require_neural
 from stream_ad.neural.settings import EncoderSettings
@@ -81,18 +81,18 @@ class EmbeddingScorer(Scorer):
             lambda at: self._explain(documents[at], found.evidence(at)),
         )
 
-    def _explain(self, document: Any, finding: VectorEvidence) -> Explanation:
-        queries, at = finding.scored.queries, finding.at
+    def _explain(self, document: Any, evidence: VectorEvidence) -> Explanation:
+        queries, at = evidence.scored.queries, evidence.at
 
-        def blame(text: str, count: int) -> Blame:
+        def attribute(text: str, count: int) -> WordAttributions:
             # The window as of its last refit: the texts of a run must not excuse each other's words.
-            reference = finding.baseline.windows.reference(int(queries.slots[at])).T
+            reference = evidence.baseline.windows.reference(int(queries.slots[at])).T
             distances = np.square(reference - queries.rows[at]).sum(axis=1)
             nearest = reference[np.argsort(distances, kind="stable")[:_NEIGHBOURS]]
             return [(odd.word, odd.share) for odd in self._encoder.odd_words(text, nearest, count)]
 
-        lasting = bool(finding.scored.calibrated.evidence[at] == PERSISTENCE)
-        return self._source.explain(document, blame, lasting)
+        lasting = bool(evidence.scored.calibrated.evidence[at] == PERSISTENCE)
+        return self._source.explain(document, attribute, lasting)
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         self._vectors.maintain(keys, diagnostics)

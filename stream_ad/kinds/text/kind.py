@@ -3,13 +3,12 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from stream_ad.errors import UserError
 from stream_ad.kinds.base import Kind, ReportView, Scorer
 from stream_ad.kinds.text.embedding import EmbeddingScorer, encoder_for
 from stream_ad.kinds.text.ngram import NgramScorer
 from stream_ad.kinds.text.settings import TRAINED, TextPipelineSettings
 from stream_ad.kinds.text.source import TextSource
-from stream_ad.kinds.text.trained import Method, TrainedScorer
+from stream_ad.kinds.text.trained import TextMethod, TrainedScorer
 from stream_ad.models.version import ModelVersion
 from stream_ad.settings.pipeline import PipelineSettings
 
@@ -38,17 +37,15 @@ class Text(Kind):
 
     def use_model(self, model: ModelVersion) -> None:
         if self.trains_a_network and self._network is None:
-            if f"{self._method.name}.json" not in model.files:
-                raise UserError(f"model {model.name} holds no {self._method.name} network: train one")
-            self._network = self._method.load(model.files)
+            self._network = self._method.load_version(model)
 
     @cached_property
     def _encoder(self) -> "SentenceEncoder":
         return encoder_for(self.settings)
 
     @cached_property
-    def _method(self) -> Method:
-        return Method(self.settings)
+    def _method(self) -> TextMethod:
+        return TextMethod(self.settings)
 
     def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
         if not self.settings.uses_a_network:

@@ -10,20 +10,24 @@ from stream_ad.neural.settings import CvddSettings, DateSettings, EncoderSetting
 from stream_ad.settings import Settings
 from stream_ad.settings.pipeline import PipelineSettings
 
+MIN_TRAINING_TEXTS = 640  # a fifth of them calibrate
+
 
 class EmbeddingSettings(EncoderSettings, WindowSettings):
     k: int = Field(10, ge=1, le=256)
 
 
-class WarmUpSettings(Settings):
-    warm_up: int = Field(2000, ge=640, le=100_000)  # with no `model`, a partition trains on this many events
+class _FirstEventsSettings(Settings):
+    warm_up: int = Field(
+        2000, ge=MIN_TRAINING_TEXTS, le=100_000
+    )  # with no `model`, a partition trains on this many events
 
 
-class Date(DateSettings, WarmUpSettings):
+class DateDetectorSettings(DateSettings, _FirstEventsSettings):
     pass
 
 
-class Cvdd(CvddSettings, WarmUpSettings):
+class CvddDetectorSettings(CvddSettings, _FirstEventsSettings):
     pass
 
 
@@ -36,8 +40,12 @@ class NgramSettings(PagingSettings):
     order: int = Field(2, ge=1, le=4)  # a token is predicted from the `order - 1` before it
 
 
-TRAINED: dict[str, type[Settings]] = {"date": Date, "cvdd": Cvdd}
-NETWORKS = registry.including({"embedding": EmbeddingSettings}), {"date": Date}, {"cvdd": Cvdd}
+TRAINED: dict[str, type[Settings]] = {"date": DateDetectorSettings, "cvdd": CvddDetectorSettings}
+NETWORKS = (
+    registry.including({"embedding": EmbeddingSettings}),
+    {"date": DateDetectorSettings},
+    {"cvdd": CvddDetectorSettings},
+)
 
 
 class TextPipelineSettings(PipelineSettings):

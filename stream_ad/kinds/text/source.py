@@ -11,9 +11,9 @@ from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.wording import in_words, shortened
 
 _ID = re.compile(r"\b(?:0x)?(?=[a-f]{0,63}\d)[0-9a-f]{4,64}\b|\d{4,}", re.IGNORECASE)
-_MOST_WORDS = 5
+_MAX_WORDS = 5
 
-Blame = Sequence[tuple[str, float]]  # words and their shares, worst first
+WordAttributions = Sequence[tuple[str, float]]  # words and their shares of the score, the largest first
 
 
 class TextSource:
@@ -32,12 +32,14 @@ class TextSource:
     def fields_of(self, document: Any) -> list[str]:
         return self._reader.fields_of(document)
 
-    def explain(self, document: Any, blame: Callable[[str, int], Blame], lasting: bool) -> Explanation:
-        """`blame` takes a text and a number of words. `lasting` is whether a run of texts is the evidence."""
+    def explain(
+        self, document: Any, attribute: Callable[[str, int], WordAttributions], lasting: bool
+    ) -> Explanation:
+        """`attribute` takes a text and a number of words. `lasting` is whether a run is the evidence."""
         fields = self.fields_of(document)
         reasons = [
-            Reason(_holder(word, document, fields), word, [], round(share, 2))
-            for word, share in blame(self.text_of(document), _MOST_WORDS)
+            Reason(_field_holding(word, document, fields), word, [], round(share, 2))
+            for word, share in attribute(self.text_of(document), _MAX_WORDS)
         ]
         words = ", ".join(in_words(str(reason.value)) for reason in reasons[:3])
         run = ", after a run of unusual texts" if lasting else ""
@@ -51,7 +53,7 @@ def describe_fields(fields: list[str]) -> list[str]:
     return [f"text: {', '.join(fields)}"] if fields else []
 
 
-def _holder(word: str, document: Any, fields: list[str]) -> str:
+def _field_holding(word: str, document: Any, fields: list[str]) -> str:
     return next(
         (field for field in fields if word in as_text(lookup(document, parse_path(field)))), fields[0]
     )

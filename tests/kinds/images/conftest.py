@@ -27,8 +27,8 @@ def trained(images):
     """Trains on messages, and gives the model and what `train` prints."""
 
     def trained(messages, **settings):
-        learner = images(**settings)
-        partition = Run(learner, learner.start(training=True)).feed(messages).partition
+        training = images(**settings)
+        partition = Run(training, training.start(training=True)).feed(messages).partition
         return ModelVersion("v0001", {}, partition.trained_files()), " ".join(partition.describe())
 
     return trained

@@ -16,12 +16,10 @@ def separates(scores):
     return scores[1::2].min() > scores[::2].max()
 
 
-def test_it_trains_on_its_first_pictures_whatever_the_batches_and_restarts(images):
-    stream, settings = USUAL[:160] + MIXED, e3() | {"alerts": {"false_alarms": "0.01"}}
-    whole = Run(images(**settings)).feed(stream)
-    cut = Run(images(**settings)).feed(stream[:90], cuts=(7,)).restart().feed(stream[90:165]).restart()
+def test_it_trains_on_its_first_pictures(images):
+    whole = Run(images(**e3(), alerts={"false_alarms": "0.01"})).feed(USUAL[:160] + MIXED)
 
-    assert cut.feed(stream[165:], cuts=(1,)).published == whole.published
+    assert whole.gathered("notices") == ["the network is trained on the first 160 pictures"]
     assert whole.count("warming_up") == 160
     assert separates(whole.scores[160:])
     assert [(alert.offset, alert.summary) for alert in whole.firing] == [

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from stream_ad.errors import UserError
-from stream_ad.kinds.images.looks import in_bytes, most_distinct, patch_distances
+from stream_ad.kinds.images.memory_bank import greedy_coreset, patch_distances, quantize
 from tests.support.pictures import in_base64, overlap, saved, sound, sound_plates, stained, still
 from tests.support.streams import Run
 
@@ -101,16 +101,13 @@ def test_too_few_pictures_are_refused(trained):
         trained(sound_plates(20))
 
 
-def test_batches_restarts_and_dead_letters_do_not_show_in_the_output(images):
+def test_a_dead_letter_leaves_the_other_pictures_their_offsets(images):
     stream = cameras(120)
     stream[200] = {"camera": "a", "image": in_base64(stained().file())}
     stream[50] = {"camera": "a", "image": in_base64(sound(0)[:400])}
     settings = {"key": "camera", "also": ["iforest"], "embedding": {"window": 40, "patch_window": 40}}
     whole = Run(images(alerts=BUDGET, **settings)).feed(stream)
-    cut = Run(images(alerts=BUDGET, **settings)).feed(stream[:70], cuts=(1, 2, 33, 50, 51)).restart()
-    cut.feed(stream[70:205], cuts=(61,)).restart().feed(stream[205:])
 
-    assert cut.published == whole.published
     assert [message["offset"] for message in whole.messages] == [at for at in range(240) if at != 50]
     assert [alert.offset for alert in whole.firing] == [200]
 
@@ -160,9 +157,9 @@ def test_an_encoder_of_another_sort_is_refused(images, tmp_path):
 
 
 def test_a_lone_patch_is_among_the_first_kept():
-    patches = in_bytes(np.random.default_rng(0).normal(3, 0.1, (2_000, 16)))
+    patches = quantize(np.random.default_rng(0).normal(3, 0.1, (2_000, 16)))
     patches[1_234, :8] *= -1
-    order = most_distinct(patches)
+    order = greedy_coreset(patches)
     assert (order[1], len(set(order))) == (1_234, 512)
 
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from stream_ad.kinds.text.token_model import TokenModel
+from stream_ad.kinds.text.ngram import TokenModel
 from stream_ad.kinds.text.tokens import tokenize
 from tests.support.logs import line, ordinary
 from tests.support.streams import run

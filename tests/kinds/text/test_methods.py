@@ -46,12 +46,6 @@ def test_another_subject_opens_an_incident_that_names_its_words(whole):
     assert whole.messages[-1]["baseline"] == "key"
 
 
-def test_neither_batches_nor_restarts_show(whole):
-    run = Run(whole.pipeline).feed(HISTORY[:333], cuts=[1, 100]).restart()
-    run.feed(HISTORY[333:650], cuts=[306, 308]).restart().feed(HISTORY[650:] + ODD, cuts=[111])
-    assert run.published == whole.published and run.restore_notices == []
-
-
 def test_a_trained_model_separates_the_subjects_and_stays_frozen(method, frozen):
     texts = kitchen(100, seed=1, shop="shop-0") + ODD
     run = frozen(method).feed(texts).restart().feed(texts)

@@ -1,14 +1,11 @@
 import time
 
-import numpy as np
 import pytest
 import yaml
 
 from stream_ad.errors import UserError
-from stream_ad.kinds.text import corpus
-from stream_ad.kinds.text.corpus import Corpus
-from stream_ad.kinds.warm_up import Tenancy
 from stream_ad.models.folder import load_model
+from stream_ad.neural.cvdd import CvddModel
 from tests.support.commands import json_lines, stream_ad, write_lines
 from tests.support.streams import batch_of, pipeline, run
 from tests.support.texts import kitchen, space
@@ -36,23 +33,16 @@ def test_a_missing_file_of_vectors_is_refused_before_the_warm_up(settings_for):
         pipeline(**settings_for("cvdd", {"vectors": "absent.txt"})).start()
 
 
-def test_held_out_texts_are_never_trained_on_and_lose_a_slot_that_changed_hands():
-    texts, slots = [str(number) for number in range(800)], np.ones(800, np.int64)
-    waiting, tenancy = Corpus(""), Tenancy("")
-    tenancy.since.reserve(2)
-    waiting.add(texts, slots)
-    tenancy.note(slots[400:], first_number=400)
-    training, held_out, held_slots = waiting.take(tenancy)
-    assert len(held_out) == 160 and sorted(training + held_out, key=int) == texts
-    assert held_slots.tolist() == [int(text) >= 400 for text in held_out]
-
-
-def test_a_long_input_is_thinned_evenly(monkeypatch):
-    monkeypatch.setattr(corpus, "_MOST_TEXTS", 1000)
-    waiting = Corpus("")
-    waiting.add([str(number) for number in range(10_000)], np.zeros(10_000, np.int64))
-    kept = [int(text) for text in waiting.take(Tenancy("")).training]
-    assert 400 <= len(kept) <= 1000 and abs(np.mean(kept) - 5000) < 300
+def test_held_out_texts_calibrate_and_are_never_trained_on(settings_for, monkeypatch):
+    trained, scored = [], []
+    train, score = CvddModel.train, CvddModel.score
+    monkeypatch.setattr(
+        CvddModel, "train", lambda texts, *a, **k: trained.extend(texts) or train(texts, *a, **k)
+    )
+    monkeypatch.setattr(CvddModel, "score", lambda self, texts: scored.extend(texts) or score(self, texts))
+    texts = [f"{row['text']} {number}" for number, row in enumerate(kitchen(800))]
+    run([{"text": text} for text in texts], **settings_for("cvdd", {"warm_up": 800}))
+    assert len(scored) == 160 and scored[:16] == texts[32:48] and sorted(trained + scored) == sorted(texts)
 
 
 @pytest.fixture
