@@ -2,45 +2,46 @@
 
 import math
 
-from stream_ad.kernels import Ints, kernel
-from stream_ad.kinds.metrics.layout import FIRST_READINGS, Series
+from stream_ad.kernels import Ints, Record, kernel
+from stream_ad.kinds.metrics.state import FIRST_READINGS
 
 UNDECIDED, COUNTER, GAUGE = range(3)  # a series' role
+
 _RISES_OF_A_COUNTER = 8  # for each reset, and once more
 _AFTER_A_PAUSE = 2  # a rise counts as so many, since a rare event's counter would take too long
 _FALLS_OF_A_GAUGE, _SURE = 3, 32  # or one fall, before so many rises
 _AGREEING, _OUTWEIGHED = 2, 4  # keys, and so many more for each that has a gauge there
-_FORGIVING = 1024  # rises make up for a fall
+_RISES_PER_FALL = 1024  # rises make up for a fall
 
 
 @kernel(allocates=False)
-def role_after(series: Series, total: float, time: int, verdicts: Ints) -> int:
-    """`verdicts` counts, by column and role, the keys that have shown what a field is. Others follow them."""
+def role_after(series: Record, total: float, time: int, votes: Ints) -> int:
+    """`votes` counts, by column and role, the keys that have shown what a field is. Others follow them."""
     role, column = _role_shown(series, total, time), series.column
-    verdicts[column, role] += role != series.role
-    agreed = verdicts[column, COUNTER] >= _AGREEING + _OUTWEIGHED * verdicts[column, GAUGE]
+    votes[column, role] += role != series.role
+    agreed = votes[column, COUNTER] >= _AGREEING + _OUTWEIGHED * votes[column, GAUGE]
     return COUNTER if agreed and role == UNDECIDED and not series.resets else role
 
 
 @kernel(allocates=False)
-def _role_shown(series: Series, total: float, time: int) -> int:
+def _role_shown(series: Record, total: float, time: int) -> int:
     """A counter rises or stays, and falls only by a reset. A late reading says nothing."""
-    if not series.totals or time < series.total_time:
+    if not series.has_total or time < series.total_time:
         return int(series.role)
     if series.role == GAUGE:
         return _gauge_after(series, total)
     change, series.highest_total = total - series.total, max(series.highest_total, series.total)
     if change > 0:
-        weight = _AFTER_A_PAUSE if series.still and series.role == UNDECIDED else 1
+        weight = _AFTER_A_PAUSE if series.repeated and series.role == UNDECIDED else 1
         series.rises = min(series.rises + weight, 2**20)
         series.usual_rise += (change - series.usual_rise) / 16 if series.usual_rise else change
-        if series.falls and series.rises % _FORGIVING == 0:
+        if series.falls and series.rises % _RISES_PER_FALL == 0:
             series.falls -= 1
     elif change < 0 and _is_reset(series, total):
         series.resets += 1
     elif change < 0:
         series.falls += 1
-    series.still = change == 0
+    series.repeated = change == 0
     young = series.role == UNDECIDED or series.rises < _SURE
     too_many_resets = series.resets > 2 + series.rises / _RISES_OF_A_COUNTER
     if series.falls >= (1 if young else _FALLS_OF_A_GAUGE) or too_many_resets:
@@ -50,22 +51,22 @@ def _role_shown(series: Series, total: float, time: int) -> int:
 
 
 @kernel(allocates=False)
-def _is_reset(series: Series, total: float) -> bool:
+def _is_reset(series: Record, total: float) -> bool:
     """To about nothing. A heap falls to what is still in use, and that is not a reset."""
     return bool(0 <= total < max(series.highest_total / 10, min(3 * series.usual_rise, series.total / 2)))
 
 
 @kernel(allocates=False)
-def _gauge_after(series: Series, total: float) -> int:
+def _gauge_after(series: Record, total: float) -> int:
     """So that a bad reading or two do not make a gauge of a counter for good."""
     series.rises = 0 if total < series.total else series.rises + (total > series.total)
-    return COUNTER if series.rises >= _FORGIVING else GAUGE
+    return COUNTER if series.rises >= _RISES_PER_FALL else GAUGE
 
 
 @kernel(allocates=False)
-def rate_of(series: Series, total: float, time: int) -> float:
-    """A second. NaN across a reset, and where too little time has passed to tell."""
-    known, passed = series.totals > 0, time - series.total_time
+def rate_of(series: Record, total: float, time: int) -> float:
+    """The rate a second. NaN across a reset, and where too little time has passed to tell."""
+    known, passed = series.has_total > 0, time - series.total_time
     if known and passed == 0:
         return math.nan
     if known and passed < 0 and total <= series.total:
@@ -76,5 +77,5 @@ def rate_of(series: Series, total: float, time: int) -> float:
             return math.nan  # the next rate covers it
         rate = (total - series.total) * 1000 / passed
     series.fractional_totals |= total != math.floor(total)
-    series.total, series.total_time, series.totals = total, time, 1
+    series.total, series.total_time, series.has_total = total, time, 1
     return rate
