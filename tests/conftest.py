@@ -42,3 +42,11 @@ def own_broker(require):
 def unique():
     """A name for topics and groups that no other test, or earlier run, has used."""
     return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def dictated(monkeypatch):
+    """Every pipeline gets the kind whose scores the events dictate."""
+    from tests.support.dictated import Dictated
+
+    monkeypatch.setattr("stream_ad.engine.pipeline.kind_for", Dictated)

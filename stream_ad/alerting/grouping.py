@@ -5,7 +5,6 @@ either all are listed in a storm alert, or each fires after all.
 """
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +12,6 @@ import numpy as np
 
 from stream_ad.alerting.alerts import MOST_LISTED, Alert, AlertWriter
 from stream_ad.inputs.chunks import Chunk
-from stream_ad.kernels import Ints
 from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Objects
 from stream_ad.stats.calendar import MINUTE
@@ -45,11 +43,12 @@ class AlertGroups(Stateful):
 class AlertOutputs(NamedTuple):
     alerts: list[Alert]
     counts: Counter[str]  # of what was held back, by the setting that held it
+    touched: list[int]  # slots whose state has changed, perhaps with no event of theirs
 
     def take(self) -> "AlertOutputs":
-        taken = AlertOutputs(self.alerts.copy(), self.counts.copy())
-        self.alerts.clear()
-        self.counts.clear()
+        taken = AlertOutputs(self.alerts.copy(), self.counts.copy(), self.touched.copy())
+        for part in self:
+            part.clear()
         return taken
 
 
@@ -59,14 +58,13 @@ class Grouper:
         alerts: Objects,
         writer: AlertWriter,
         outputs: AlertOutputs,
-        touch: Callable[[Ints], None],
         storm: int | bool,
         alone: bool = True,
     ) -> None:
         """`storm` is how many keys make one, or whether to have storms. Unless `alone`, only storms fire."""
         self.groups = AlertGroups()
         self.alerts, self._status = alerts.data, self.groups.status.data
-        self._writer, self._outputs, self._touch, self._storm = writer, outputs, touch, storm
+        self._writer, self._outputs, self._storm = writer, outputs, storm
         self._alone, self._keys, self._by_chance = alone, 0, 0
 
     def abandon(self) -> list[Any]:
@@ -216,7 +214,7 @@ class Grouper:
             self._outputs.alerts.append(self._writer.resolved(alert, chunk, event, cause))
 
     def _set_status(self, slot: int, status: str | None) -> None:
-        self._touch(np.array([slot]))
+        self._outputs.touched.append(slot)
         if status is None:
             self._status.pop(slot, None)
         else:

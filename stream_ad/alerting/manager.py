@@ -1,9 +1,9 @@
 """From anomalies to alerts: follows one partition's incidents and silences, and applies the alert policy."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -26,7 +26,7 @@ from stream_ad.alerting.policy import Policy, severity
 from stream_ad.alerting.silence import Reporting, SilenceChange, SilenceDetector
 from stream_ad.explanations import Cause
 from stream_ad.inputs.chunks import Chunk
-from stream_ad.kernels import Flags, Ints
+from stream_ad.kernels import Flags
 from stream_ad.kinds.base import EventState
 from stream_ad.settings.alerts import parse_span
 from stream_ad.settings.durations import parse_millis
@@ -36,14 +36,6 @@ from stream_ad.state.stores import Objects
 
 _LOOK_EVERY = 32  # anomalies: how often a warning that grows no less likely is looked at again
 _RARE = 0.1  # false alarms in a stretch of time, for two anomalies within it to be taken for one fault
-
-
-class KeySlots(Protocol):
-    """What alerts need of the partition's keys."""
-
-    def name_of(self, slot: int) -> str: ...
-    def touch(self, slots: Ints) -> None:
-        """Has them saved, though they had no event."""
 
 
 class SilenceAlerts(Stateful):
@@ -56,12 +48,18 @@ class _WindowEnd(NamedTuple):
 
 
 class AlertManager:
-    def __init__(self, writer: AlertWriter, settings: PipelineSettings, keys: KeySlots) -> None:
+    def __init__(self, writer: AlertWriter, settings: PipelineSettings, key_names: Mapping[int, str]) -> None:
+        """`key_names` is the partition's own table, by slot."""
         alerts = settings.alerts
-        self._writer, self._keys, self._policy, self._settings = writer, keys, Policy(settings), alerts
+        self._writer, self._key_names, self._policy, self._settings = (
+            writer,
+            key_names,
+            Policy(settings),
+            alerts,
+        )
         # The next window would only end a group's wait, so there is no need to wait for it.
         self._long_windows = settings.window is not None and settings.window.millis > GROUP_WAIT
-        self._outputs = AlertOutputs([], Counter())
+        self._outputs = AlertOutputs([], Counter(), [])
 
         delays = Delays(*parse_span(alerts.for_), *parse_span(alerts.resolve_after))
         self._incidents, self._pending = Incidents(delays), PendingAlerts(delays.for_time)
@@ -71,7 +69,7 @@ class AlertManager:
             self._silence_detector = SilenceDetector(fixed, settings.key_fingerprint)
         self._silent = SilenceAlerts()
 
-        shared = writer, self._outputs, keys.touch, alerts.storm
+        shared = writer, self._outputs, alerts.storm
         self._incident_grouper = Grouper(self._incidents.alerts, *shared)
         # One silence is a warning, and a storm of them is critical.
         self._silence_grouper = Grouper(self._silent.alerts, *shared, self._is_severe_enough("warning"))
@@ -292,9 +290,9 @@ class AlertManager:
             if details := self._writer.details_at(chunk, change.event):
                 known[slot] = details
         elif change.reporting == Reporting.OVERDUE:
-            self._keys.touch(np.array([slot]))
+            self._outputs.touched.append(slot)
         elif change.reporting == Reporting.FELL_SILENT:
-            key = self._keys.name_of(slot)
+            key = self._key_names[slot]
             grouper.withhold(slot, self._writer.silence(chunk, change, key, known.get(slot, {}), threshold))
             if held := self._held_by(chunk, change.event, quiet, "critical"):
                 self._outputs.counts[f"held_by_{held}"] += 1

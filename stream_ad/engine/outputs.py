@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.alerting.alerts import Alert
-from stream_ad.alerting.grouping import AlertOutputs
 from stream_ad.inputs.messages import Rejection
 
 
@@ -60,7 +59,3 @@ class Outputs:
     event_sources: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     event_scores: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
     event_templates: list[str | None] = field(default_factory=list)  # of log lines
-
-    def add(self, given: AlertOutputs) -> None:
-        self.alerts += given.alerts
-        self.counts.update(given.counts)

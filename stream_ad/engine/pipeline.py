@@ -13,6 +13,7 @@ import numpy as np
 
 from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.decisions import decide
+from stream_ad.alerting.grouping import AlertOutputs
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.scores import ScoreWriter, waits
 from stream_ad.engine.state import PartitionState
@@ -21,7 +22,7 @@ from stream_ad.inputs.chunks import Chunk
 from stream_ad.inputs.events import Events, Prepared, Routes
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.kernels import Floats
-from stream_ad.kinds.base import Diagnostics, Progress, ignore_progress
+from stream_ad.kinds.base import Diagnostics, EventState, Progress, ignore_progress
 from stream_ad.kinds.registry import kind_for
 from stream_ad.models.version import ModelVersion
 from stream_ad.settings.pipeline import PipelineSettings
@@ -118,11 +119,11 @@ class Partition:
         scored = state.scorer.score(chunk.events, slots, diagnostics)
         decided = decide(chunk, slots, scored, state.budget, state.rules)
         self.pipeline.score_writer.write(decided, state.scorer.detector_names, waits(scored, state), outputs)
-        outputs.add(state.alerts.step(decided, state.clock.rate))
+        self._publish(state.alerts.step(decided, state.clock.rate), outputs)
 
         if diagnostics.touched_all_keys:
             state.sections.touch_all()
-        warming = int(np.isnan(scored.scores).sum())
+        warming = int((scored.states == EventState.WARMING_UP.value).sum())
         outputs.event_templates += scored.templates or []
         outputs.counts.update(
             events=len(chunk),
@@ -137,9 +138,17 @@ class Partition:
         state = self._state
         state.maintain(Diagnostics(outputs.notices, outputs.counts))
         evicted = state.keys_to_evict()
-        outputs.add(state.alerts.maintain(chunk, len(state.keys), evicted.tolist(), state.is_stale))
+        self._publish(
+            state.alerts.maintain(chunk, len(state.keys), evicted.tolist(), state.is_stale), outputs
+        )
         state.evict(evicted)
         outputs.counts["evicted_keys"] += len(evicted)
+
+    def _publish(self, given: AlertOutputs, outputs: Outputs) -> None:
+        outputs.alerts += given.alerts
+        outputs.counts.update(given.counts)
+        if given.touched:
+            self._state.sections.touch(np.array(given.touched))
 
     def finish(self) -> tuple[MessageBatch, Outputs]:
         """For the end of a file: what was waiting for further events. Its positions refer to that batch."""
@@ -150,7 +159,7 @@ class Partition:
         last = Chunk(batch, events, events.times, np.zeros(len(events), np.bool_))
         if windows := self._state.windows:
             self._score_in_chunks(self._as_chunk(windows.finish(last, outputs), batch, outputs), outputs)
-        outputs.add(self._state.alerts.finish(last))
+        self._publish(self._state.alerts.finish(last), outputs)
         return batch, outputs
 
     def rest(self, source: int, arrival: int) -> Outputs:
@@ -163,7 +172,7 @@ class Partition:
                 self._as_chunk(state.windows.catch_up(last, outputs), last.batch, outputs), outputs
             )
         else:
-            outputs.add(state.alerts.catch_up(last, state.budget.threshold))
+            self._publish(state.alerts.catch_up(last, state.budget.threshold), outputs)
             state.sections.touch_all()
         return outputs
 

@@ -14,7 +14,7 @@ from stream_ad.alerting.stamps import Stamper
 from stream_ad.engine.outputs import Outputs, Score, Waiting
 from stream_ad.engine.state import PartitionState
 from stream_ad.kernels import Flags, Floats, Ints, kernel
-from stream_ad.kinds.base import Readings, Scored
+from stream_ad.kinds.base import EventState, Readings, Scored
 from stream_ad.settings.pipeline import PipelineSettings
 
 _STATUSES, _BASELINES = np.array(["scored", "warming_up"], object), np.array(["pooled", "key"], object)
@@ -36,7 +36,7 @@ class ScoreWriter:
             kept = (decided.anomalies | overrides.suppressed).nonzero()[0]
         sources, indexes, keys = (_pick(one, kept) for one in (events.sources, events.indexes, events.keys))
         partitions, offsets = [batch.partitions[at] for at in sources], [batch.offsets[at] for at in sources]
-        warming = np.isnan(scored.scores[kept])
+        warming = scored.states[kept] == EventState.WARMING_UP.value
         detectors = np.where(warming[:, None], np.nan, scored.detectors[kept].round(5)).T.tolist()
         baselines: Any = repeat(None)
         if self._settings.key:
@@ -89,7 +89,7 @@ _UNKNOWN = Waiting("too few events have had anything to score")
 
 def waits(scored: Scored, state: PartitionState) -> list[Waiting | None] | None:
     """None when every event is scored."""
-    warming = np.isnan(scored.surprise)
+    warming = scored.states == EventState.WARMING_UP.value
     if not warming.any():
         return None
     if not state.learning:

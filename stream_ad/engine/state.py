@@ -18,6 +18,7 @@ from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Kind
 from stream_ad.models.version import ModelVersion
+from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.settings.window import TumblingWindowSettings
 from stream_ad.state.snapshot import Snapshot, State
 from stream_ad.state.stateful import Stateful
@@ -29,14 +30,11 @@ _IDLE_AFTER = 35 * DAY  # and after which the key is forgotten: longer than any 
 _EVICT_DOWN_TO = 0.97  # of the limit, so that eviction is not needed at every maintenance
 
 
-def _require_fit(model: ModelVersion, kind: Kind) -> None:
-    name = kind.settings.kind
-    if (trained := model.pipeline.get("kind", name)) != name:
-        raise UserError(f"model {model.name} was trained with another kind, {trained}, than {name}")
-    window = model.pipeline.get("window")
-    if (window and TumblingWindowSettings(**window).fingerprint) != (
-        kind.settings.window and kind.settings.window.fingerprint
-    ):
+def _require_fit(model: ModelVersion, settings: PipelineSettings) -> None:
+    if (trained := model.pipeline.get("kind", settings.kind)) != settings.kind:
+        raise UserError(f"model {model.name} was trained with another kind, {trained}, than {settings.kind}")
+    window = model.pipeline.get("window") and TumblingWindowSettings(**model.pipeline["window"])
+    if (window and window.fingerprint) != (settings.window and settings.window.fingerprint):
         raise UserError(f"model {model.name} was trained with another `window` than the pipeline has")
 
 
@@ -46,16 +44,16 @@ class PartitionState:
         self.rules = RuleFilter(kind, model)
         model = model.reference if model else None  # rules from feedback alone are no trained model
         self._model, self._memory, self.keyed = model, settings.memory, bool(settings.key)
-        self._rounds = _MISSED_ROUNDS if settings.is_series else 0
+        self._is_series = settings.is_series
         self.learning = training or (model is None if settings.learn is None else settings.learn)
         if model:
-            _require_fit(model, kind)
+            _require_fit(model, settings)
             kind.use_model(model)
         self.scorer = kind.new_scorer(learning=self.learning, training=training)
         self.keys, self.clock, self.sources = Keys(settings.key_fingerprint), Clock(), SourceWatermarks()
         top_share = alerts.top_percent / 100 if alerts.top_percent else None
         self.budget = Budget(alerts.false_alarms.per_second, alerts.false_alarms.per_event, top_share)
-        self.alerts = AlertManager(writer, settings, keys=self)
+        self.alerts = AlertManager(writer, settings, self.keys.names.data)
 
         # What the scorer's state grew from. When that changes, only the lasting sections are loaded.
         window = settings.window and settings.window.fingerprint
@@ -77,12 +75,6 @@ class PartitionState:
         if taken := self.scorer.sections().keys() & {"keys", *others, *self._lasting}:
             raise ValueError(f"the engine has a section named {min(taken)}: give the scorer's another name")
         self.sections = State(others | self._lasting | self._learned)
-
-    def name_of(self, slot: int) -> str:
-        return str(self.keys.names.data[slot])
-
-    def touch(self, slots: Ints) -> None:
-        self.sections.touch(slots)
 
     def admit(self, events: Events) -> Ints:
         """Counts the events, and returns their keys' slots."""
@@ -122,10 +114,9 @@ class PartitionState:
             self.sections.clear(slots)
 
     def is_stale(self, slot: int) -> bool:
-        unheard = self.keys.last_time.data[slot] < self.clock.elapsed - _STALE_AFTER
-        return bool(
-            unheard and self.keys.last_event.data[slot] <= self.clock.events - self._rounds * len(self.keys)
-        )
+        missed = _MISSED_ROUNDS * len(self.keys) if self._is_series else 0
+        long_ago = self.keys.last_time.data[slot] < self.clock.elapsed - _STALE_AFTER
+        return bool(long_ago and self.keys.last_event.data[slot] <= self.clock.events - missed)
 
     def trained_files(self, diagnostics: Diagnostics, time_limit: float | None) -> dict[str, bytes]:
         network = self.scorer.finish_training(len(self.keys), diagnostics, time_limit)
@@ -146,7 +137,7 @@ class PartitionState:
         reset = self.sections.load(Snapshot(self._model.files), self._learned)
         needed = {name for name, section in self.scorer.sections().items() if not section.optional}
         if "keys" in reset or (reset and (not self.learning or reset >= needed)):
-            others = "time zone, window or detectors" if "series.roster" in reset else "kind or detectors"
+            others = "time zone, window or detectors" if self._is_series else "kind or detectors"
             differing = "key" if "keys" in reset else others
             raise UserError(
                 f"model {self._model.name} was trained with another {differing} than the pipeline has: "

@@ -83,8 +83,11 @@ class Scored:
     @cached_property
     def states(self) -> Ints:
         """Each event's `EventState`."""
-        states = np.where(np.isnan(self.surprise), EventState.WARMING_UP.value, EventState.NORMAL.value)
-        return states if self.in_fault is None else np.where(self.in_fault, EventState.FAULT.value, states)
+        states = np.full(len(self.surprise), EventState.NORMAL.value)
+        if self.in_fault is not None:
+            states[self.in_fault] = EventState.FAULT
+        states[np.isnan(self.surprise)] = EventState.WARMING_UP
+        return states
 
 
 @kernel

@@ -7,8 +7,7 @@ from typing import Any
 from stream_ad.errors import UserError
 from stream_ad.inputs.paths import format_path, parse_path
 from stream_ad.settings.pipeline import PipelineSettings
-from stream_ad.settings.problems import format_place
-from stream_ad.settings.section import Misplaced, listed, suggestion
+from stream_ad.settings.section import Misplaced, format_place, listed, suggestion
 from stream_ad.topology.document import Document
 from stream_ad.topology.schema import pipeline_settings
 

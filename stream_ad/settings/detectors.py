@@ -6,8 +6,7 @@ from typing import Any
 from pydantic import SerializationInfo, ValidationError, model_serializer
 
 from stream_ad.settings import Settings
-from stream_ad.settings.problems import first_problem
-from stream_ad.settings.section import Misplaced, listed, suggestion
+from stream_ad.settings.section import Misplaced, first_problem, listed, suggestion
 
 DetectorFamily = Mapping[str, type[Settings]]  # the settings of each detector, by its name
 

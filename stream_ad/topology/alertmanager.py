@@ -6,8 +6,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator, model_v
 
 from stream_ad.errors import UserError
 from stream_ad.settings.durations import Seconds
-from stream_ad.settings.problems import first_problem
-from stream_ad.settings.section import Misplaced, NearbyPath
+from stream_ad.settings.section import Misplaced, NearbyPath, first_problem
 from stream_ad.settings.web import Addresses, WebSection
 
 

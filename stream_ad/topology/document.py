@@ -12,7 +12,7 @@ import yaml
 
 from stream_ad.errors import UserError
 from stream_ad.limits import NESTING
-from stream_ad.settings.problems import Place, format_place
+from stream_ad.settings.section import Place, format_place
 
 MOST_VALUES = 100_000  # aliases of aliases can multiply without end
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?", re.ASCII)

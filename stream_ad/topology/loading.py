@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from stream_ad.errors import UserError
-from stream_ad.settings.problems import first_problem
+from stream_ad.settings.section import first_problem
 from stream_ad.topology.document import Document
 from stream_ad.topology.schema import Topology
 

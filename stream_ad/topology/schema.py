@@ -20,8 +20,7 @@ from stream_ad.kinds.registry import DEFAULT_KIND, KINDS, kind_named
 from stream_ad.settings.durations import Seconds
 from stream_ad.settings.formats import RegistrySettings, with_format_defaults
 from stream_ad.settings.pipeline import KafkaName, PipelineSettings, output_topics
-from stream_ad.settings.problems import first_problem
-from stream_ad.settings.section import Misplaced, Section, suggestion
+from stream_ad.settings.section import Misplaced, Section, first_problem, suggestion
 from stream_ad.supervised.registry import SETTINGS as SUPERVISED
 from stream_ad.topology.alertmanager import AlertmanagerSettings
 

@@ -110,7 +110,7 @@ def test_an_event_with_no_score_says_why_and_for_how_long():
     assert (messages[128]["status"], "waiting" in messages[128]) == ("scored", False)
 
 
-def test_a_series_shows_the_values_that_it_has_and_their_ranges(told):
+def test_a_series_shows_the_values_that_it_has_and_their_ranges(dictated):
     first, second = run([{"x": 101.5, 'a"b': 99}, {"x": 100}]).messages
     assert (first["values"], first["expected"]["x"]) == ({"x": 101.5, 'a"b': 99}, [90, 110])
     assert (second["values"], second["expected"]) == ({"x": 100}, {"x": [90, 110]})

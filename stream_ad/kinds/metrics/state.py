@@ -164,9 +164,7 @@ class SeriesStore(Stateful):
     def migrate(self, version: int, saved: SavedState) -> None:
         """Version 1 held the records' bytes, without their layout, which was that of SERIES and SEASONS."""
         for name, dtype in (("series", SERIES), ("seasons", SEASONS)):
-            saved.per_key[name] = [
-                None if it is None else it.view(dtype)[:, 0] for it in saved.per_key[name]
-            ]
+            saved.per_key[name] = [None if it is None else it.view(dtype)[:, 0] for it in saved.per_key[name]]
 
     def admit(self, slots: Ints, starts: Ints, columns: Ints) -> tuple[Ints, Ints]:
         """Makes room for the events. Returns each number's row, and each event's place among its key's."""

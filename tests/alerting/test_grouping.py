@@ -5,7 +5,7 @@ import pytest
 from tests.support.alerting import DAY, rounds, steady
 from tests.support.streams import pipeline, run
 
-pytestmark = pytest.mark.usefixtures("told")
+pytestmark = pytest.mark.usefixtures("dictated")
 
 
 def outage(host, turn):
@@ -64,7 +64,7 @@ def test_a_new_key_resolves_the_storm_and_none_of_its_unseen_members():
     assert [(it.id, it.cause) for it in running.resolved] == [(it.id, "reset") for it in running.firing]
 
 
-def test_keys_of_a_long_window_do_not_wait_for_the_next_one(told):
+def test_keys_of_a_long_window_do_not_wait_for_the_next_one(dictated):
     rows = rounds(60, 12, lambda host, turn: 300 if host < 4 and turn == 10 else 100, step=DAY)
     result = steady(rows, kind="metrics", key="host", window={"every": "1d", "sum": "x", "lateness": "0s"})
     assert [alert.key for alert in result.firing] == ["h0", "h1", "h2", "h3"]

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pytest
 
 from stream_ad.explanations import Cause, Explanation, FieldState, Finding, Reason
 from stream_ad.kinds.base import Kind, Readings, Scored, Scorer
@@ -11,7 +10,7 @@ from stream_ad.kinds.base import Kind, Readings, Scored, Scorer
 NOT_SCORED = ("at", "host", "team", "learned")
 
 
-class Told(Scorer):
+class DictatedScorer(Scorer):
     """A field is usually 90 to 110, and each unit beyond that divides the p-value by ten.
 
     An event that says `learned` is ordinary wherever it is.
@@ -49,11 +48,6 @@ class Told(Scorer):
         )
 
 
-class Telling(Kind):
+class Dictated(Kind):
     def new_scorer(self, *, learning, training):
-        return Told()
-
-
-@pytest.fixture
-def told(monkeypatch):
-    monkeypatch.setattr("stream_ad.engine.pipeline.kind_for", Telling)
+        return DictatedScorer()

@@ -10,7 +10,7 @@ from stream_ad.state.snapshot import State
 from tests.support.alerting import DAY, HOUR, MONDAY, rounds, routed, steady
 from tests.support.streams import Run, batch_of, pipeline, run
 
-pytestmark = pytest.mark.usefixtures("told")
+pytestmark = pytest.mark.usefixtures("dictated")
 METRICS = {"kind": "metrics", "key": "host", "time": "at"}
 
 

@@ -30,7 +30,7 @@ def offsets(alerts):
         ({"for": 2}, [], {"for": 3}),
     ],
 )
-def test_policy_holds_alerts_back_counts_them_and_changes_no_score(told, alerts, fired, held):
+def test_policy_holds_alerts_back_counts_them_and_changes_no_score(dictated, alerts, fired, held):
     rows = readings([*CALM, 120, *CALM, 70, *CALM, 300, *CALM])
     result = steady(rows, alerts=alerts)
     assert [alert.reasons[0].value for alert in result.firing] == fired
@@ -39,7 +39,7 @@ def test_policy_holds_alerts_back_counts_them_and_changes_no_score(told, alerts,
     assert result.gathered("scores") == run(rows, time="at").gathered("scores")
 
 
-def test_a_second_odd_field_gets_an_event_past_the_rule_of_the_first_but_a_usual_one_does_not(told):
+def test_a_second_odd_field_gets_an_event_past_the_rule_of_the_first_but_a_usual_one_does_not(dictated):
     rows = [{"x": 100, "y": 100}] * 200
     rows[50], rows[150] = {"x": 10, "y": 105}, {"x": 10, "y": 130}
     assert offsets(run(rows, alerts={"direction": {"x": "up"}}).firing) == [150]
@@ -59,7 +59,7 @@ def test_the_direction_of_a_redacted_record_field_is_known_and_not_told():
 
 
 @pytest.mark.parametrize(("wait", "fires_at"), [(3, 404), ("3 events", 404), ("5m", 407)])
-def test_for_waits_until_a_fault_has_lasted(told, wait, fires_at):
+def test_for_waits_until_a_fault_has_lasted(dictated, wait, fires_at):
     result = steady(
         readings([*CALM, 130, *CALM[:198], 130, 100, 100, *[130] * 9, *CALM]), alerts={"for": wait}
     )
@@ -67,12 +67,12 @@ def test_for_waits_until_a_fault_has_lasted(told, wait, fires_at):
     assert (alert.id, alert.offset, alert.started_at) == ("test/0/402", fires_at, "2026-03-02T06:42:00.000Z")
 
 
-def test_for_a_time_bears_with_ordinary_events_among_the_faulty(told):
+def test_for_a_time_bears_with_ordinary_events_among_the_faulty(dictated):
     rows = readings([*CALM, *[130, 100, 100] * 100], step=1)
     assert offsets(steady(rows, alerts={"for": "1m"}).firing) == [260]
 
 
-def test_a_warning_that_grows_fires_again_only_when_asked_to(told):
+def test_a_warning_that_grows_fires_again_only_when_asked_to(dictated):
     rows = readings([*CALM, 120, 125, 400, 500, *CALM])
     assert [alert.severity for alert in steady(rows).gathered("alerts")] == ["warning"] * 2
     [late] = steady(rows, alerts={"min_severity": "critical"}).firing
@@ -100,7 +100,7 @@ def test_severity_follows_the_size_of_the_change(value, expected, p_value, level
     assert severity(stated("", True, [Reason("x", value, expected, 1)]), p_value, 1e-5) == level
 
 
-def test_labels_and_annotations_quote_fields(told):
+def test_labels_and_annotations_quote_fields(dictated):
     rows = [row | {"team": "db"} for row in readings([*CALM, 300])]
     alerts = {"annotations": {"runbook": "https://example.com/x", "owner": {"field": "team"}}}
     [alert] = run(rows, alerts=alerts).firing
@@ -117,11 +117,11 @@ def test_labels_and_annotations_quote_fields(told):
         (300, {"resolve_after": 3}, 3),
     ],
 )
-def test_calm_goes_by_the_streams_pace(told, step, alerts, calm):
+def test_calm_goes_by_the_streams_pace(dictated, step, alerts, calm):
     assert offsets(steady(readings([*CALM, 300, *CALM], step), alerts=alerts).resolved) == [200 + calm]
 
 
-def test_a_fault_that_keeps_returning_in_a_fast_stream_becomes_one_incident(told):
+def test_a_fault_that_keeps_returning_in_a_fast_stream_becomes_one_incident(dictated):
     values = np.full(60_000, 100)
     values[10_000:25_000:500] = 300  # every five seconds
     result = run(readings(values.tolist(), step=0.01), time="at")
@@ -129,7 +129,7 @@ def test_a_fault_that_keeps_returning_in_a_fast_stream_becomes_one_incident(told
     assert result.resolved[-1].offset == 24_500 + 30_000
 
 
-def test_an_incident_stays_open_between_the_readings_of_many_slow_series(told):
+def test_an_incident_stays_open_between_the_readings_of_many_slow_series(dictated):
     rows = rounds(700, 12, lambda host, turn: 300 if host == 650 and turn > 3 else 100, step=DAY)
     assert [it.status for it in run(rows, kind="metrics", key="host", time="at").gathered("alerts")] == [
         "firing"
@@ -154,25 +154,25 @@ NIGHTS = {"days": "mon-fri", "from": "23:00", "to": "2:00"}
         ({"from": "2026-03-03T10:00Z", "to": "2026-03-04"}, 24 + 9, True),
     ],
 )
-def test_quiet_periods_go_by_the_pipelines_time_zone(told, quiet, hour, fires):
+def test_quiet_periods_go_by_the_pipelines_time_zone(dictated, quiet, hour, fires):
     rows = readings([300, *CALM], step=1, start=MONDAY + hour * HOUR)
     result = run(rows, time="at", time_zone="Europe/Berlin", alerts={"quiet": [quiet]})
     assert (len(result.gathered("alerts")), result.count("held_by_quiet")) == (2 * fires, not fires)
 
 
-def test_a_fault_that_outlasts_a_quiet_period_fires_when_it_ends(told):
+def test_a_fault_that_outlasts_a_quiet_period_fires_when_it_ends(dictated):
     rows = readings([*[100] * 150, *[300] * 60, *CALM])
     firing, resolved = steady(rows, alerts={"quiet": {"from": "02:00", "to": "03:00"}}).gathered("alerts")
     assert (firing.id, firing.offset, firing.events, resolved.events) == ("test/0/150", 180, 31, 60)
 
 
-def test_a_new_fault_just_after_a_quiet_period_is_not_told_as_the_one_within_it(told):
+def test_a_new_fault_just_after_a_quiet_period_is_not_told_as_the_one_within_it(dictated):
     rows = readings([*[100] * 175, 300, *[100] * 9, 20, *CALM])
     [alert] = steady(rows, alerts={"quiet": {"from": "02:00", "to": "03:00"}}).firing
     assert (alert.id, alert.summary) == ("test/0/185", "x is 20")
 
 
-def test_history_pages_nobody_but_a_fault_that_goes_on_fires(told):
+def test_history_pages_nobody_but_a_fault_that_goes_on_fires(dictated):
     rows = [row | {"host": host} for row in readings([*CALM, 300, 300]) for host in "ab"]
     running = Run(pipeline(key="host", time="at"))
     history = running.partition.apply(running.pipeline.prepare(batch_of(rows)), past=True)
