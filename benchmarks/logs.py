@@ -84,10 +84,10 @@ def hdfs(data):
     anomalous = {row["block_id"] for row in table_of(data / "hdfs.labels.csv") if row["label"] == "1"}
     blocks = [re.search(BLOCK, line.decode())[0] for line in lines]
     in_order = list(dict.fromkeys(blocks))
-    normal, judged = set(in_order[: len(in_order) // 2]) - anomalous, set(in_order[len(in_order) // 2 :])
+    normal, tested = set(in_order[: len(in_order) // 2]) - anomalous, set(in_order[len(in_order) // 2 :])
     training, test = (
         [line for line, block in zip(lines, blocks, strict=True) if block in part]
-        for part in (normal, judged)
+        for part in (normal, tested)
     )
     run = replay(test, training, session=BLOCK)
     scores = run.messages
@@ -97,7 +97,7 @@ def hdfs(data):
         ("the sessions that alerts name", opening.union(*(alert.sessions for alert in run.resolved))),
         ("the sessions that opened an incident", opening),
     ):
-        right, wanted = len(flagged & anomalous), len(judged & anomalous)
+        right, wanted = len(flagged & anomalous), len(tested & anomalous)
         print(
             f"HDFS, by {name} under the default budget: F1 {200 * right / (len(flagged) + wanted):.1f} "
             f"({right} of {wanted} anomalous blocks, {len(flagged) - right} false)"

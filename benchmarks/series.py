@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from tests.support.streams import run
 
 _SKAB_LABELS = ("anomaly", "changepoint")
-_SKAB_UNJUDGED = 400  # its leaderboard trains on so many rows of each file
+_SKAB_TRAINING_ROWS = 400  # its leaderboard trains on so many rows of each file
 
 
 def rows_of(path, delimiter=","):
@@ -51,9 +51,9 @@ def skab(data):
         ran = run(rows, kind="metrics", time="datetime", ignore=_SKAB_LABELS)
         label = np.array([float(row["anomaly"]) > 0 for row in rows])
         found += any(label[alert.offset] for alert in ran.firing)
-        labels.append(label[_SKAB_UNJUDGED:])
-        flags.append(open_at(ran, len(rows))[_SKAB_UNJUDGED:])
-        aurocs.append(roc_auc_score(labels[-1], np.nan_to_num(ran.scores)[_SKAB_UNJUDGED:]))
+        labels.append(label[_SKAB_TRAINING_ROWS:])
+        flags.append(open_at(ran, len(rows))[_SKAB_TRAINING_ROWS:])
+        aurocs.append(roc_auc_score(labels[-1], np.nan_to_num(ran.scores)[_SKAB_TRAINING_ROWS:]))
     label, flag = np.concatenate(labels), np.concatenate(flags)
     print(
         f"SKAB, rows with an open incident: F1 {2 * (label & flag).sum() / (label.sum() + flag.sum()):.2f},",

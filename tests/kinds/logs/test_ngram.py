@@ -29,7 +29,7 @@ def test_known_words_in_a_new_order_cost_more_and_a_new_number_does_not():
     assert numbered <= usual < 0.1 and shuffled > 5
 
 
-def test_a_key_is_judged_by_its_own_words_once_it_has_some():
+def test_a_key_is_scored_by_its_own_words_once_it_has_some():
     model = TokenModel(order=2, learning=True)
     bits(model, *["disk is full"] * 50, key="store")
     bits(model, *["page was served"] * 50, key="web")

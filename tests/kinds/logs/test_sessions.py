@@ -11,7 +11,7 @@ SESSIONS = {"kind": "logs", "session": r"order-(\d+)"}
 
 
 @pytest.mark.parametrize(
-    ("steps", "told"),
+    ("steps", "summary"),
     [
         (CHECKOUT[:3], "stopped short of a step .*: 1500: Receipt sent for <\\*>$"),
         (CHECKOUT[:2] + CHECKOUT[3:], "stopped short of a step .*: 1500: Payment taken for <\\*>$"),
@@ -20,10 +20,10 @@ SESSIONS = {"kind": "logs", "session": r"order-(\d+)"}
         ([*CHECKOUT, "Refund issued"], "extra step .*: 1500: Refund issued for <\\*>$"),
     ],
 )
-def test_a_session_with_a_missing_or_an_extra_step_alerts_and_is_named(steps, told):
+def test_a_session_with_a_missing_or_an_extra_step_alerts_and_is_named(steps, summary):
     logs = run(checkouts(1600, odd={1500: steps}), **SESSIONS)
     [alert] = logs.firing
-    assert re.search(told, alert.summary)
+    assert re.search(summary, alert.summary)
     assert [score["session"] for score in logs.messages if score["anomaly"]] == ["1500"]
 
 

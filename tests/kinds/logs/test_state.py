@@ -57,7 +57,7 @@ def reference(request):
     cuts=st.sets(st.integers(1, len(ROWS) - 1), max_size=40),
     restarts=st.sets(st.integers(1, len(ROWS) - 1), max_size=3),
 )
-def test_batches_and_restarts_never_show(reference, cuts, restarts):
+def test_evictions_of_templates_and_sessions_do_not_depend_on_batches_or_restarts(reference, cuts, restarts):
     again, done = Run(reference.pipeline), 0
     for end in [*sorted(restarts), len(ROWS)]:
         again.feed(ROWS[done:end], [cut - done for cut in cuts if done < cut < end]).restart()

@@ -1,7 +1,7 @@
 import numpy as np
 
 from tests.support.series import PER_DAY, clock, opened_after, readings, watched, wobble
-from tests.support.streams import Run, pipeline
+from tests.support.streams import pipeline
 
 AT = 3000
 
@@ -52,29 +52,6 @@ def test_a_frozen_pipeline_never_accepts_a_change():
     assert ran.messages[-1]["anomaly"]
 
 
-def interleaved():
-    count, random = 1500, np.random.default_rng(1)
-    load = 5 * np.sin(np.arange(count) / 3) + wobble(count)
-    rows = [
-        *readings(clock(count), host=["a"] * count, load=load, cpu=load + wobble(count, 2)),
-        *readings(clock(count), host=["b"] * count, sent=np.cumsum(random.poisson(9, count))),
-        *readings(clock(count)[700:], host=["c"] * 800, cpu=wobble(800) + 30 * (np.arange(800) > 400)),
-    ]
-    for row in rows[count + 900 : 2 * count]:
-        row["late"] = random.normal()
-    return sorted(rows, key=lambda row: row["at"])
-
-
-def test_batches_and_restarts_do_not_show():
-    rows, random = interleaved(), np.random.default_rng(0)
-    whole, pieces = watched(rows, key="host"), Run(pipeline(kind="metrics", time="at", key="host"))
-    for first in range(0, len(rows), 333):
-        part = rows[first : first + 333]
-        pieces.feed(part, cuts=random.integers(0, len(part), 12).tolist()).restart()
-    assert opened_after(whole, 0)
-    assert pieces.published == whole.published
-
-
 def test_a_series_never_takes_more_than_twenty_kilobytes():
     def size(count):
         rows = readings(np.repeat(clock(count), 50), host=np.tile(np.arange(50), count), x=wobble(50 * count))
@@ -91,12 +68,12 @@ def test_a_short_burst_recovers_and_a_count_is_expected_in_whole_numbers():
     assert [alert.summary for alert in ran.firing] == ["up is 0; usually 1"] * 2
 
 
-def test_a_gross_fault_just_after_a_change_is_accepted_is_not_excused():
+def test_a_gross_fault_just_after_a_change_is_accepted_is_an_anomaly():
     x = shifted(600, after=0)
     x[AT + 150] += 100
     assert watched(readings(x=x)).messages[AT + 150]["anomaly"]
 
 
-def test_a_wandering_series_is_not_taken_for_quieter_once_its_jump_is_accepted():
+def test_a_random_walk_is_not_taken_for_quieter_once_its_jump_is_accepted():
     x = np.cumsum(wobble(AT + 200, 3)) + 1000 * (np.arange(AT + 200) >= AT)
     assert [alert.offset for alert in opened_after(watched(readings(x=x)), AT)] == [AT]

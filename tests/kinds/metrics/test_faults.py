@@ -64,7 +64,7 @@ def test_fields_that_stop_moving_together_are_named_together():
     assert "load" in alert.summary and "cpu" in alert.summary
 
 
-def test_a_counter_is_judged_by_its_rate():
+def test_a_counter_is_scored_by_its_rate():
     steps = np.random.default_rng(0).poisson(3000, AT + 1)
     steps[AT] = 0
     [alert] = watched(readings(requests=np.cumsum(steps))).firing
@@ -90,7 +90,7 @@ def test_an_incident_ends_soon_after_a_stuck_value_moves_again():
     assert (ended.cause, ended.offset < AT + 80 + 24) == ("recovered", True)
 
 
-def test_a_wandering_series_is_said_to_be_lately_where_it_is_not_usually():
+def test_a_random_walk_is_said_to_be_lately_where_it_is_not_usually():
     x = np.r_[np.zeros(AT), np.linspace(0, 1, 1001) ** 2 * 300] + np.cumsum(wobble(AT + 1001))
     x[-1] -= 60
     alert = watched(readings(x=x)).firing[-1]

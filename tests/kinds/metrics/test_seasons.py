@@ -43,19 +43,19 @@ def across_a_change_of_the_clocks():
     return readings(seconds, x=20 + 60 * office(local) + wobble(len(seconds)))
 
 
-def test_habits_follow_the_clocks_of_the_time_zone():
+def test_seasons_follow_the_clocks_of_the_time_zone():
     rows = across_a_change_of_the_clocks()
     assert not opened_after(watched(rows, time_zone="Europe/Berlin"), PER_DAY)
     assert opened_after(watched(rows), PER_DAY)
 
 
-def test_the_steps_of_a_season_do_not_blunt_the_evidence_of_a_gross_spike():
+def test_the_steps_of_a_season_do_not_lower_the_score_of_a_gross_spike():
     x = 12 * office(clock(14 * PER_DAY)) + wobble(14 * PER_DAY)
     x[-1] = 540
     assert watched(readings(x=x)).scores[-1] > 11
 
 
-def test_a_nightly_job_is_news_only_the_first_time():
+def test_a_nightly_job_alerts_only_the_first_time():
     x = 5 + wobble(10 * PER_DAY) / 10
     x[200::PER_DAY] = 90
     assert [alert.offset for alert in watched(readings(x=x)).firing] == [200]
