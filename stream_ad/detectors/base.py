@@ -18,8 +18,8 @@ _NUMBA_TYPES: dict[Any, Any] = {}
 class Queries(NamedTuple):
     """Scaled events of interleaved keys. A kernel takes it whole.
 
-    The events before event i are `windows[slots[i]][:, :ends[i]]`, with a row for each field. A missing value
-    is -0.0, which `stream_ad.stats.scaling.is_missing` tells from 0.0.
+    The events before event i are `windows[slots[i]][:, :ends[i]]`, with a row for each field, and perhaps
+    more rows below those. A missing value is -0.0, which `stream_ad.stats.scaling.is_missing` tells from 0.0.
     """
 
     rows: Singles  # one for each event
@@ -39,7 +39,8 @@ class Queries(NamedTuple):
         """numba would work it out at each call, which takes longer than scoring a small batch."""
         key = self.windows.dtype, *((array.dtype, array.ndim, array.flags.num) for array in self[:3])
         if key not in _NUMBA_TYPES:
-            _NUMBA_TYPES[key] = numba.types.NamedTuple(tuple(map(numba.typeof, self)), Queries)
+            parts = tuple(map(numba.typeof, self))
+            _NUMBA_TYPES[key] = numba.types.NamedTuple(parts, Queries)  # type: ignore[no-untyped-call]
         return _NUMBA_TYPES[key]
 
 

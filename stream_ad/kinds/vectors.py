@@ -38,7 +38,9 @@ _SHARE_FOR_LONG_WINDOWS = 1 / 8
 
 
 class DetectorModels(Stateful):
-    common_up_to = stored("familiar scores", Rows(np.float64, 0))  # for each detector's scores
+    """What each detector's `fit` returned, and the scores that are common among the window's own events."""
+
+    common_up_to = stored("familiar scores", Rows(np.float64, 0))  # a score for each detector
 
     def __init__(self, names: list[str], fingerprint: Fingerprint, keyed: bool) -> None:
         super().__init__(fingerprint, keyed)
@@ -120,9 +122,6 @@ class Baseline:
             scores[:, at] = detector.score(queries, self.models.of[name])
         return scores
 
-    def refresh(self) -> None:
-        self.calibrator.refresh()
-
     def refit(self, slot: int, window: int, pooled_scales: Floats) -> None:
         size, passed = int(self.windows.sizes.data[slot]), int(self.windows.passed.data[slot])
         seed, first = passed + size, slot not in self.windows.blocks
@@ -192,6 +191,8 @@ class VectorScores:
 
 
 class VectorScorer:
+    """The part of a scorer that the kinds with vectors share: records, and the embeddings of text."""
+
     def __init__(
         self,
         detectors: Mapping[str, Detector],
@@ -259,7 +260,7 @@ class VectorScorer:
         if not self._learning:
             return
         for baseline, first_fit in zip(self._baselines, (_POOL_FIRST_FIT, _KEY_FIRST_FIT), strict=False):
-            baseline.refresh()
+            baseline.calibrator.refresh()
             due = baseline.windows.due(first_fit)
             self._refit(baseline, due, keys)
             diagnostics.counts["refits"] += len(due)
@@ -288,7 +289,7 @@ class VectorScorer:
 
     def finish_training(self, keys: int) -> None:
         for baseline in self._baselines:
-            baseline.refresh()
+            baseline.calibrator.refresh()
             self._refit(baseline, baseline.windows.blocks.slots(), keys)
             young = np.array(baseline.windows.raw.slots(), np.int64)
             baseline.windows.raw.clear(young)

@@ -1,1 +1,1 @@
-"""Statistics that know nothing of kinds or alerts: calibration, scaling, drift and the calendar."""
+"""Statistics that know nothing of kinds or alerts: calibration, scaling, windows, drift and the calendar."""

@@ -56,7 +56,7 @@ class Windows(Stateful):
 
     def migrate(self, version: int, saved: SavedState) -> None:
         old = saved.per_key.pop("notes")
-        saved.per_key["column_stats"] = as_records(old.reshape(len(old), -1, len(COLUMN_STATS)), COLUMN_STATS)
+        saved.per_key["column_stats"] = as_records(old.reshape(len(old), -1, 4), COLUMN_STATS)
 
     @property
     def scaling(self) -> Scaling:

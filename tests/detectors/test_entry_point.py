@@ -1,4 +1,4 @@
-"""The example of docs/detectors.md, built and installed as its author would."""
+"""The examples of docs/detectors.md, built and installed as their author would."""
 
 import json
 import os
@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pydantic import ValidationError
 
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Queries
 from stream_ad.detectors.plain import PlainDetector
 from stream_ad.errors import UserError
+from stream_ad.settings.section import Misplaced
 from stream_ad.state.stores import Blocks
 from tests.support.streams import noise, pipeline, records, run
 
@@ -26,9 +26,9 @@ PAGE = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text()
 def replay(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     for language, name in (("python", "my_detectors.py"), ("toml", "pyproject.toml")):
-        (folder / name).write_text(re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1])
+        (folder / name).write_text("\n".join(re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)))
     with (folder / "pyproject.toml").open("a") as project:
-        project.write('misspelt = "my_detectors:Corner"\n')
+        project.write('fast_box = "my_detectors:FastBox"\nmisspelt = "my_detectors:Corner"\n')
     offline = ["--no-index", "--no-deps", "--no-build-isolation"]
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "-q", *offline, "-t", folder / "site", folder], check=True
@@ -60,6 +60,15 @@ def test_an_installed_detector_can_be_named_and_scores(replay, tmp_path):
     fault = json.loads((tmp_path / "scores.jsonl").read_text().splitlines()[1400])
     assert fault["anomaly"]
     assert fault["detectors"] == {"box": pytest.approx(500, rel=0.15)}
+
+
+def test_the_compiled_example_scores_as_the_plain_one(replay, tmp_path):
+    result = replay("--detector", "box", "--detector", "fast_box", "--scores", tmp_path / "scores.jsonl")
+    assert result.returncode == 0, result.stderr
+    scores = [
+        json.loads(line)["detectors"] for line in (tmp_path / "scores.jsonl").read_text().splitlines()[128:]
+    ]
+    assert [it["fast_box"] for it in scores] == [it["box"] for it in scores]
 
 
 def test_an_entry_point_that_cannot_be_loaded_says_why(replay):
@@ -102,13 +111,13 @@ def test_a_score_that_is_not_a_number_never_reaches_calibration():
 
 
 def test_settings_that_river_refuses_are_refused_when_the_topology_is_read():
-    with pytest.raises(ValidationError, match="n_cuts"):
+    with pytest.raises(Misplaced, match="n_cuts"):
         pipeline(detectors=[{"river": {"parameters": {"n_cuts": 3}}}])
 
 
 @pytest.mark.parametrize("count", [-3, 10**9])
 def test_a_count_that_would_blind_river_or_hang_it_is_refused(count):
-    with pytest.raises(ValidationError, match="from 1 to 1024"):
+    with pytest.raises(Misplaced, match="from 1 to 1024"):
         pipeline(detectors=[{"river": {"parameters": {"n_random_cuts": count}}}])
 
 

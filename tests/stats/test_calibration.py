@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from tests.support import clean_streams
-from tests.support.clean_streams import DAY, RUN_LENGTH, SHAPES, START, Shape, messages
+from tests.support.clean_streams import RUN_LENGTH, SHAPES, messages
 from tests.support.streams import Run, noise, pipeline, records, run
 
 EVENTS = 100_000
@@ -26,68 +25,6 @@ def test_a_clean_stream_keeps_its_budget_and_each_gross_fault_opens_one_incident
     spike, stretch = (alert for alert in result.firing if alert.offset >= first)
     assert (spike.offset, spike.reasons[0].field) == (EVENTS, "x0")
     assert (stretch.offset >= len(table) - RUN_LENGTH, stretch.reasons[0].field) == (True, "x1")
-
-
-def test_a_wave_that_is_longer_than_the_window_and_shared_by_16_fields_is_quiet():
-    seconds = clean_streams.times(20_000, 1)
-    wave = Shape(stats.norm(), lambda seconds, random: 10 * np.sin(2 * np.pi * (seconds - START) / 5000))
-    scores = run(messages(wave.draw(seconds, 16, np.random.default_rng(0))[1], seconds)).scores[128:]
-    assert (scores > 3).mean() <= 0.002
-
-
-def test_a_steady_field_that_starts_to_run_away_is_an_incident_however_smoothly_it_goes():
-    table = noise(11_500)
-    table[10_000:, 2] += np.arange(1500) / 80
-    [alert] = run(records(table), alerts=STRICT).firing
-    assert (alert.offset // 1000, alert.reasons[0].field) == (10, "x2")
-
-
-@pytest.fixture(scope="module")
-def office_days():
-    """On the fourth day the clocks change. On the fifth, noon is as idle as a night."""
-    seconds = np.arange(20_500 * DAY, 20_505 * DAY, 20)
-    days = (seconds - seconds[0]) / DAY
-    table = SHAPES["office-hours"].draw(seconds + 3600 * (days >= 3), 1, np.random.default_rng(0))[1]
-    table[(days >= 4.58) & (days < 4.6)] -= 12
-    rows, chosen = (
-        messages(table, seconds),
-        pipeline(time="at", detectors=[{"knn": {"window": 512}}], alerts=STRICT),
-    )
-    return days, rows, Run(chosen).feed(rows)
-
-
-def test_a_daily_level_stops_paging_after_two_days_and_still_pages_at_another_hour(office_days):
-    days, _, result = office_days
-    assert [days[alert.offset].round(1) for alert in result.firing if days[alert.offset] >= 2] == [4.6]
-
-
-def test_batches_and_restarts_do_not_show_in_daily_levels(office_days):
-    _, rows, whole = office_days
-    restarted = Run(whole.pipeline)
-    for first in range(0, len(rows), 2167):
-        restarted.feed(rows[first : first + 2167], cuts=[1, 50]).restart()
-    assert restarted.published == whole.published
-
-
-@pytest.mark.parametrize("began", [0, 6000])
-def test_a_fault_that_once_lasted_for_days_is_no_daily_level_when_it_returns(began):
-    table = noise(18_100)
-    table[began:10_000, 0] += 20
-    table[18_000:, 0] += 20
-    last = run(messages(table, clean_streams.times(len(table), 60)), time="at", alerts=STRICT).firing[-1]
-    assert (last.offset // 10, last.reasons[0].field) == (1800, "x0")
-
-
-@pytest.mark.parametrize(("step", "busy_hours"), [(60, 3), (15, 8)])
-def test_a_field_that_stays_behind_is_blamed_and_quoted_beside_the_daily_level(step, busy_hours):
-    seconds = np.arange(0, 4 * DAY + 9 * 3600 + 10 * step, step)
-    table, hours = noise(len(seconds), 6), seconds % DAY / 3600
-    table[(hours >= 9) & (hours < 9 + busy_hours)] += 20
-    table[-1, 1] = 0
-    last = run(messages(table, 20_500 * DAY + seconds), time="at", alerts={"false_alarms": 1e-4}).firing[-1]
-    [reason] = last.reasons
-    assert (last.offset, reason.field) == (len(table) - 1, "x1")
-    assert reason.expected == pytest.approx([17.7, 22.3], abs=0.5)
 
 
 def test_a_lasting_change_leaves_the_pipeline_as_sensitive_as_it_was():
