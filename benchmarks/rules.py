@@ -25,6 +25,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from stream_ad.fields.rules import FieldRules
 from stream_ad.fields.schema import usable_fields
+from stream_ad.redaction import Redaction
 from stream_ad.supervised import registry
 from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import NORMAL_CLASS, Examples
@@ -69,7 +70,7 @@ def splits_of(data: Path, split: str) -> list[tuple[np.ndarray, ...]]:
 
 def ours(name, settings, train, labels, test):
     chosen, began = registry.SETTINGS[name](**settings), time.process_time()
-    fields = usable_fields(list(train), FieldRules([], [], {}, []))
+    fields = usable_fields(list(train), FieldRules([], [], {}, Redaction(())))
     examples = Examples(EventColumns(list(train)), fields, FAMILIES, labels, np.ones(len(labels)))
     model, _ = registry.lookup(name).fit(examples, chosen)
     seconds, table = time.process_time() - began, model.probabilities(EventColumns(list(test)))

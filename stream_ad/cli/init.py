@@ -16,6 +16,7 @@ import typer
 from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig, KindName
 from stream_ad.cli.terminal import note, say
 from stream_ad.errors import UserError
+from stream_ad.kinds.registry import scores_text
 from stream_ad.wording import counted
 
 if TYPE_CHECKING:
@@ -77,7 +78,9 @@ def command(
         if holds_images(path):
             found, batches = "images", numbered(image_messages(path, say))
         else:
-            found, batches = open_messages(path, FileOptions(encoding, decimal, dates, say), kind)
+            found, batches = open_messages(
+                path, FileOptions(encoding, decimal, dates, say), kind, scores_text=scores_text(kind)
+            )
         sample, name = next(batches, MessageBatch.numbered([])), input_name(path)
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", path.absolute().name.partition(".")[0])
         topic = topic or stem.strip("-")[:100] or "events"
@@ -104,7 +107,7 @@ def command(
     remarks = [f"Written by `stream-ad init` from {counted(len(prepared.events), 'event')} of {name}."]
     if settings["kind"] in ("records", "metrics"):
         remarks += _field_remarks(scored, are_series=settings["kind"] == "metrics")
-    elif settings["kind"] != "logs":
+    elif settings["kind"] in ("text", "images"):
         remarks.append("This kind needs the extra `neural`.")
     if kafka_config:
         remarks.append(f"Give each command --kafka-config {kafka_config}")

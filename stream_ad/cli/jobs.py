@@ -15,6 +15,7 @@ import typer
 from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig
 from stream_ad.cli.terminal import alert_line, announce_compiling, note
 from stream_ad.errors import UserError
+from stream_ad.kinds.registry import KINDS, scores_text
 from stream_ad.wording import counted
 
 if TYPE_CHECKING:
@@ -36,9 +37,7 @@ class JobFlags:
     source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, a folder, - or a topic.")]
     topology: Annotated[Path | None, _option("--topology", "FILE", "Take the settings from here.")] = None
     pipeline: Annotated[str | None, _option("--pipeline", "NAME", "Which of its pipelines.")] = None
-    kind: Annotated[
-        str | None, _option("--kind", "KIND", "records, metrics, logs, text or images.  [default: inferred]")
-    ] = None
+    kind: Annotated[str | None, _option("--kind", "KIND", f"{', '.join(KINDS)}.  [default: inferred]")] = None
     detector: Annotated[list[str] | None, _option("--detector", "NAME", "A method; repeatable.")] = None
     key: Annotated[list[str] | None, _option("--key", "FIELD", "A model for each value; repeatable.")] = None
     time: Annotated[str | None, _option("--time", "FIELD", "The event time.  [default: inferred]")] = None
@@ -130,9 +129,12 @@ def start_job(flags: JobFlags) -> Job:
             config = resolve(overrides)
             settings = config.settings
             options = replace(options, columns=settings.csv.columns if settings.csv else ())
-            source = file_source(path, open_messages(path, options, settings.kind, settings.format)[1])
+            _, batches = open_messages(
+                path, options, settings.kind, settings.format, settings.content == "text"
+            )
+            source = file_source(path, batches)
         else:
-            kind, batches = open_messages(path, options, flags.kind)
+            kind, batches = open_messages(path, options, flags.kind, scores_text=scores_text(flags.kind))
             source = file_source(path, batches)
             assert source.sample is not None
             overrides = replace(overrides, kind=flags.kind or (None if kind == "records" else kind))

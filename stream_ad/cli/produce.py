@@ -9,6 +9,7 @@ import typer
 from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig, KindName
 from stream_ad.cli.terminal import progress, say, show
 from stream_ad.errors import UserError
+from stream_ad.kinds.registry import scores_text
 from stream_ad.wording import counted
 
 
@@ -52,7 +53,9 @@ def command(
     if kind in (None, "images") and holds_images(source):
         batches = numbered(image_messages(source, say, [key] if key else [], with_content=True))
     else:
-        _, batches = open_messages(source, FileOptions(encoding, decimal, dates, say), kind)
+        _, batches = open_messages(
+            source, FileOptions(encoding, decimal, dates, say), kind, scores_text=scores_text(kind)
+        )
 
     sent = 0
     try:

@@ -45,6 +45,7 @@ class PartitionState:
         model = model.reference if model else None  # rules from feedback alone are no trained model
         self._model, self._memory, self.keyed = model, settings.memory, bool(settings.key)
         self._is_series = settings.is_series
+        self._own_settings = type(settings).model_fields.keys() - PipelineSettings.model_fields.keys()
         self.learning = training or (model is None if settings.learn is None else settings.learn)
         if model:
             _require_fit(model, settings)
@@ -134,11 +135,14 @@ class PartitionState:
                     "these settings: without either, nothing could be scored"
                 )
             return []
-        reset = self.sections.load(Snapshot(self._model.files), self._learned)
+        saved = Snapshot(self._model.files)
+        reset = self.sections.load(saved, self._learned)
         needed = {name for name, section in self.scorer.sections().items() if not section.optional}
         if "keys" in reset or (reset and (not self.learning or reset >= needed)):
             others = "time zone, window or detectors" if self._is_series else "kind or detectors"
-            differing = "key" if "keys" in reset else others
+            named = {it for name in reset for it in saved.differences(name, self._learned[name])}
+            own = sorted(named & self._own_settings)
+            differing = "key" if "keys" in reset else f"`{own[0]}`" if own else others
             raise UserError(
                 f"model {self._model.name} was trained with another {differing} than the pipeline has: "
                 "make them agree, or train again"
@@ -150,9 +154,11 @@ class PartitionState:
         saved = Snapshot(parts)
         same_origin = saved.fitting("origin", self._origin) is not None
         if same_origin:
-            reset = self.sections.load(saved, self.sections.components) - {"windows", "windows.frontier"}
+            reset = self.sections.load(saved, self.sections.by_name) - {"windows", "windows.frontier"}
             if reset and not self.learning:
                 self.load_model()  # says how the topology no longer fits the frozen model
+            if "keys" in reset:  # the slots will stand for other keys
+                self.sections.clear(np.arange(1, saved.slots), among=self._learned)
             notices = self._after_loading(reset)
         else:
             reset = self.sections.load(saved, self._lasting) | {"keys"}

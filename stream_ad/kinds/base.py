@@ -143,9 +143,12 @@ class Scorer(ABC):
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:  # noqa: B027
         """The slow work, such as refits and new calibration tables."""
 
-    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:  # noqa: B027
+    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
         """Called after loading. The sections in `reset` no longer fitted the topology, and are empty."""
+        if reset & self.sections().keys():
+            diagnostics.notices.append("the detector changed: it learns and calibrates anew")
 
+    @abstractmethod
     def finish_training(
         self, keys: int, diagnostics: Diagnostics, time_limit: float | None
     ) -> Mapping[str, bytes]:
@@ -153,7 +156,6 @@ class Scorer(ABC):
 
         Returns the files, such as a network's weights, that the model holds besides the sections.
         """
-        return {}
 
     def describe(self) -> list[str]:
         """Lines that `replay`, `train` and `check` print of how the input was understood."""

@@ -23,5 +23,9 @@ def kind_named(name: str) -> "type[Kind]":
     return kind
 
 
+def scores_text(name: str | None) -> bool:
+    return name is not None and name in KINDS and kind_named(name).Settings.content == "text"
+
+
 def kind_for(settings: "PipelineSettings") -> "Kind":
     return kind_named(settings.kind)(settings)

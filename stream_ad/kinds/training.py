@@ -103,6 +103,8 @@ class TrainingBuffer(Stateful, Generic[Item]):
     def migrate(self, version: int, saved: SavedState) -> None:
         """Version 1 kept every n-th block of texts, and single images. Either sample stays whole."""
         shared = saved.shared
+        for total in ("characters", "bytes"):  # now summed on loading
+            shared.pop(total, None)
         if "stride" in shared:
             shared["share"] = 1 / shared.pop("stride")
         priorities = (_priorities(np.arange(len(shared["entries"]))) * shared["share"]).tolist()

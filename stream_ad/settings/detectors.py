@@ -48,6 +48,8 @@ def _choice(
         )
     [(name, given)] = entry.items()
     schema = next((family[name] for family in families if name in family), None)
+    if not families:
+        raise Misplaced((position,), "this kind takes no `detectors`")
     if schema is None:
         known = dict.fromkeys(it for family in families for it in family)
         unknown = f"unknown detector {str(name)!r}; {suggestion(str(name), known)}"

@@ -25,14 +25,14 @@ FORMAT_DEFAULTS: dict[str, dict[str, str]] = {
 }
 
 
-def with_format_defaults(given: dict[str, Any]) -> dict[str, Any]:
+def with_format_defaults(given: dict[str, Any], scores_text: bool = False) -> dict[str, Any]:
     defaults = dict(FORMAT_DEFAULTS.get(str(given.get("format")), {}))
     if made := defaults.get("key"):
         given = given | {"redact": _redacting(made, listed(given.get("redact") or []))}
     if given.get("window"):
         # A window makes its own fields, and by default counts all events together.
         defaults = {name: value for name, value in defaults.items() if name == "time"}
-    elif given.get("kind") in ("logs", "text"):
+    elif scores_text:
         defaults.pop("fields", None)
     return given | {name: value for name, value in defaults.items() if given.get(name) is None}
 

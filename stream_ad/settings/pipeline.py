@@ -97,7 +97,7 @@ class PipelineSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _as_the_format_suggests(cls, given: Any) -> Any:
-        return with_format_defaults(given) if isinstance(given, dict) else given
+        return with_format_defaults(given, cls.content == "text") if isinstance(given, dict) else given
 
     @field_validator("detectors", mode="before")
     @classmethod

@@ -1,6 +1,6 @@
 """Brings a snapshot of an earlier format to the present one.
 
-A change within one component belongs in its own `migrate`. This is for changes that cross components.
+A change within one section belongs in its own `migrate`. This is for changes that cross sections.
 """
 
 import ast

@@ -1,4 +1,4 @@
-"""A partition's components, saved as one shared part and one part for each group of key slots."""
+"""A partition's sections, saved as one shared part and one part for each group of key slots."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,16 +12,17 @@ from stream_ad.kernels import Ints
 from stream_ad.state.migrations import upgrade
 from stream_ad.state.packing import format_of, pack, unpack
 from stream_ad.state.stateful import SavedState, Stateful, as_stored, fits
+from stream_ad.state.stores import Store
 
 GROUP = 128
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def _reading(what: str = "state") -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise CorruptState(f"the saved state is incomplete: {error!r}") from error
+        raise CorruptState(f"the saved {what} is incomplete: {error!r}") from error
 
 
 class Snapshot:
@@ -43,17 +44,22 @@ class Snapshot:
                 )
             upgrade(self.sections, format_of(parts["shared"]))
 
-    def fitting(self, name: str, component: Stateful) -> SavedState | None:
-        """The section of that name in the component's version, unless its settings differ."""
+    def fitting(self, name: str, section: Stateful) -> SavedState | None:
+        """What is saved under that name, in the section's version, unless its settings differ."""
         if (saved := self.sections.get(name)) is None:
             return None
-        if saved.version > component.version:
+        if saved.version > section.version:
             raise NewerFormat(f"the saved {name} state is from a later release: upgrade stream-ad")
-        with _reading():
-            while saved.version < component.version:
-                component.migrate(saved.version, saved)
+        with _reading(f"{name} state of version {saved.version}"):
+            while saved.version < section.version:
+                section.migrate(saved.version, saved)
                 saved.version += 1
-        return saved if fits(component.fingerprint, saved.fingerprint) else None
+        return saved if fits(section.fingerprint, saved.fingerprint) else None
+
+    def differences(self, name: str, section: Stateful) -> set[str]:
+        """The entries of a section's fingerprint that were different when it was saved."""
+        saved = self.sections[name].fingerprint if name in self.sections else {}
+        return {it for it, value in section.fingerprint.items() if not fits(value, saved.get(it))}
 
 
 def _joined(pieces: list[Any]) -> Any:
@@ -63,11 +69,11 @@ def _joined(pieces: list[Any]) -> Any:
 
 
 class State:
-    """Components by the stored names of their sections. It knows which groups of slots have changed."""
+    """Sections by their stored names. It knows which groups of slots have changed."""
 
-    def __init__(self, components: Mapping[str, Stateful]) -> None:
-        self.components = components
-        self._keyed = [store for one in components.values() if one.keyed for store in one.stores().values()]
+    def __init__(self, sections: Mapping[str, Stateful]) -> None:
+        self.by_name = sections
+        self._keyed = _keyed_stores(sections)
         self._changed = np.zeros(0, np.bool_)
         self.reserve(1)
 
@@ -84,55 +90,59 @@ class State:
     def touch_all(self) -> None:
         self._changed[:] = True
 
-    def clear(self, slots: Ints) -> None:
+    def clear(self, slots: Ints, among: Mapping[str, Stateful] | None = None) -> None:
         self.touch(slots)
-        for store in self._keyed:
+        for store in self._keyed if among is None else _keyed_stores(among):
             store.clear(slots)
 
     def bytes_for(self, keys: int) -> int:
         """The memory that keys hold. The rest does not grow with the stream."""
-        counted = (one for one in self.components.values() if one.keyed and one.counted)
+        counted = (one for one in self.by_name.values() if one.keyed and one.counted)
         return sum(store.bytes_for(keys) for one in counted for store in one.stores().values())
 
     def all_bytes(self, keys: int) -> int:
         total = 0
-        for component in self.components.values():
-            slots = keys + 1 if component.keyed else 1
-            total += component.shared_bytes() + sum(it.bytes_for(slots) for it in component.stores().values())
+        for section in self.by_name.values():
+            slots = keys + 1 if section.keyed else 1
+            total += section.shared_bytes() + sum(it.bytes_for(slots) for it in section.stores().values())
         return total
 
     def dump(self, everything: bool) -> Iterator[tuple[str, bytes]]:
         sections = {
             name: {
-                "version": component.version,
-                "fingerprint": as_stored(component.fingerprint),
-                "shared": component.dump_shared(),
-                "stores": {} if component.keyed else _dump_stores(component, 0, 1),
+                "version": section.version,
+                "fingerprint": as_stored(section.fingerprint),
+                "shared": section.dump_shared(),
+                "stores": {} if section.keyed else _dump_stores(section, 0, 1),
             }
-            for name, component in self.components.items()
+            for name, section in self.by_name.items()
         }
         yield "shared", pack({"groups": len(self._changed), "sections": sections})
         for group in np.flatnonzero(self._changed | everything).tolist():
             span = group * GROUP, (group + 1) * GROUP
-            keyed = {name: _dump_stores(one, *span) for name, one in self.components.items() if one.keyed}
+            keyed = {name: _dump_stores(one, *span) for name, one in self.by_name.items() if one.keyed}
             yield f"keys-{group}", pack(keyed)
         self._changed[:] = False
 
     def load(self, snapshot: Snapshot, names: Iterable[str]) -> set[str]:
-        """Loads those of the named components that still fit, and returns the names of those it resets."""
+        """Loads those of the named sections that still fit, and returns the names of those it resets."""
         self.reserve(snapshot.slots)
         reset = set()
         for name in names:
-            component = self.components[name]
-            if saved := snapshot.fitting(name, component):
-                with _reading():
-                    component.load_shared(saved.shared)
-                    for store_name, store in component.stores().items():
+            section = self.by_name[name]
+            if saved := snapshot.fitting(name, section):
+                with _reading(f"{name} state of version {saved.version}"):
+                    section.load_shared(saved.shared)
+                    for store_name, store in section.stores().items():
                         store.load(saved.per_key[store_name])
-            elif name in snapshot.sections or not component.optional:
+            elif name in snapshot.sections or not section.optional:
                 reset.add(name)
         return reset
 
 
-def _dump_stores(component: Stateful, first: int, last: int) -> dict[str, Any]:
-    return {name: store.dump(first, last) for name, store in component.stores().items()}
+def _keyed_stores(sections: Mapping[str, Stateful]) -> list[Store]:
+    return [store for one in sections.values() if one.keyed for store in one.stores().values()]
+
+
+def _dump_stores(section: Stateful, first: int, last: int) -> dict[str, Any]:
+    return {name: store.dump(first, last) for name, store in section.stores().items()}

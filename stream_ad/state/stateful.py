@@ -1,4 +1,4 @@
-"""How a component declares the state that goes into snapshots and model folders."""
+"""How a class declares the state that goes into snapshots and model folders."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -32,7 +32,7 @@ def stored(name: str, initial: Value) -> Value:
 
 @dataclass
 class SavedState:
-    """One component's part of a snapshot, by stored names."""
+    """One section's part of a snapshot, by stored names."""
 
     version: int
     fingerprint: dict[str, Any]
@@ -41,7 +41,7 @@ class SavedState:
 
 
 class Stateful:
-    """A component with state. Saved state is loaded only if its fingerprint fits, and else starts afresh.
+    """A section of the state. Saved state is loaded only if its fingerprint fits, and else starts afresh.
 
     >>> from stream_ad.state.stores import Rows
     >>> class Totals(Stateful):
@@ -50,8 +50,8 @@ class Stateful:
     >>> Totals({"field": "amount"}).dump_shared()
     {'events': 0}
 
-    Python names are free to change. To change a stored name, a dtype or a meaning, raise `version` and
-    convert the older state in `migrate`.
+    Python names are free to change. To add or change a stored name, a dtype or a meaning, raise `version`
+    and convert the older state in `migrate`.
     """
 
     version: ClassVar[int] = 1

@@ -2,14 +2,15 @@ import msgspec
 
 from stream_ad.fields.rules import FieldRules
 from stream_ad.fields.schema import RecordSchema, category_code, infer_schema, usable_fields
+from stream_ad.redaction import Redaction
 
-NO_RULES = FieldRules([], [], {}, [])
+NO_RULES = FieldRules([], [], {}, Redaction(()))
 ROWS = [{"row": at, "amount": at * 37 % 11, "shop": "ab"[at % 2]} for at in range(200)]
 
 
 def test_counters_are_left_out_unless_they_are_named():
     assert usable_fields(ROWS, NO_RULES) == {("amount",): True, ("shop",): False}
-    assert usable_fields(ROWS, FieldRules([("row",)], [], {}, [])) == {("row",): True}
+    assert usable_fields(ROWS, FieldRules([("row",)], [], {}, Redaction(()))) == {("row",): True}
 
 
 def test_a_schema_is_stored_under_the_names_of_earlier_releases():

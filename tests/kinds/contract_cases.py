@@ -19,6 +19,7 @@ class Case(NamedTuple):
     warm: int = 192  # from here on, every event has a score
     trained: bool = False  # whether it starts from a model of its stream
     train_flags: tuple[str, ...] = ()
+    also_unkeyed: bool = True  # a keyed run covers the pooled history too, so a network is spared a training
 
 
 def untidy(count):
@@ -154,14 +155,20 @@ CASES = {
     "logs": Case(_LOGS, lines, events=1500),
     "logs-frozen": Case(_LOGS, lines, events=1500, warm=0, trained=True),
     "logs-embedding": Case(
-        {"kind": "logs", "detectors": [{"embedding": _TEXT["embedding"]}]}, lines, full=6000
+        {"kind": "logs", "detectors": [{"embedding": _TEXT["embedding"]}]},
+        lines,
+        full=6000,
+        also_unkeyed=False,
     ),
     **{
         f"text-{name}": Case(
-            {"kind": "text", "detectors": [{name: given}]}, prose, warm=given.get("warm_up", 192)
+            {"kind": "text", "detectors": [{name: given}]},
+            prose,
+            warm=given.get("warm_up", 192),
+            also_unkeyed=name == "ngram",
         )
         for name, given in _TEXT.items()
     },
-    "images-embedding": Case(_IMAGES, plates, events=220, full=440, warm=130),
-    "images-e3": Case(_E3, shapes, events=220, full=440),
+    "images-embedding": Case(_IMAGES, plates, events=220, full=440, warm=130, also_unkeyed=False),
+    "images-e3": Case(_E3, shapes, events=220, full=440, also_unkeyed=False),
 }

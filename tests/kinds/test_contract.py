@@ -50,18 +50,14 @@ class Subject:
             assert result.status == 0, result.err
             self.model = load_model(folder / "model")
         self.whole = self.start().feed(self.rows)
-        assert self.whole.firing, "a case needs some odd events"
+        assert self.whole.firing, f"no alert, and {self.whole.count('warming_up')} events were warming up"
 
     def start(self, alerts=LOOSE):
         return Run(pipeline(self.model, **self.settings, alerts=alerts))
 
 
-# The pooled history is part of a keyed run too, so the networks are spared a second training.
-RUNS = [(name, True) for name in CASES]
-RUNS += [
-    (name, False)
-    for name in CASES
-    if name.startswith(("records", "metrics")) or name in ("logs", "text-ngram")
+RUNS = [
+    (name, keyed) for keyed in (True, False) for name, case in CASES.items() if keyed or case.also_unkeyed
 ]
 
 
@@ -134,6 +130,17 @@ def test_explaining_events_changes_no_score(subject):
     assert eager.count("anomalies") >= subject.whole.count("anomalies")
     np.testing.assert_array_equal(eager.scores, subject.whole.scores)
     assert all(alert.summary for alert in eager.firing)
+
+
+def test_keys_inherit_nothing_when_the_key_changes(subject):
+    if subject.model or "key" not in subject.settings:
+        pytest.skip("a model refuses another key")
+    rekeyed = pipeline(**subject.settings | {"key": "other"})
+    state = rekeyed.restore(state_of(subject.whole))[0]._state
+    for section in filter(lambda it: it.keyed, state.scorer.sections().values()):
+        for store in section.stores().values():
+            held = store.dump(1, 4)
+            assert not any(held.tobytes()) if isinstance(held, np.ndarray) else not store.bytes_for(0)
 
 
 def test_memory_stops_growing_though_ever_new_keys_come(subject):

@@ -35,8 +35,8 @@ def test_a_snapshot_keeps_its_keys_and_incidents_and_nothing_warms_up_again(save
 def test_nothing_in_a_snapshot_is_dropped(saved):
     """So renaming a stored name, or changing a dtype, takes a migration."""
     partition, _ = pipeline(**saved.settings).restore(saved.parts)
-    components, old = partition._state.sections.components, Snapshot(saved.parts)
-    assert [name for name in old.sections if not old.fitting(name, components[name])] == []
+    sections, old = partition._state.sections.by_name, Snapshot(saved.parts)
+    assert [name for name in old.sections if not old.fitting(name, sections[name])] == []
     new = Snapshot(dict(partition.snapshot(everything=True)))
     held = ({name: [it.shared, it.per_key] for name, it in one.sections.items()} for one in (old, new))
     assert list(differences(*held)) == []

@@ -3,13 +3,14 @@ import pytest
 
 from stream_ad.fields.rules import FieldRules
 from stream_ad.fields.schema import usable_fields
+from stream_ad.redaction import Redaction
 from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import Examples
 
 
 @pytest.fixture(scope="session")
 def every_field():
-    return FieldRules([], [], {}, [])
+    return FieldRules([], [], {}, Redaction(()))
 
 
 @pytest.fixture(scope="session")

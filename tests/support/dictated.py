@@ -21,6 +21,9 @@ class DictatedScorer(Scorer):
     def sections(self):
         return {}
 
+    def finish_training(self, keys, diagnostics, time_limit):
+        return {}
+
     def score(self, events, slots, diagnostics):
         numbers = [
             {name: value for name, value in document.items() if name not in NOT_SCORED}

@@ -51,7 +51,9 @@ def test_the_reference_has_a_working_example_and_every_key(load):
     sections += [registry.lookup(name).Settings for name in list(registry.SETTINGS)]
     keys = {it.alias or key for section in sections for key, it in section.model_fields.items()}
     keys |= set(registry.SETTINGS)
-    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", REFERENCE)] == []
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", REFERENCE)] == [], (
+        "add to docs/topology.md"
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -44,13 +44,17 @@ _OBJECT = re.compile(r'\s*\{\s*("|\}|$)')
 
 
 def open_messages(
-    path: Path | str, options: FileOptions, kind: str | None, format: Format = "auto"
+    path: Path | str,
+    options: FileOptions,
+    kind: str | None,
+    format: Format = "auto",
+    scores_text: bool = False,
 ) -> tuple[str, Iterator[MessageBatch]]:
     """The kind, and one message for each event of a file, or of standard input for `-`. Raises UserError.
 
-    When no kind is given, the file's name and content decide.
+    When no kind is given, the file's name and content decide. A kind that `scores_text` takes raw lines.
     """
-    messages = _read_messages(Path(path), options, kind, format)
+    messages = _read_messages(Path(path), options, kind, format, scores_text)
     found = next(messages)
     if kind is None and found != "records":
         options.notify(f"reading the lines as {found}; --kind names another kind")
@@ -81,7 +85,9 @@ def has_fixed_fields(path: Path) -> bool:
     return bool(_suffixes(path) & _FIXED_SUFFIXES)
 
 
-def _read_messages(path: Path, options: FileOptions, kind: str | None, format: Format) -> Iterator[Any]:
+def _read_messages(
+    path: Path, options: FileOptions, kind: str | None, format: Format, scores_text: bool
+) -> Iterator[Any]:
     """First the kind, which is inferred when it is None, and then each message."""
     with open_bytes(path) as stream:
         if stream.peek(5).startswith(b"PAR1\x15"):
@@ -94,7 +100,9 @@ def _read_messages(path: Path, options: FileOptions, kind: str | None, format: F
         layout = _layout(path, head[start:])
         if layout == "table" and _has_own_syntax(format, head[start:], options.columns):
             layout = "lines"
-        kind = kind or _kind(path, layout, head)
+        if kind is None:
+            kind = _kind(path, layout, head)
+            scores_text = kind != "records"
         yield kind
         if not head:
             return
@@ -102,7 +110,7 @@ def _read_messages(path: Path, options: FileOptions, kind: str | None, format: F
         if "\0" in head[0].rstrip("\r\n").removesuffix("\0"):
             raise not_text(1, options.encoding)
         whole = cut_lines(chain(head, lines))
-        if kind in ("logs", "text") and _is_raw(path, layout, format):
+        if scores_text and _is_raw(path, layout, format):
             yield from map(to_bytes, log_events(whole, head)) if kind == "logs" else _each_line(whole)
         elif layout == "lines":
             yield from _each_line(whole)

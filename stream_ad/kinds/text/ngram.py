@@ -15,7 +15,7 @@ import numpy as np
 from stream_ad.errors import UserError
 from stream_ad.explanations import Explanation
 from stream_ad.inputs.events import Events
-from stream_ad.kernels import Flags, Floats, Ints, Records, as_int64, kernel
+from stream_ad.kernels import Flags, Floats, Ints, Records, kernel
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
 from stream_ad.kinds.text.settings import NgramSettings
 from stream_ad.kinds.text.source import TextSource, describe_fields
@@ -96,7 +96,7 @@ def costliest(tokens: Tokens, bits: Floats, message: int, most: int) -> list[tup
 @kernel(allocates=False)
 def _find(table: Records, digest: np.uint64, create: bool) -> int:
     """The entry's position, or -1 if it is absent. A new one displaces the least counted of its bucket."""
-    first = least = as_int64(digest % np.uint64(_BUCKETS)) * _WAYS
+    first = least = int(np.int64(digest % np.uint64(_BUCKETS))) * _WAYS
     checksum = np.float32(digest >> np.uint64(41)) + 1
     for at in range(first, first + _WAYS):
         if table[at]["checksum"] == checksum:
@@ -202,10 +202,6 @@ class NgramScorer(Scorer):
         if self._learning:
             self._model.maintain()
             self._calibrator.refresh()
-
-    def restored(self, reset: set[str], diagnostics: Diagnostics) -> None:
-        if reset:
-            diagnostics.notices.append("the detector changed: it learns and calibrates anew")
 
     def finish_training(
         self, keys: int, diagnostics: Diagnostics, time_limit: float | None

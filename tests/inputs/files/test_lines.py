@@ -4,6 +4,7 @@ import pytest
 
 from stream_ad.inputs.files.reader import open_messages
 from stream_ad.inputs.files.streams import FileOptions
+from stream_ad.kinds.registry import scores_text
 
 LOG = "".join(f"2026-03-01 09:00:{at:02},120 INFO request served in {at} ms\n" for at in range(9))
 PROSE = "The parcel came late, and wet.\nPlease send me an invoice.\nWhere is my order?\n"
@@ -22,7 +23,7 @@ KeyError: 'id'"""
 def read(tmp_path):
     def read(content, name="input", kind=None, format="auto"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        kind, batches = open_messages(tmp_path / name, FileOptions(), kind, format)
+        kind, batches = open_messages(tmp_path / name, FileOptions(), kind, format, scores_text(kind))
         return kind, [value.decode() for batch in batches for value in batch.values]
 
     return read
