@@ -225,13 +225,13 @@ def kth_distances_to_models(queries: Queries, models: Blocks, widest: int, k: in
 
 @kernel(allocates=False)
 def _search(queries: Queries, window: int, k: int, workspace: _Workspace, scores: Floats) -> None:
-    first, ends = 0, queries.ends
+    first, ends, (distances, smallest, indices) = 0, queries.ends, workspace
     while first < len(scores):
         after, start = first + tile_size(queries, first), max(0, ends[first] - window)
         block = queries.windows[queries.slots[first]]
-        tile_distances(block, start, ends[after - 1], queries.rows[first:after], workspace.distances)
+        tile_distances(block, start, ends[after - 1], queries.rows[first:after], distances)
         for event in range(first, after):
             count = min(ends[event], window)
-            own = workspace.distances[event - first, ends[event] - count - start :]
-            scores[event] = math.sqrt(kth_smallest(own, count, k, workspace.smallest, workspace.indices))
+            own = distances[event - first, ends[event] - count - start :]
+            scores[event] = math.sqrt(kth_smallest(own, count, k, smallest, indices))
         first = after

@@ -21,6 +21,7 @@ from stream_ad.stats.sampling import sampled
 from stream_ad.stats.scaling import IDENTITY, NUMBER, RARITY, Roles
 
 _OBSERVE_ALL_UNTIL, _OBSERVE_ONE_IN = 128, 32
+_NESTED = frozenset((dict, list))
 _MAX_PROFILES = 2 * limits.FIELDS_PER_PIPELINE
 _MAX_CATEGORY_NAMES = 256  # of a category's values, for saying which are usual
 _ROLES: dict[str, list[int]] = {FieldType.NUMBER: [NUMBER], FieldType.CATEGORY: [RARITY, IDENTITY, IDENTITY]}
@@ -129,10 +130,13 @@ class RecordSchema(Stateful):
             observed[self._with_new_names(documents)] = True
         number, category = FieldType.NUMBER, FieldType.CATEGORY  # an enum's members are slow to look up
         for at in np.flatnonzero(observed).tolist():
+            document = documents[at]
+            if self._settled.issuperset(document) and _NESTED.isdisjoint(map(type, document.values())):
+                continue
             open_parts = {
                 name: value
-                for name, value in documents[at].items()
-                if name not in self._settled or type(value) in (dict, list)
+                for name, value in document.items()
+                if name not in self._settled or type(value) in _NESTED
             }
             for path, value in leaves(open_parts):
                 field = self._used.get(path)
@@ -148,7 +152,9 @@ class RecordSchema(Stateful):
     def _with_new_names(self, documents: Sequence[Any]) -> list[int]:
         found: list[int] = []
         for path, decided in self._decided.items():
-            parents = [parent if type(parent) is dict else {} for parent in column(documents, path)]
+            parents = (
+                [it if type(it) is dict else {} for it in column(documents, path)] if path else documents
+            )
             if not all(map(decided.issuperset, parents)):
                 for at, parent in enumerate(parents):
                     if not all(is_missing(parent[name]) for name in parent.keys() - decided):

@@ -74,6 +74,7 @@ class State:
     def __init__(self, sections: Mapping[str, Stateful]) -> None:
         self.by_name = sections
         self._keyed = _keyed_stores(sections)
+        self._counted = _keyed_stores({name: it for name, it in sections.items() if it.counted})
         self._changed = np.zeros(0, np.bool_)
         self.reserve(1)
 
@@ -97,8 +98,7 @@ class State:
 
     def bytes_for(self, keys: int) -> int:
         """The memory that keys hold. The rest does not grow with the stream."""
-        counted = (one for one in self.by_name.values() if one.keyed and one.counted)
-        return sum(store.bytes_for(keys) for one in counted for store in one.stores().values())
+        return sum(store.bytes_for(keys) for store in self._counted)
 
     def all_bytes(self, keys: int) -> int:
         total = 0

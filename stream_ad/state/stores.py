@@ -92,6 +92,14 @@ class Blocks(Store):
         self._blocks: dict[int, NDArray[Any]] = {}
         self._bytes = 0
         self._index: Ints = np.zeros((1, _INDEX_WIDTH), np.int64)  # for kernels: an address, then a shape
+        self._index_address = self._index.ctypes.data
+
+    def __deepcopy__(self, memo: Any) -> "Blocks":
+        copy = Blocks(self.dtype, self._dimensions)  # with addresses of its own
+        copy.reserve(len(self._index))
+        for slot, block in self._blocks.items():
+            copy[slot] = block.copy()
+        return copy
 
     def __getitem__(self, slot: int) -> NDArray[Any]:
         return self._blocks[slot]
@@ -123,6 +131,7 @@ class Blocks(Store):
 
     def reserve(self, slots: int) -> None:
         self._index = _lengthened(self._index, slots)
+        self._index_address = self._index.ctypes.data
 
     def clear(self, slots: Ints) -> None:
         for slot in slots.tolist():
@@ -142,10 +151,6 @@ class Blocks(Store):
     @property
     def _numba_type_(self) -> "_BlocksType":
         return _type_of_blocks(self.dtype, self._dimensions)
-
-    @property
-    def _index_address(self) -> int:
-        return self._index.ctypes.data
 
 
 class Objects(Store):

@@ -121,12 +121,14 @@ def refresh(tails: Records, independent: bool) -> None:
             tail.seen /= 2
         total = float(tail.seen) + 1
         top, earliest = min(_TOP, total / 8), int((_EARLIEST_TAIL - _LOWEST) * _PER_UNIT)
-        above, faults, excess, start, in_tail = 0.0, 0.0, 0.0, _BINS, 0.0
+        above, faults, share, excess, start, in_tail = 0.0, 0.0, 0.0, 0.0, _BINS, 0.0
         for cell in range(_BINS - 1, -1, -1):
             count = tail.counts[cell]
-            above += count
-            faults += tail.faults[cell]
-            tail.survival[cell] = (above + max(faults - ignored, 0.0)) / total
+            if count or tail.faults[cell]:  # most are empty
+                above += count
+                faults += tail.faults[cell]
+                share = (above + max(faults - ignored, 0.0)) / total
+            tail.survival[cell] = share
             if start == cell + 1 and cell > earliest and above <= top:
                 excess += (in_tail + count / 2) / _PER_UNIT
                 start, in_tail = cell, above
