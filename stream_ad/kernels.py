@@ -27,6 +27,10 @@ as_int64 = cast(Callable[[int], int], np.int64)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def record_dtype(**fields: Any) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
 @overload
 def kernel(function: Function, /) -> Function: ...
 @overload

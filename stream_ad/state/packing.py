@@ -16,7 +16,7 @@ FORMAT = 2
 _MAGIC = b"SADS"
 _HEADER = struct.Struct(">4sHI")
 _ARRAY, _ARRAYS = 1, 2  # MessagePack extension codes
-_NUMBERS = frozenset({"|b1", "|i1", "|u1", "<i2", "<i4", "<i8", "<f2", "<f4", "<f8"})
+_NUMBERS = frozenset({"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<i8", "<f2", "<f4", "<f8"})
 
 # A number's dtype is its name. A record's is its size, and each field's name, _Dtype, shape and offset.
 _Dtype = str | tuple[int, list[tuple[str, Any, tuple[int, ...], int]]]
