@@ -52,6 +52,7 @@ class Explanation(NamedTuple):
     large: bool  # whether the change is big enough to be critical, however sure we are of it
     suffix: str = ""  # ends the summary, and quotes nothing
     cause: Cause | None = None
+    critical: bool | None = None  # from a kind that tells severity by itself, from size and duration
 
     @property
     def reasons(self) -> list[Reason]:

@@ -68,6 +68,8 @@ class Policy:
 
 def severity(why: Explanation, p_value: float, threshold: float) -> Severity:
     """Critical takes a large change. Being sure of a small one is not enough."""
+    if why.critical is not None:
+        return "critical" if why.critical else "warning"
     sure = p_value <= threshold * _SURE
     numbers = [_numbers(reason) for reason in why.reasons]
     outside = [found for found in numbers if found and _excess(*found) > 0]

@@ -220,6 +220,14 @@ def describe_replay(job: Job, trained: bool) -> Iterator[str]:
     if not counts["scored"]:
         yield "The input ended while the model was still warming up: give it more events, or a --model."
         return
+    if counts["warming_up"]:
+        whose = (
+            "each key's first" if job.config.settings.key and job.config.settings.is_series else "the first"
+        )
+        yield (
+            f"Not judged: {whose} {job.noun}s, up to offset {stats.last_warming_up:,}. "
+            "The model warmed up on them, so no fault among them could alert."
+        )
     if job.config.label:
         yield from job.evaluation.describe()
     yield from describe_silenced(job)

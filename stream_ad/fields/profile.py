@@ -21,6 +21,10 @@ _CODE_NAME = re.compile(rf"(?i:(^|[_\-. ])({_CODE_WORDS}))$|[a-z]({_CODE_WORDS.t
 _TIME_NAME = re.compile(
     r"(?i:(?<!up)(?<!run)time|stamp|date|epoch|(^|[\W_])(ts|at|t)($|[\W_]))|[a-z](Time|At$)"
 )
+_GAUGE_NAME = re.compile(
+    r"(?i)(percent|pct|ratio|used|free|avail(able)?|rss|heap|mem(ory)?|lag|backlog|depth|size)"
+    r"(_?(bytes|[kmgt]i?b))?$"
+)
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
@@ -37,6 +41,11 @@ class FieldType(StrEnum):
 
 def has_time_name(name: str) -> bool:
     return bool(_TIME_NAME.search(name))
+
+
+def has_gauge_name(name: str) -> bool:
+    """Whether it says how full something is. That is no counter, however long it has only grown."""
+    return bool(_GAUGE_NAME.search(name))
 
 
 def type_of_first_number(name: str, number: float) -> FieldType:

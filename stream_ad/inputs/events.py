@@ -13,7 +13,7 @@ import numpy as np
 from stream_ad import limits
 from stream_ad.inputs.json_records import read_plain_records, read_records
 from stream_ad.inputs.messages import NO_TIME, Headers, MessageBatch, Rejection, Unreadable
-from stream_ad.inputs.paths import Path, format_path, lookup, parse_path
+from stream_ad.inputs.paths import Path, format_path, lookup, lookup_each, parse_path
 from stream_ad.inputs.times import MAX_MILLIS, MIN_MILLIS, to_millis
 from stream_ad.inputs.values import as_text, is_missing
 from stream_ad.kernels import Ints
@@ -150,9 +150,12 @@ class EventReader:
 
     def _one_each(self, batch: MessageBatch, documents: list[Any]) -> Prepared:
         count, times = len(documents), batch.timestamps
-        keys: list[Any] = list(map(self._key_of, documents)) if self.key else [None] * count
+        keys: list[Any] = self._keys_of(documents) if self.key else [None] * count
         if self.time:
-            times = list(map(self._time_of, documents, repeat(self.time), times))
+            try:
+                times = list(map(to_millis, lookup_each(documents, self.time)))
+            except ValueError:
+                times = list(map(self._time_of, documents, repeat(self.time), times))
         events = Events(documents, keys, _stamps(times), list(range(count)), [None] * count)
         return Prepared(batch, events, [], Counter())
 
@@ -230,6 +233,15 @@ class EventReader:
         here = range(len(found)) if picks is None else [index for index in picks if index < len(found)]
         kept = [index for index in here if self.keeps(found[index])] if self.keeps else here
         return kept, len(here) - len(kept)
+
+    def _keys_of(self, documents: list[Any]) -> list[Any]:
+        """Most keys are one field of plain text, which is the key as it stands."""
+        if len(self.key) == 1 and not self.hide_key:
+            texts = lookup_each(documents, self.key[0])
+            are_texts = set(map(type, texts)) == {str} and all(texts)
+            if are_texts and max(map(len, texts)) <= limits.KEY_CHARACTERS:
+                return texts
+        return list(map(self._key_of, documents))
 
     def _key_of(self, document: Any) -> str | None:
         if len(self.key) == 1:

@@ -1,8 +1,9 @@
 """Field paths such as `merchant.id`, `items.0.price` or `labels."app.kubernetes.io/name"`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 Path = tuple[str, ...]
@@ -47,6 +48,12 @@ def lookup(document: Any, path: Path) -> Any:
         else:
             return None
     return document
+
+
+def lookup_each(objects: Sequence[dict[str, Any]], path: Path) -> list[Any]:
+    if len(path) == 1:
+        return list(map(dict.get, objects, repeat(path[0])))
+    return list(map(lookup, objects, repeat(path)))
 
 
 def leaves(document: Any, prefix: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -5,6 +5,7 @@ That rules out a general parser such as dateutil's, which guesses.
 """
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
@@ -51,6 +52,12 @@ _FORMATS = [
     )
 ]
 _NUMBER = re.compile(r"[+-]?\d+(?P<inexact>(?:\.\d*)?(?:[eE][+-]?\d+)?)", re.ASCII)
+
+# Hours alone must follow a clock, or they could be a date's day.
+_UTC_OFFSET = re.compile(
+    r"(?:(?<=:\d\d)|(?=\+|-\d\d:?\d\d$))(?P<sign>[+-])(?P<hours>0\d|1[0-4]):?(?P<minutes>00|30|45)?$",
+    re.ASCII,
+)
 
 _LOCAL_DATE = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)((?:,? |T)\d\d?:\d\d.*)?", re.ASCII)
 
@@ -99,6 +106,18 @@ def to_millis(value: object) -> int:
     if type(value) is int or type(value) is float:
         return _from_number(value)
     raise ValueError("the time is missing" if value is None else _NOT_A_TIME)
+
+
+def utc_offsets(stamps: Iterable[object]) -> list[int]:
+    """The minutes by which each stamp says that its clocks are ahead of UTC, or zero."""
+    return [_utc_offset(stamp[-6:]) if type(stamp) is str else 0 for stamp in stamps]
+
+
+@lru_cache(maxsize=4096)
+def _utc_offset(ending: str) -> int:
+    if not (parts := _UTC_OFFSET.search(ending)):
+        return 0
+    return int(f"{parts['sign']}1") * (60 * int(parts["hours"]) + int(parts["minutes"] or 0))
 
 
 def looks_like_time(text: str) -> bool:

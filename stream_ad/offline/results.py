@@ -70,6 +70,7 @@ class RunStats:
     first_dead_letters: dict[str, str] = field(default_factory=dict)
     alerts: list[Alert] = field(default_factory=list)  # the strongest, in their order
     highest: list[tuple[float, int, int]] = field(default_factory=list)  # score, partition, offset
+    last_warming_up: int = 0  # the offset of the latest message that had no score yet
 
     def add(self, batch: MessageBatch, outputs: Outputs) -> None:
         self.counts.update(outputs.counts)
@@ -88,6 +89,8 @@ class RunStats:
             kept = set(map(id, heapq.nsmallest(KEPT_ALERTS, self.alerts, key=rank)))
             self.alerts = [alert for alert in self.alerts if id(alert) in kept]
 
+        for message in outputs.event_sources[np.isnan(outputs.event_scores)][-1:].tolist():
+            self.last_warming_up = batch.offsets[message]
         for event in np.argsort(-outputs.event_scores, kind="stable")[:KEPT_EVENTS]:
             score, message = float(outputs.event_scores[event]), int(outputs.event_sources[event])
             if not np.isnan(score):

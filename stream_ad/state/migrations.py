@@ -22,6 +22,7 @@ def upgrade(sections: Sections, written_format: int) -> None:
     if written_format < 2:
         for name, section in sections.items():
             section.fingerprint = as_stored(_parse_fingerprint(name, str(section.fingerprint)))
+        sections.pop("series.history", None)  # of a raw score that no longer exists
         if "incidents" in sections:  # a model folder has none
             _gather_incident_state(sections)
 

@@ -22,8 +22,9 @@ from stream_ad.state.migrations import as_records
 from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.state.stores import Rows
 from stream_ad.stats import tails
+from stream_ad.stats.calibrator import sidak
 from stream_ad.stats.pooling import PooledAndOwn, Scope
-from stream_ad.stats.tails import FAULT_ODDS, TAIL, learn, learn_ordinary, sample_size, sidak, surprise_of
+from stream_ad.stats.tails import FAULT_ODDS, TAIL, learn, learn_ordinary, sample_size, surprise_of
 
 ENSEMBLE, FIELDS, BREADTH, PERSISTENCE = range(4)  # the kinds of evidence
 _WEIGHTS = np.array([0.5, 0.15, 0.3, 0.05])

@@ -82,14 +82,6 @@ def surprise_of(tail: Record, value: float) -> float:
 
 
 @kernel(allocates=False)
-def sidak(surprise: float, weight: float) -> float:
-    """Šidák's correction for a test that gets only `weight` of the p-value."""
-    if surprise > 20:
-        return surprise + math.log(weight)
-    return -math.log(1 - (1 - math.exp(-surprise)) ** (1 / weight))
-
-
-@kernel(allocates=False)
 def learn(tail: Record, value: float, surprise: float) -> None:
     cell = int(min(max((value - _LOWEST) * _PER_UNIT, 0.0), _BINS - 1.0))
     if surprise < 3 or math.exp(-surprise) * FAULT_ODDS * (tail.seen + 1) > 1:

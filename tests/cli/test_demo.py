@@ -55,7 +55,7 @@ def test_the_demo_of_metrics_finds_each_planted_fault_and_no_other(tmp_path):
     with demo(tmp_path, "--kind", "metrics") as process:
         out, err = process.communicate()
     assert (process.returncode, err) == (0, "")
-    assert re.findall(r"WARNING +shops\[(\w+)\]", out) == ["lyon", "turin", "porto"]
+    assert re.findall(r"(?:WARNING|CRITICAL) +shops\[(\w+)\]", out) == ["lyon", "turin", "porto"]
 
 
 def test_the_demo_of_logs_alerts_on_the_bad_release(tmp_path):

@@ -90,6 +90,12 @@ def test_an_input_that_ends_while_warming_up_says_so(table):
     assert "still warming up" in stream_ad("replay", write_table(table, payments(20))).out
 
 
+def test_it_says_which_rows_of_a_short_series_were_not_judged(tmp_path):
+    rows = [{"at": 1_772_413_200 + 60 * at, "load": 50 + at * 7 % 5} for at in range(80)]
+    result = stream_ad("replay", write_lines(tmp_path / "m.jsonl", rows), "--kind", "metrics", "--time", "at")
+    assert "Not judged: the first events, up to offset 31." in result.out
+
+
 def test_a_named_field_may_first_appear_late_but_must_appear(tmp_path):
     path = write_lines(tmp_path / "p.jsonl", [*payments(), {"coupon": "x"}])
     assert stream_ad("replay", path, "--ignore", "coupon").status == 0

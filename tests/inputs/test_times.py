@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_ad.inputs.times import epoch_unit, has_stamp, looks_like_time, time_in, to_millis
+from stream_ad.inputs.times import epoch_unit, has_stamp, looks_like_time, time_in, to_millis, utc_offsets
 from tests.support.fuzz import mutate
 
 NOON = 1_772_366_407_000  # 2026-03-01T12:00:07Z
@@ -119,3 +119,22 @@ def test_one_range_of_numbers_counts_as_epoch_time(seconds, is_epoch):
     units = [1, 10**3, 10**6, 10**9]
     assert [epoch_unit(seconds * unit) for unit in units] == (units if is_epoch else [None] * 4)
     assert time_in(f"{seconds} disk full", 0) == (seconds * 1000 if is_epoch else 0)
+
+
+@pytest.mark.parametrize(
+    ("stamp", "minutes"),
+    [
+        ("2026-03-29T03:00:00+02:00", 120),
+        ("2026-03-29 03:00:00.5-0330", -210),
+        ("2026-03-29 03:00:00+02", 120),
+        ("2026-03-29 03:00:00-05", -300),
+        ("29/Mar/2026:03:00:00 +0545", 345),
+        ("2026-03-29T03:00:00Z", 0),
+        ("2026-03-05", 0),
+        ("2026-03-05 03:00", 0),
+        ("29-Mar-2000", 0),
+        (1_774_746_000, 0),
+    ],
+)
+def test_a_stamp_tells_its_offset_from_utc(stamp, minutes):
+    assert utc_offsets([stamp]) == [minutes]

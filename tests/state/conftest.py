@@ -15,7 +15,14 @@ def unpacked(archive, folder):
     parts = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
     messages = [base64.b64decode(message) for message in sequel["messages"]]
     return SimpleNamespace(
-        **{"causes": None} | sequel | {"messages": messages, "parts": parts, "folder": folder}
+        **{"causes": None}
+        | sequel
+        | {
+            "messages": messages,
+            "parts": parts,
+            "folder": folder,
+            "format": int(archive.stem.rpartition("-")[2]),
+        }
     )
 
 

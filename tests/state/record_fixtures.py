@@ -32,6 +32,23 @@ def _fleet():
     return kept[:2970], kept[2970:]
 
 
+def _seasons():
+    """It is cut in office hours, in the fourth week. One key is too young to have a scale."""
+    seconds, cut = series.clock(24 * series.PER_DAY), 22 * series.PER_DAY + 140
+    at_work = series.office(seconds) * ((seconds - series.MONDAY) // series.DAY % 7 < 5)
+    rows = series.readings(
+        seconds, shop=["a"] * len(seconds), orders=20 + 60 * at_work + series.wobble(len(seconds))
+    )
+    young = series.readings(seconds[cut - 9 : cut], shop=["b"] * 9, orders=series.wobble(9))
+    return rows[:cut] + young, rows[cut : cut + 300]
+
+
+def _accepted():
+    """A shift was accepted before the cut, and ends after it."""
+    rows = series.readings(x=50 + series.wobble(1700) + 20 * (abs(np.arange(1700) - 1250) < 250))
+    return rows[:1400], rows[1400:]
+
+
 def _shift():
     """Its incident is open at the cut, and is accepted later. So is that of the heartbeat."""
     table = noise(3600, 2).round(2)
@@ -54,6 +71,8 @@ def _sessions():
 def cases(folder):
     """Each has its settings, and the messages before and after the snapshot."""
     yield "fleet", {"kind": "metrics", "key": "host", "time": "at", "time_zone": "Etc/GMT+5"}, _fleet()
+    yield "seasons", {"kind": "metrics", "key": "shop", "time": "at"}, _seasons()
+    yield "accepted", {"kind": "metrics", "time": "at"}, _accepted()
     yield (
         "shift",
         {"key": "shop", "redact": "x1", "detectors": [{"knn": {"window": 256}}, {"hbos": {"window": 256}}]},

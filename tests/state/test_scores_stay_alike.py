@@ -10,7 +10,13 @@ from stream_ad.models.folder import load_model
 from tests.support.streams import Run, pipeline, run
 
 
+def skip_replaced(fixture):
+    if fixture.format == 1 and fixture.settings.get("kind") == "metrics":
+        pytest.skip("its method was replaced: see tests/kinds/metrics/test_migration.py")
+
+
 def test_a_snapshot_goes_on_as_it_did(saved):
+    skip_replaced(saved)
     chosen = pipeline(**saved.settings)
     running = Run(chosen, chosen.restore(saved.parts)[0]).feed(saved.messages)
     if any(score != score for score in saved.scores) and chosen.kind.trains_a_network:
@@ -23,5 +29,6 @@ def test_a_snapshot_goes_on_as_it_did(saved):
 
 
 def test_a_model_scores_as_it_did(trained):
+    skip_replaced(trained)
     scores = run(trained.messages, model=load_model(trained.folder), **trained.settings).scores
     assert scores == pytest.approx(trained.scores, abs=0.05)

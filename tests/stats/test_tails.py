@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from stream_ad.stats.tails import learn, learn_ordinary, new_tails, refresh, sample_size, sidak, surprise_of
+from stream_ad.stats.tails import learn, learn_ordinary, new_tails, refresh, sample_size, surprise_of
 
 
 def tail_of(values, ordinary=0):
@@ -50,8 +50,3 @@ def test_a_fault_does_not_thicken_the_tail():
     learn(tails[0], 20.0, before)
     refresh(tails, False)
     assert surprise_of(tails[0], 20.0) == pytest.approx(before, abs=0.01)
-
-
-@pytest.mark.parametrize(("p", "corrected"), [(0.1, 1 - 0.9**4), (1e-12, 4e-12)])
-def test_a_test_with_a_quarter_of_the_weight_counts_as_one_of_four(p, corrected):
-    assert sidak(-math.log(p), 0.25) == pytest.approx(-math.log(corrected))

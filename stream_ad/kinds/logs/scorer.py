@@ -21,8 +21,8 @@ from stream_ad.kinds.text.settings import NgramSettings
 from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Rows
+from stream_ad.stats.calibrator import sidak
 from stream_ad.stats.signal_calibration import TAIL_BEGINS, SignalCalibrator
-from stream_ad.stats.tails import sidak
 
 _WORTH_PAGING, _SURE_BURST = math.log(1000), math.log(1e4)  # surprises
 # An ordinary line's p-value errs on the high side below ERROR, so levels keep their order when errors abound.

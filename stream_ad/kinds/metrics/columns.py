@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_ad import limits
-from stream_ad.fields.profile import FieldType, type_of_first_number
+from stream_ad.fields.profile import FieldType, has_gauge_name, type_of_first_number
 from stream_ad.fields.rules import FieldRules
-from stream_ad.inputs.paths import Path
-from stream_ad.inputs.values import as_number
+from stream_ad.inputs.paths import Path, lookup_each
+from stream_ad.inputs.values import as_number, number_table
 from stream_ad.kernels import Floats, Ints
-from stream_ad.kinds.metrics.counters import COUNTER, GAUGE, UNDECIDED
+from stream_ad.kinds.metrics.counters import COUNTER, GAUGE, NAMED_GAUGE, UNDECIDED
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 
 _SKIPPED = -1
 _MOST_REMEMBERED = 16 * limits.FIELDS_PER_PIPELINE
-_ROLES = {None: UNDECIDED, "counter": COUNTER, "number": GAUGE}
+_ROLES = {"counter": COUNTER, "number": GAUGE}
 
 
 class Numbers(NamedTuple):
@@ -45,9 +45,26 @@ class Columns(Stateful):
         self._remembered = 0
         self.names = [self.rules.redaction.public_name(path) for path in self._column_of]
         self.hidden = [self.rules.redaction.hides(path) for path in self._column_of]
-        self.roles = [_ROLES.get(self.rules.type_of(path), UNDECIDED) for path in self._column_of]
+        self.roles = list(map(self._role_of, self._column_of))
 
     def read(self, documents: Sequence[Any]) -> Numbers:
+        return self._read_alike(documents) or self._read_each(documents)
+
+    def _read_alike(self, documents: Sequence[Any]) -> Numbers | None:
+        """The quick way, for flat documents that have the same known fields, with a number in each column."""
+        decided, names = self._decided.get((), {}), tuple(documents[0]) if len(documents) else ()
+        used = [name for name in names if decided.get(name, _SKIPPED) != _SKIPPED]
+        if not (used and decided.keys() >= set(names) and all(map(names.__eq__, map(tuple, documents)))):
+            return None
+        for name in set(names).difference(used):
+            if not {dict, list}.isdisjoint(map(type, lookup_each(documents, (name,)))):
+                return None
+        if np.isnan(values := number_table(documents, used).flatten()).any():
+            return None
+        columns = np.tile(np.array([decided[name] for name in used], np.int64), len(documents))
+        return Numbers(np.arange(len(documents) + 1) * len(used), columns, values)
+
+    def _read_each(self, documents: Sequence[Any]) -> Numbers:
         starts, columns, values = [0], list[int](), list[float]()
         for document in documents:
             self._gather(document, (), columns, values)
@@ -93,8 +110,12 @@ class Columns(Stateful):
         self.paths.append(path)
         self.names.append(self.rules.redaction.public_name(path))
         self.hidden.append(self.rules.redaction.hides(path))
-        self.roles.append(_ROLES[chosen])
+        self.roles.append(self._role_of(path))
         return self._column_of[path]
+
+    def _role_of(self, path: Path) -> int:
+        by_name = NAMED_GAUGE if has_gauge_name(path[-1]) else UNDECIDED
+        return _ROLES.get(self.rules.type_of(path) or "", by_name)
 
     def _leave_out(self, path: Path, number: float) -> bool:
         if (what := type_of_first_number(path[-1], number)) == FieldType.NUMBER:

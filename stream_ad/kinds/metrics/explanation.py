@@ -6,18 +6,13 @@ from stream_ad.explanations import Cause, Explanation, FieldState, Finding, Reas
 from stream_ad.inputs.paths import Path, format_path
 from stream_ad.kernels import Record, Records
 from stream_ad.kinds.base import Readings
-from stream_ad.kinds.metrics import statistics
 from stream_ad.kinds.metrics.columns import Columns, Numbers
-from stream_ad.wording import expected_in_words, in_words, quotable, rounded
+from stream_ad.kinds.metrics.details import MISSED
+from stream_ad.kinds.metrics.schedule import REMEMBERED_DAYS
+from stream_ad.kinds.metrics.state import RELATION, RUN, STUCK
+from stream_ad.wording import counted, expected_in_words, in_words, quotable, rounded
 
-_LASTING = (statistics.SHIFT_UP, statistics.SHIFT_DOWN, statistics.DRIFT_UP, statistics.DRIFT_DOWN)
-_PATTERNS = {
-    statistics.MORE_VOLATILE: "changes more from one reading to the next than it did",
-    statistics.LESS_VOLATILE: "changes less from one reading to the next than it did",
-    statistics.BURST: "is straying further than it did",
-}
 _MOST_REASONS = 3
-_LARGE = 10.0  # mean deviations, which is eight standard ones
 
 
 class ScoredReadings:
@@ -38,7 +33,7 @@ class ScoredReadings:
 
     def explain(self, event: int) -> Explanation:
         paths, rows = self._of(event)
-        weights = np.square(np.fmax(rows["score"], 0.01)) * ~np.isnan(rows["score"])
+        weights = np.square(np.fmax(rows["surprise"], 0.01)) * ~np.isnan(rows["surprise"])
         order = np.argsort(-weights, kind="stable")[:_MOST_REASONS].tolist()
         blamed = [at for at in order if weights[at] > weights.max() / 2]
         if not blamed:
@@ -54,7 +49,9 @@ class ScoredReadings:
         first, state = findings[0].reasons[0], _state_of(rows[blamed[0]])
         expected = [] if rows[blamed[0]]["seasonal"] else first.expected
         cause = Cause(first.field, first.value, expected, state.accepted_at, state.is_rate)
-        return Explanation(findings, any(_is_large(rows[at]) for at in blamed), cause=cause)
+        earlier, critical = int(rows[blamed[0]]["earlier"]), bool(rows["critical"][blamed].any())
+        suffix = f" ({counted(earlier, 'time')} before in {REMEMBERED_DAYS} days)" if earlier else ""
+        return Explanation(findings, critical, suffix, cause, critical)
 
     def field_state(self, event: int, field: str) -> FieldState | None:
         paths, rows = self._of(event)
@@ -75,43 +72,31 @@ def _state_of(details: Record) -> FieldState:
 
 
 def _reason_of(name: str, details: Record, share: float) -> Reason:
-    """A lasting shift is reported by its mean, and by the range of such a mean."""
-    value, low, high, spread = details[["value", "low", "high", "spread"]].item()
-    if _is_reported_by_its_mean(details):
-        value, usual = float(details["mean"]), float(details["usual"])
-        reach = min(2 * spread, abs(value - usual) / 2)
-        low, high = max(min(low, usual), usual - reach), min(max(high, usual), usual + reach)
-    if _is_reported_by_its_mean(details) or details["is_rate"]:
-        value = rounded(value, spread)
-    return Reason(name, quotable(value), [rounded(low, spread), rounded(high, spread)], share)
+    value, low, high, scale = details[
+        ["mean" if details["averaged"] else "value", "low", "high", "scale"]
+    ].item()
+    if details["averaged"] or details["is_rate"]:
+        value = rounded(value, scale)
+    return Reason(name, quotable(value), [rounded(low, scale), rounded(high, scale)], share)
 
 
 def _sentence(reason: Reason, details: Record, partner: str) -> str:
-    statistic = int(details["statistic"])
+    statistic, field = int(details["statistic"]), reason.field
     value = in_words(reason.value or 0) + (" a second" if details["is_rate"] else "")
-    usual = expected_in_words(reason.expected)
-    # A random walk is expected where it just was, which may be far from where it usually is.
-    distance = max(details["low"] - details["usual"], details["usual"] - details["high"])
-    when = "lately" if distance > details["spread"] / 2 else "usually"
+    usual, when = expected_in_words(reason.expected), "lately" if details["wandered"] else "usually"
     usual = f"expected {usual} at this time" if details["seasonal"] else f"{when} {usual}"
-    if statistic == statistics.STUCK:
-        return f"{reason.field} is stuck at {value}; {usual}"
-    if _is_reported_by_its_mean(details):
-        return f"{reason.field} has shifted to about {value}; {usual}"
-    if statistic == statistics.DECORRELATED:
-        return f"{reason.field} has stopped moving with {partner}: it is {value}; {usual}"
-    if not _is_inside(details):
-        return f"{reason.field} {'rises by' if details['is_rate'] else 'is'} {value}; {usual}"
-    return f"{reason.field} {_PATTERNS.get(statistic, 'has changed suddenly')}: it is {value}; {usual}"
-
-
-def _is_large(details: Record) -> bool:
-    return bool(abs(details["value"] - details["usual"]) > _LARGE * details["spread"])
-
-
-def _is_inside(details: Record) -> bool:
-    return bool(details["low"] <= details["value"] <= details["high"])
-
-
-def _is_reported_by_its_mean(details: Record) -> bool:
-    return int(details["statistic"]) in _LASTING and _is_inside(details)
+    if details["fall"] > 0:
+        fall = rounded(details["fall"], details["fall"] / 10)
+        return f"{field} has fallen by {in_words(fall)}; it had only grown"
+    if statistic == MISSED:
+        return f"{field} has not made the jump that it makes daily at about this time: it is {value}"
+    if statistic == STUCK:
+        return f"{field} is stuck at {value}; {usual}"
+    if details["averaged"]:
+        return f"{field} has shifted to about {value}; {usual}"
+    if statistic == RELATION:
+        return f"{field} has stopped moving with {partner}: it is {value}"
+    if not details["low"] <= details["value"] <= details["high"]:
+        return f"{field} {'rises by' if details['is_rate'] else 'is'} {value}; {usual}"
+    change = "is straying further than it did" if statistic == RUN else "has changed suddenly"
+    return f"{field} {change}: it is {value}"

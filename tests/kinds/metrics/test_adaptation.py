@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from tests.support.series import PER_DAY, clock, opened_after, readings, watched, wobble
+from tests.support.series import DAY, PER_DAY, clock, opened_after, readings, watched, wobble
 from tests.support.streams import pipeline
 
 AT = 3000
@@ -52,20 +53,23 @@ def test_a_frozen_pipeline_never_accepts_a_change():
     assert ran.messages[-1]["anomaly"]
 
 
-def test_a_series_never_takes_more_than_twenty_kilobytes():
+def test_a_series_never_takes_more_than_six_kilobytes():
     def size(count):
         rows = readings(np.repeat(clock(count), 50), host=np.tile(np.arange(50), count), x=wobble(50 * count))
         return watched(rows, key="host").partition.state_bytes
 
     young, old = size(20), size(400)
-    assert old == young or old - young < 20_000
-    assert old / 50 < 20_000
+    assert old == young or old - young < 6000
+    assert (old - watched(readings(host=[0], x=[1.5]), key="host").partition.state_bytes) / 49 < 6000
 
 
 def test_a_short_burst_recovers_and_a_count_is_expected_in_whole_numbers():
     ran = watched(readings(up=[1] * 500 + [0] * 20 + [1] * 500 + [0] * 20 + [1] * 100))
     assert [alert.cause for alert in ran.resolved] == ["recovered"] * 2
-    assert [alert.summary for alert in ran.firing] == ["up is 0; usually 1"] * 2
+    assert [alert.summary for alert in ran.firing] == [
+        "up is 0; usually 1",
+        "up is 0; usually 1 (1 time before in 30 days)",
+    ]
 
 
 def test_a_gross_fault_just_after_a_change_is_accepted_is_an_anomaly():
@@ -77,3 +81,34 @@ def test_a_gross_fault_just_after_a_change_is_accepted_is_an_anomaly():
 def test_a_random_walk_is_not_taken_for_quieter_once_its_jump_is_accepted():
     x = np.cumsum(wobble(AT + 200, 3)) + 1000 * (np.arange(AT + 200) >= AT)
     assert [alert.offset for alert in opened_after(watched(readings(x=x)), AT)] == [AT]
+
+
+def traffic(days, factor):
+    """`factor` takes the day, with its fraction."""
+    seconds = clock(days * PER_DAY)
+    level = (1000 + 800 * np.sin(2 * np.pi * seconds / DAY)) * factor((seconds - seconds[0]) / DAY)
+    return watched(readings(x=np.random.default_rng(0).poisson(level)))
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.7, 2])
+def test_seasonal_traffic_that_changes_by_a_share_for_good_is_one_incident(factor):
+    ran = traffic(30, lambda day: np.where(day > 20, factor, 1))
+    assert [alert.offset for alert in opened_after(ran, 2 * PER_DAY)] == [20 * PER_DAY + 1]
+    assert ran.resolved[-1].cause == "accepted"
+
+
+def test_the_return_from_an_outage_of_two_days_is_no_alert():
+    ran = traffic(30, lambda day: abs(day - 21.3) > 1)
+    assert len(opened_after(ran, 2 * PER_DAY)) == 1
+
+
+def test_what_keeps_rising_is_never_accepted():
+    ran = watched(readings(x=100 + wobble(AT + 4000) + np.r_[np.zeros(AT), np.arange(4000) / 50]))
+    assert [alert.status for alert in ran.gathered("alerts")] == ["firing"]
+
+
+def test_a_fault_on_the_first_day_is_not_expected_back_on_the_second():
+    seconds = clock(5 * PER_DAY)
+    x = 1000 + 300 * np.sin(2 * np.pi * seconds / DAY) + 5 * wobble(len(seconds))
+    x[200:206] = 50_000
+    assert not opened_after(watched(readings(x=x)), 230)

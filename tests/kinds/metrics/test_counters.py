@@ -47,16 +47,20 @@ def test_a_heap_is_no_counter_so_its_leak_is_found():
         used = 200 + allocated if used > 900 and at < AT else used + allocated
         heap.append(used)
     [alert] = opened_after(watched(readings(heap=heap)), 1000)
-    assert alert.offset > AT
-    assert alert.reasons[0].value > 900
+    assert AT < alert.offset < AT + 60
 
 
-def test_a_backlog_that_grows_until_it_passes_for_a_counter_does_not_claim_to_recover():
-    ran = watched(readings(backlog=np.r_[np.zeros(AT), np.cumsum(np.full(200, 20))]))
-    assert [(alert.status, alert.cause) for alert in ran.gathered("alerts")] == [
-        ("firing", None),
-        ("resolved", "accepted"),
-    ]
+def test_what_stood_still_and_then_climbs_is_no_counter_and_stays_a_fault():
+    ran = watched(readings(waiting=np.r_[np.zeros(AT), np.cumsum(np.full(2000, 20))]))
+    assert [(alert.status, alert.offset) for alert in ran.gathered("alerts")] == [("firing", AT)]
+
+
+def test_a_fall_that_is_no_reset_is_a_fault_and_a_slight_one_is_not():
+    total = 10**6 + np.cumsum(np.random.default_rng(0).poisson(500, AT + 1))
+    total[1000:] -= 2000
+    total[AT] = total[AT - 1] - 400_000
+    [alert] = watched(readings(rows=total)).firing
+    assert (alert.offset, alert.summary) == (AT, "rows has fallen by 400,000; it had only grown")
 
 
 def test_a_field_that_is_a_counter_on_other_keys_is_one_before_it_has_moved():

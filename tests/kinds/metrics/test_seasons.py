@@ -40,13 +40,14 @@ def test_another_period_is_found_and_a_value_at_the_wrong_phase_is_a_fault(step,
 def across_a_change_of_the_clocks():
     seconds = clock(28 * PER_DAY) + 63 * DAY  # summer time starts in Berlin on 29 March, at 01:00 UTC
     local = seconds + np.where(seconds < 1_774_746_000, HOUR, 2 * HOUR)
-    return readings(seconds, x=20 + 60 * office(local) + wobble(len(seconds)))
+    return readings(seconds, x=20 + 60 * (abs(local % DAY - 9 * HOUR) < 600) + wobble(len(seconds)))
 
 
 def test_seasons_follow_the_clocks_of_the_time_zone():
     rows = across_a_change_of_the_clocks()
-    assert not opened_after(watched(rows, time_zone="Europe/Berlin"), PER_DAY)
-    assert opened_after(watched(rows), PER_DAY)
+    local, utc = watched(rows, time_zone="Europe/Berlin"), watched(rows)
+    assert not opened_after(local, 3 * PER_DAY)
+    assert opened_after(utc, 3 * PER_DAY)
 
 
 def test_the_steps_of_a_season_do_not_lower_the_score_of_a_gross_spike():

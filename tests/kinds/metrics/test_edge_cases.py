@@ -15,7 +15,7 @@ AT = 2000
 def test_identical_first_readings_warm_up_and_say_for_how_long():
     first, second = watched(readings(x=[5, 5])).messages
     assert (first["status"], first["score"]) == (second["status"], second["score"]) == ("warming_up", None)
-    assert "64" in str(first["waiting"])
+    assert "32" in str(first["waiting"])
 
 
 def test_a_ratio_that_goes_wrong_beside_bytes_is_named():
@@ -37,7 +37,7 @@ def test_what_is_present_is_scored(gap):
 
 
 def test_a_field_that_first_appears_late_is_used_without_a_storm():
-    rows = readings(a=wobble(12_001))
+    rows = readings(a=wobble(12_001, 2))
     for row, value in zip(rows[10_000:], 1e6 + wobble(2001, 1), strict=True):
         row["b"] = value
     rows[-1]["b"] = 0
@@ -54,7 +54,8 @@ def test_ids_and_time_stamps_are_left_out_and_the_user_is_told():
 def test_values_near_a_trillion_that_vary_by_one_keep_their_precision():
     x = 1e12 + wobble(AT + 1)
     x[AT] += 12
-    assert [alert.offset for alert in watched(readings(x=x)).firing] == [AT]
+    exact = [{"series": {"tolerance_percent": 0}}]
+    assert [alert.offset for alert in watched(readings(x=x), detectors=exact).firing] == [AT]
 
 
 @pytest.mark.parametrize("where", [0, 10, 40, 500])
@@ -89,10 +90,11 @@ def test_neither_the_growth_of_a_counter_nor_its_reset_alerts():
     assert ran.messages[-1]["values"]["requests"] == pytest.approx(2, rel=0.2)
 
 
-def test_a_gauge_that_only_grows_can_be_declared_one():
+def test_a_gauge_that_only_grows_is_known_by_its_name_or_can_be_declared_one():
     used = np.r_[1000 + np.cumsum(np.random.default_rng(0).poisson(5, AT)), 0]
-    assert not opened_after(watched(readings(used=used)), AT)
-    assert opened_after(watched(readings(used=used), types={"used": "number"}), AT)
+    assert not opened_after(watched(readings(rows=used)), AT)  # it passes for a counter's reset
+    assert opened_after(watched(readings(rows=used), types={"rows": "number"}), AT)
+    assert opened_after(watched(readings(disk_used_bytes=used)), AT)
 
 
 def awkward_times():
