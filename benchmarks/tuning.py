@@ -1,0 +1,174 @@
+"""Tunes the numbers in stream_ad/kinds/metrics/parameters.py, on all the public sets at once.
+
+search          a coordinate search from round first guesses, on all files
+cross-validate  the same search without a third of each set's files, scored on that third, for each third
+ablate          the defaults without each statistic or rule in turn
+
+A step must gain 0.3 points. Each made-up case is run on eight seeds, and each failure costs half a point.
+"""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import series_sets
+from benchmarks.series_sets import SETS, Series
+from stream_ad.alerting.incidents import Delays, Incidents, Observations, Transition
+from stream_ad.kinds.metrics.columns import Numbers
+from stream_ad.kinds.metrics.parameters import Parameters
+from stream_ad.kinds.metrics.scorer import SeriesScorer
+from stream_ad.kinds.metrics.settings import SeriesSettings
+from stream_ad.kinds.metrics.state import STATISTICS
+from stream_ad.stats.calendar import DAY
+from stream_ad.topology.schema import pipeline_settings
+from tests.support.series_cases import CASES
+
+# Each number's first guess, and then the values to try. The doubts and the heaviest tail stay within what
+# `benchmarks.false_alarms` allows, since these sets have no fleet that would show what they are for.
+GRID = {
+    "profile_rate": (0.3, [0.1, 0.2, 0.3, 0.5]),
+    "clip": (4, [3, 4, 6, 9]),
+    "scale_memory": (128, [32, 64, 128, 256, 512]),
+    "choice_memory": (64, [16, 32, 64, 128, 256]),
+    "least_scale": (0.3, [0.15, 0.3, 0.6]),
+    "hourly_share": (0.75, [0.25, 0.5, 0.75, 0.9]),
+    "hourly_rate": (0.1, [0.05, 0.1, 0.2]),
+    "band_share": (0.75, [0.25, 0.5, 0.75, 0.9]),
+    "drift_floor": (0.1, [0.05, 0.075, 0.1, 0.15]),
+    "range_share": (1, [0.25, 0.5, 1, 2]),
+    "most_tolerance": (0.1, [0.05, 0.075, 0.1, 0.15]),
+    "still_odd": (5, [3, 4, 5, 6, 7]),
+    "jump": (8, [6, 8, 11]),
+    "margin": (0.2, [0.1, 0.2, 0.4]),
+    "common": (3, [2, 3, 5]),
+    "frequent": (12, [9, 12, 15]),
+    "frequent_margin": (0.5, [0.25, 0.5, 1]),
+    **dict.fromkeys(("spike", "run", "level", "shift", "drift"), (1, [0.06, 0.25, 1, 2, 4])),
+    "upper_share": (0.005, [0.003, 0.005, 0.01]),
+    "tail_index": (0.05, [0.025, 0.05, 0.075, 0.1, 0.15]),
+    "prior_weight": (1000, [250, 500, 1000, 2000, 4000]),
+    "doubt": (0.5, [0.25, 0.5, 1]),
+    "scale_doubt": (1.25, [1.25, 2]),
+}
+WEIGHTS = {"web": 1.0, "cloud": 0.4, "nab": 0.4, "skab": 0.2}
+ABLATIONS = {name: {name: 0.0} for name in STATISTICS} | {
+    "hourly scales": {"hourly_share": 0},
+    "scales by level": {"band_share": 0},
+    "tolerance by range": {"range_share": 0},
+    "common runs as noise": {"common": np.inf},
+    "remembered jumps": {"jump": np.inf},
+}
+_FOLDS, _SEEDS, _LEAST_GAIN = 3, 8, 0.3
+_SETTINGS = pipeline_settings({"topic": "tuning", "kind": "metrics"})
+
+
+def incidents_in(series, tuned, utc_offsets=None):
+    """The rows at which incidents open and resolve. The product's own code, without the JSON."""
+    scorer = SeriesScorer(_SETTINGS, SeriesSettings(), learning=True, tuned=tuned)
+    scorer.sections()["series.columns"].read(
+        [dict.fromkeys(map("x{}".format, range(series.values.shape[1])), 0.5)]
+    )
+    present, slots = ~np.isnan(series.values), np.zeros(len(series.millis), np.int64)
+    numbers = Numbers(
+        np.r_[0, present.sum(axis=1).cumsum()], present.nonzero()[1].copy(), series.values[present]
+    )
+    scored = scorer.score_numbers(
+        numbers, slots, series.millis, slots if utc_offsets is None else utc_offsets
+    )
+    threshold = min(1e-4, np.ptp(series.millis) / len(slots) / DAY)  # the default budget
+    seen = Observations(slots, series.millis, scored.p_values, scored.p_values <= threshold, scored.in_fault)
+    changes = Incidents(Delays(0, 0, 0, 0)).track(seen, damp=True)
+    opened = [it.event for it in changes if it.transition == Transition.ANOMALY and it.anomalies == 1]
+    return np.array(opened, int), np.array(
+        [it.event for it in changes if it.transition == Transition.CALMED], int
+    )
+
+
+@cache
+def files_of(data, name):
+    return series_sets.load(data, name)
+
+
+@cache
+def made_cases():
+    return [(name, make(seed)) for name, make in CASES.items() for seed in range(100, 100 + _SEEDS)]
+
+
+def tallies(data, tuned, folds):
+    """A set's files are dealt into the folds in the order of their names."""
+    return {
+        name: sum(
+            series_sets.tally(name, series, *incidents_in(series, tuned))
+            for at, series in enumerate(files_of(data, name))
+            if at % _FOLDS in folds
+        )
+        for name in SETS
+    }
+
+
+def failing_cases(tuned):
+    failing = []
+    for name, case in made_cases():
+        series = Series(name, 1000 * case.seconds, case.table, None)
+        opened, resolved = incidents_in(series, tuned, case.utc_offsets)
+        failing += [name] * bool(case.problems(opened, len(resolved)))
+    return failing
+
+
+def search(data, folds):
+    @cache
+    def merit(tuned):
+        counts = tallies(data, tuned, folds)
+        figures = sum(WEIGHTS[name] * series_sets.figure(name, counts[name]) for name in SETS)
+        return figures - len(failing_cases(tuned)) / 2
+
+    best = Parameters(**{name: first for name, (first, _) in GRID.items()})
+    for _ in range(2):
+        for name, (_, values) in GRID.items():
+            for step in (1, -1):
+                while 0 <= (at := values.index(getattr(best, name)) + step) < len(values):
+                    if merit(tried := best._replace(**{name: values[at]})) < merit(best) + _LEAST_GAIN:
+                        break
+                    best = tried
+    return best
+
+
+def show(title, counts, remark=""):
+    figures = "  ".join(f"{name} {series_sets.figure(name, counts[name]):.1f}" for name in SETS)
+    print(f"{title:27}{figures}  web caught {counts['web'][0] / counts['web'][1]:.0%}  {remark}", flush=True)
+
+
+def changes(tuned):
+    return ", ".join(
+        f"{name}={getattr(tuned, name)}" for name in GRID if getattr(tuned, name) != GRID[name][0]
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("jobs", nargs="+", choices=["search", "cross-validate", "ablate"])
+    arguments = parser.parse_args()
+    data, everything = arguments.data, tuple(range(_FOLDS))
+    parts = [everything] * ("search" in arguments.jobs)
+    if "cross-validate" in arguments.jobs:
+        parts += [tuple(it for it in everything if it != fold) for fold in everything]
+    with ProcessPoolExecutor() as pool:
+        found = dict(zip(parts, pool.map(partial(search, data), parts), strict=True))
+    if tuned := found.pop(everything, None):
+        show("all files", tallies(data, tuned, everything), f"{changes(tuned)} {failing_cases(tuned)}")
+    held_out = [tallies(data, tuned, set(everything) - set(folds)) for folds, tuned in found.items()]
+    for fold, (counts, tuned) in enumerate(zip(held_out, found.values(), strict=True)):
+        show(f"held-out fold {fold + 1}", counts, changes(tuned))
+    if held_out:
+        show("cross-validated", {name: sum(counts[name] for counts in held_out) for name in SETS})
+    for title, without in ({"nothing": {}} | ABLATIONS).items() if "ablate" in arguments.jobs else ():
+        tuned = Parameters()._replace(**without)
+        show(f"less {title}", tallies(data, tuned, everything), " ".join(failing_cases(tuned)))
+
+
+if __name__ == "__main__":
+    main()
