@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks import series_sets
 from stream_ad import Stream
 from tests.support.clean_streams import messages
@@ -16,10 +14,7 @@ def alerts_on(series):
     alerts = [
         alert for at in range(0, len(rows), 8192) for alert in stream.score(rows[at : at + 8192]).alerts
     ]
-    return [
-        np.array([it.offset for it in alerts if it.status == status], int)
-        for status in ("firing", "resolved")
-    ]
+    return series_sets.rows_of(alerts)
 
 
 def main():

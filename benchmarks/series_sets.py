@@ -60,6 +60,14 @@ def _nab(path, windows):
     return Series(path.stem, millis, values, labels)
 
 
+def rows_of(alerts):
+    """Those at which they fired, and those at which they resolved."""
+    return [
+        np.array([it.offset for it in alerts if it.status == status], int)
+        for status in ("firing", "resolved")
+    ]
+
+
 def tally(name, series, opened, resolved):
     """Counts that add up over files. It takes the rows at which incidents opened and resolved."""
     return np.array(

@@ -16,7 +16,13 @@ import numpy as np
 
 from benchmarks import series_sets
 from benchmarks.series_sets import SETS, Series
-from stream_ad.alerting.incidents import Delays, Incidents, Observations, Transition
+from stream_ad.alerting.decisions import Decisions
+from stream_ad.alerting.manager import AlertManager
+from stream_ad.engine.pipeline import Pipeline
+from stream_ad.feedback.rule_filter import RuleFilter
+from stream_ad.inputs.chunks import Chunk
+from stream_ad.inputs.events import Events
+from stream_ad.inputs.messages import MessageBatch
 from stream_ad.kinds.metrics.columns import Numbers
 from stream_ad.kinds.metrics.parameters import Parameters
 from stream_ad.kinds.metrics.scorer import SeriesScorer
@@ -43,7 +49,7 @@ GRID = {
     "still_odd": (5, [3, 4, 5, 6, 7]),
     "jump": (8, [6, 8, 11]),
     "margin": (0.2, [0.1, 0.2, 0.4]),
-    "common": (3, [2, 3, 5]),
+    "common": (3, [2, 3, 4, 6]),
     "frequent": (12, [9, 12, 15]),
     "frequent_margin": (0.5, [0.25, 0.5, 1]),
     **dict.fromkeys(("spike", "run", "level", "shift", "drift"), (1, [0.06, 0.25, 1, 2, 4])),
@@ -63,10 +69,12 @@ ABLATIONS = {name: {name: 0.0} for name in STATISTICS} | {
 }
 _FOLDS, _SEEDS, _LEAST_GAIN = 3, 8, 0.3
 _SETTINGS = pipeline_settings({"topic": "tuning", "kind": "metrics"})
+_PIPELINE = Pipeline("tuning", _SETTINGS)
+_RULES = RuleFilter(_PIPELINE.kind, None)
 
 
-def incidents_in(series, tuned, utc_offsets=None):
-    """The rows at which incidents open and resolve. The product's own code, without the JSON."""
+def alerts_in(series, tuned, utc_offsets=None):
+    """The rows at which alerts fire and resolve. The product's own code, without the JSON."""
     scorer = SeriesScorer(_SETTINGS, SeriesSettings(), learning=True, tuned=tuned)
     scorer.sections()["series.columns"].read(
         [dict.fromkeys(map("x{}".format, range(series.values.shape[1])), 0.5)]
@@ -79,12 +87,15 @@ def incidents_in(series, tuned, utc_offsets=None):
         numbers, slots, series.millis, slots if utc_offsets is None else utc_offsets
     )
     threshold = min(1e-4, np.ptp(series.millis) / len(slots) / DAY)  # the default budget
-    seen = Observations(slots, series.millis, scored.p_values, scored.p_values <= threshold, scored.in_fault)
-    changes = Incidents(Delays(0, 0, 0, 0)).track(seen, damp=True)
-    opened = [it.event for it in changes if it.transition == Transition.ANOMALY and it.anomalies == 1]
-    return np.array(opened, int), np.array(
-        [it.event for it in changes if it.transition == Transition.CALMED], int
+    count, no = len(slots), np.zeros(len(slots), bool)
+    events = Events([{}] * count, [None] * count, series.millis, range(count), [None] * count)
+    chunk = Chunk(
+        MessageBatch([None] * count, [0] * count, range(count), series.millis), events, series.millis, no
     )
+    overrides = _RULES.apply(events, slots, scored, no)
+    decided = Decisions(chunk, slots, scored, threshold, overrides, scored.p_values <= threshold)
+    rate = count * 1000 / np.ptp(series.millis)
+    return series_sets.rows_of(AlertManager(_PIPELINE.alert_writer, _SETTINGS, {}).step(decided, rate).alerts)
 
 
 @cache
@@ -101,7 +112,7 @@ def tallies(data, tuned, folds):
     """A set's files are dealt into the folds in the order of their names."""
     return {
         name: sum(
-            series_sets.tally(name, series, *incidents_in(series, tuned))
+            series_sets.tally(name, series, *alerts_in(series, tuned))
             for at, series in enumerate(files_of(data, name))
             if at % _FOLDS in folds
         )
@@ -113,7 +124,7 @@ def failing_cases(tuned):
     failing = []
     for name, case in made_cases():
         series = Series(name, 1000 * case.seconds, case.table, None)
-        opened, resolved = incidents_in(series, tuned, case.utc_offsets)
+        opened, resolved = alerts_in(series, tuned, case.utc_offsets)
         failing += [name] * bool(case.problems(opened, len(resolved)))
     return failing
 

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 from stream_ad.errors import UserError
 
-__all__ = ["Alert", "DeadLetter", "Result", "Score", "Stream", "UserError"]
+__all__ = ["Alert", "DeadLetter", "Incident", "Result", "Score", "Stream", "UserError"]
 
 if TYPE_CHECKING:
     from stream_ad.alerting.alerts import Alert
+    from stream_ad.alerting.incidents import Incident
     from stream_ad.engine.outputs import Score
     from stream_ad.offline.stream import DeadLetter, Result, Stream
 else:

@@ -8,6 +8,8 @@ import msgspec
 from stream_ad.inputs.paths import Path
 from stream_ad.redaction import REDACTED, Redaction
 
+UNNAMED = ""
+
 _MOST_SENTENCES = 2
 
 
@@ -30,7 +32,7 @@ class Finding(NamedTuple):
 
 
 class Cause(msgspec.Struct):
-    """The change that opens an incident. It is kept, to tell later whether it was accepted."""
+    """The change that opens an alert. It is kept, to tell later whether it was accepted."""
 
     field: str  # in logs, a template's text
     value: int | float | str | None = None
@@ -45,6 +47,23 @@ class FieldState(NamedTuple):
     value: object
     accepted_at: float = 0.0  # differs once the scorer has taken a change for the new normal; zero for never
     is_rate: bool = False  # whether the value is a counter's rate
+
+
+class Symptom(NamedTuple):
+    """Something that is odd in an event, and may be a fault of its own: a field, or a log message."""
+
+    name: str  # as in `Cause.field`, or UNNAMED for the event as a whole
+    p_value: float
+    size: float  # its distance from what was expected, or zero
+    in_fault: bool  # a fault goes on in it, whatever its p-value
+    is_gross: bool = False  # several times what was expected
+    # The rest is not for a scorer to say.
+    is_anomaly: bool = False
+    limit: int | None = None  # which of the pipeline's limits it is about
+
+    @property
+    def is_limit(self) -> bool:
+        return self.limit is not None
 
 
 class Explanation(NamedTuple):

@@ -1,10 +1,11 @@
 """Numbers, lengths of time and users' text, as people read them in alerts, terminals and pages."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from stream_ad import limits
 
+_MOST_NAMED = 3
 _UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 
 
@@ -21,6 +22,13 @@ def shortened(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed_in_words(names: Sequence[str]) -> str:
+    """Such as `a and b`, or `a, b, c and 17 more`."""
+    shown = list(map(shortened, names if len(names) <= _MOST_NAMED + 1 else names[:_MOST_NAMED]))
+    *first, last = shown + [f"{len(names) - len(shown):,} more"] * (len(shown) < len(names))
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def plain(number: float) -> int | float:

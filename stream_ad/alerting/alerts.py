@@ -1,5 +1,6 @@
 """The alert message, whose field names are a public contract, and how each type of it is written."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -7,7 +8,6 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from stream_ad.alerting.policy import Severity
 from stream_ad.alerting.silence import SilenceChange
 from stream_ad.alerting.stamps import Stamper
 from stream_ad.explanations import Explanation, Reason, publish, stated
@@ -19,19 +19,23 @@ from stream_ad.settings.alerts import LabelField
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.wording import duration_in_words, shortened
 
-MOST_LISTED = 200  # a storm's keys, or an incident's sessions
+Severity = Literal["warning", "critical"]
+
+MOST_LISTED = 200  # a storm's keys, or an alert's sessions
 _MOST_NAMED = 5  # in a summary
+_ACCEPTED = "accepted as the new normal: "
+_NAMELESS_FIELD = re.compile(r"(fields\.)?(value|values\.0|gauge|counter) ")  # the key has its name
 
 
 class Alert(msgspec.Struct, omit_defaults=True):
-    id: str  # of the event that opened the incident, so firing and resolved share it
+    id: str  # of the event that opened it, so firing and resolved share it
     status: Literal["firing", "resolved"]
     pipeline: str
     partition: int
     offset: int
     key: str | None
     started_at: str | None
-    severity: Literal["warning", "critical"]
+    severity: Severity
     p_value: float
     events: int
     summary: str
@@ -41,11 +45,27 @@ class Alert(msgspec.Struct, omit_defaults=True):
     cause: str | None = None  # why it resolved
     sessions: list[str] = []  # of logs, once resolved: the odd ones
     annotations: dict[str, str] = {}
-    type: Literal["silence", "storm"] | None = None
+    type: Literal["silence", "limit", "storm"] | None = None
     keys: list[str] = []  # of a storm: the first ones
     key_count: int | None = None
     rule: str | None = None  # the known fault, or the rule from feedback, that raised it
     escalated_at: str | None = None  # when a warning became critical, and fired again
+
+
+class Member(msgspec.Struct, tag=True):
+    """One key's alert as incidents hear of it, even if the alert topic has only its storm."""
+
+    alert: Alert
+    entity: str
+    time: int  # at which it began
+    told_at: int  # the time of the event that caused this record
+    headline: str  # stands alone
+    since: str  # ends a sentence
+
+    @property
+    def identity(self) -> str:
+        """Offsets alone would repeat in a topic that is made anew."""
+        return f"{self.alert.id}@{self.time}"
 
 
 def rank(alert: Alert) -> tuple[bool, float]:
@@ -55,12 +75,9 @@ def rank(alert: Alert) -> tuple[bool, float]:
 
 class AlertWriter:
     def __init__(self, pipeline: str, settings: PipelineSettings) -> None:
-        self._stamper, self._alerts, self._redaction = (
-            Stamper(pipeline, settings),
-            settings.alerts,
-            settings.redaction,
-        )
-        quoted = settings.alerts.quoted_fields
+        self._stamper, self._alerts = Stamper(pipeline, settings), settings.alerts
+        self._redaction, self._entity_fields = settings.redaction, settings.entity_fields
+        quoted = [*settings.alerts.quoted_fields, *settings.entity_fields]
         self._hidden = {field for field in quoted if settings.redaction.hides(field)}
         self._quoted = {field: parse_path(field) for field in quoted if field not in self._hidden}
 
@@ -70,6 +87,27 @@ class AlertWriter:
 
     def details_at(self, chunk: Chunk, event: int) -> Details:
         return self.details(chunk.events.documents[event]) if chunk.details is None else chunk.details[event]
+
+    def entity(self, details: Details, key: str | None) -> str:
+        named = " ".join(filter(None, map(details.get, self._entity_fields)))
+        return named or key or self._stamper.pipeline
+
+    def entity_at(self, chunk: Chunk, event: int) -> str:
+        return self.entity(self.details_at(chunk, event), chunk.events.keys[event])
+
+    def member(self, alert: Alert, entity: str, time: int, now: int) -> Member:
+        series = _rest_of_key(alert.key or "", entity)
+        what = alert.summary.removeprefix(_ACCEPTED)
+        if alert.type == "silence":
+            headline = f"{shortened(entity)} stopped reporting{f' {series}' * bool(series)}"
+        elif series and (nameless := _NAMELESS_FIELD.match(what)):
+            headline = f"{shortened(entity)}: {series} {what[nameless.end() :]}"
+        else:
+            headline = f"{shortened(entity)}{f' {series}' * bool(series)}: {what.removeprefix('fields.')}"
+        clock = self._stamper.in_words(time)
+        return Member(
+            replace(alert, sessions=[]), entity, time, now, headline, f", since {clock}" if clock else ""
+        )
 
     def firing(self, chunk: Chunk, event: int, why: Explanation, severity: Severity, p_value: float) -> Alert:
         details, (partition, offset) = self.details_at(chunk, event), chunk.origin(event)
@@ -108,9 +146,9 @@ class AlertWriter:
         )
 
     def storm(self, members: list[Alert], keys: int) -> Alert:
-        """It has the reasons of the worst member, and the labels that all members share."""
+        """It lists the worst member first, and has its reasons, and the labels that all members share."""
         worst = min(members, key=rank)
-        names = [member.key or "" for member in members]
+        names = list(dict.fromkeys(member.key or "" for member in sorted(members, key=rank)))
         named = ", ".join(map(shortened, names[:_MOST_NAMED])) + (", …" if names[_MOST_NAMED:] else "")
         share = f"{len(names):,} of {max(keys, len(names)):,} keys"
         if worst.type == "silence":
@@ -138,7 +176,7 @@ class AlertWriter:
             rule=None,
         )
 
-    def resolved(self, firing: Alert, chunk: Chunk, event: int, cause: str, **figures: Any) -> Alert:
+    def resolved(self, firing: Alert, chunk: Chunk, event: int, cause: str) -> Alert:
         """A lasting fault is learned in the end, which must not pass for a recovery."""
         partition, offset = chunk.origin(event)
         return replace(
@@ -146,12 +184,9 @@ class AlertWriter:
             status="resolved",
             partition=partition,
             offset=offset,
-            summary=f"accepted as the new normal: {firing.summary}"
-            if cause == "accepted"
-            else firing.summary,
+            summary=_ACCEPTED * (cause == "accepted") + firing.summary,
             ended_at=self._stamper.time(chunk.time(event)),
             cause=cause,
-            **figures,
         )
 
     def escalated(self, firing: Alert, chunk: Chunk, event: int) -> Alert:
@@ -168,6 +203,13 @@ class AlertWriter:
         details = details | dict.fromkeys(self._hidden, REDACTED)
         texts = ((name, it if isinstance(it, str) else details.get(it.field)) for name, it in labels.items())
         return {name: text for name, text in texts if text is not None}
+
+
+def _rest_of_key(key: str, entity: str) -> str:
+    """What a key says besides its entity, as `disk,path=/` of `disk,host=web-0,path=/`."""
+    named = {entity, *entity.split(" ")}
+    parts = [it for it in re.split(r"[|,]", key) if it and it.rpartition("=")[2] not in named]
+    return "" if key == entity else shortened(",".join(parts))
 
 
 def _common(labels: list[dict[str, str]]) -> dict[str, str]:

@@ -1,216 +1,241 @@
-"""Turns a key's anomalous events into one incident that opens and, once the key is calm, resolves."""
+"""Groups the alerts of all keys, partitions and pipelines into incidents, so that one outage is one page.
 
-from enum import IntEnum
-from typing import Any, NamedTuple
+The result depends only on the order of the records that it is given, and a repeated record changes nothing.
+So whoever reads the same records again comes to the same incidents.
+"""
 
-import numpy as np
+import heapq
+from collections import Counter
+from itertools import islice
+from typing import Literal
 
-from stream_ad.explanations import Cause, FieldState
+import msgspec
+
+from stream_ad.alerting.alerts import Alert, Member, Severity
+from stream_ad.alerting.turnover import Turnover
 from stream_ad.inputs.messages import NO_TIME
-from stream_ad.inputs.values import as_number, as_text
-from stream_ad.kernels import Flags, Floats, Ints, Record, Records, kernel
-from stream_ad.state.migrations import as_records
-from stream_ad.state.stateful import SavedState, Stateful, stored
-from stream_ad.state.stores import Objects, Rows
-from stream_ad.stats.calendar import HOUR, MINUTE
-from stream_ad.wording import shortened
+from stream_ad.stats.calendar import MINUTE, SECOND
+from stream_ad.wording import counted, listed_in_words
 
-FLAPPING_TIME = 5 * MINUTE
-_FLAPS = 3  # after reopening so often, each time that soon, an incident waits that long to resolve
-_CALM_EVENTS, _LONGEST_CALM = 32, 256
-_CALM_TIME = HOUR  # in a slow stream this much time does as well, with a quarter of the events
-_RELAPSE = 4  # reopening within this many times the calm stretch doubles the next one
-_STILL_ODD = 1e-3  # an open incident stays open on less than it took to open it
-
-_COUNTERS = np.dtype(
-    [
-        ("open", "i8"),
-        ("anomalies", "i8"),
-        ("calm", "i8"),  # events in a row
-        ("calm_needed", "i8"),  # to resolve
-        ("lowest_p", "f8"),
-    ]
-)
-_TIMERS = np.dtype(
-    [
-        ("last_anomaly", "i8"),
-        ("last_odd", "i8"),
-        ("reopenings", "i8"),  # in quick succession
-        ("streak", "i8"),  # odd events, for `for`
-        ("streak_began", "i8"),
-    ]
-)
+# An alert joins an incident if it began this near to the others, and they do not then span too long.
+_SAME_ENTITY, _OTHER_ENTITY, _LONGEST_SPREAD = 90 * SECOND, 30 * SECOND, 10 * MINUTE
+_REMEMBERED, _REMEMBERED_MEMBERS = (
+    4_096,
+    100_000,
+)  # resolved incidents, for repeats and for a lagging partition
+_MOST_LISTED = 100
 
 
-class Transition(IntEnum):
-    ANOMALY = 0
-    STILL_ODD = 1
-    CALMED = 2
+class Arrival(msgspec.Struct, tag=True):
+    """An entity's first event in some partition. It may replace one that another partition then misses."""
+
+    entity: str
+    time: int
 
 
-class IncidentChange(NamedTuple):
-    event: int
-    transition: int
-    anomalies: int  # so far
-    lowest_p: float
-    begins: bool = False  # an incident, or a new streak of odd events within one
-    lasted: bool = False  # as long as `for` asks
+GroupingRecord = Member | Arrival
 
 
-_CHANGE = np.dtype(list(IncidentChange.__annotations__.items()))
+class IncidentMember(msgspec.Struct, omit_defaults=True):
+    id: str  # of its alert
+    status: Literal["firing", "resolved"]
+    pipeline: str
+    entity: str
+    key: str | None
+    severity: Severity
+    started_at: str | None
+    summary: str
+    type: str | None = None
+    labels: dict[str, str] = {}
 
 
-class Delays(NamedTuple):
-    """How long a fault must last to fire, and a key be calm to resolve. Zero is for not set."""
+class Incident(msgspec.Struct, omit_defaults=True):
+    """The message on the incidents topic. Its field names are a public contract."""
 
-    for_events: int
-    for_time: int
-    calm_events: int
-    calm_time: int
-
-
-class Observations(NamedTuple):
-    """Events as incidents see them."""
-
-    slots: Ints
-    times: Ints
-    p_values: Floats
-    anomalies: Flags
-    in_fault: Flags
+    id: str  # of its first alert
+    status: Literal["firing", "resolved"]
+    revision: int  # grows with each change
+    severity: Severity
+    summary: str
+    started_at: str | None
+    entities: list[str]
+    entity_count: int
+    members: list[IncidentMember]  # the likeliest cause first
+    member_count: int
+    ended_at: str | None = None
+    cause: str | None = None  # why it resolved
 
 
-class IncidentTimers(Stateful):
-    """Apart from the counters, since only those count as memory."""
+class Group(msgspec.Struct):
+    """An incident, with all of its alerts."""
 
-    version, optional, counted = 2, True, False
-    rows = stored("rows", Rows(_TIMERS))
-    keys = stored("keys", 0)  # at the last maintenance: a round of the keys takes about as many events
+    id: str
+    first: int  # the span in which they began
+    last: int
+    ended: int = NO_TIME  # when the latest of them resolved
+    members: dict[str, Member] = {}
+    entities: dict[str, None] = {}
+    open: int = 0
+    revision: int = 0
 
-    def migrate(self, version: int, saved: SavedState) -> None:
-        saved.per_key["rows"] = as_records(saved.per_key["rows"], _TIMERS)
+    def admits(self, member: Member) -> bool:
+        time, within = member.time, _SAME_ENTITY if member.entity in self.entities else _OTHER_ENTITY
+        if time == NO_TIME or not self.first - within <= time <= self.last + within:
+            return False
+        was_open = self.open > 0 or member.told_at < self.ended
+        return was_open and max(self.last, time) - min(self.first, time) <= _LONGEST_SPREAD
 
+    def rank(self) -> tuple[bool, float]:
+        """Lowest for the strongest."""
+        members = list(self.members.values())
+        return severity_of(members) != "critical", min(it.alert.p_value for it in members)
 
-class Incidents(Stateful):
-    version = 2
-    counters = stored("counters", Rows(_COUNTERS))
-    # Not counted as memory: evictions change scores, and scores must not depend on the alert policy.
-    alerts = stored("alerts", Objects())  # each open incident's firing alert
-    causes = stored("causes", Objects())  # of each key's latest incident. Its alert may be redacted
-    orphans: list[Any] = stored("orphans", [])  # alerts left firing by a reset, resolved at the next event
-
-    def __init__(self, delays: Delays) -> None:
-        super().__init__()
-        self._delays, self.timers = delays, IncidentTimers()
-
-    def migrate(self, version: int, saved: SavedState) -> None:
-        saved.per_key["counters"] = as_records(saved.per_key["counters"], _COUNTERS)
-
-    def track(self, seen: Observations, damp: bool) -> list[IncidentChange]:
-        """`damp` says that anomalies in quick succession are no accident, and may be one incident."""
-        changes = _track(self.counters.data, self.timers.rows.data, seen, self._delays, damp)
-        return list(map(IncidentChange._make, changes.tolist()))
-
-    def end(self, slot: int, event: int) -> IncidentChange:
-        """Ends an incident for a cause other than calm."""
-        key = self.counters.data[slot]
-        change = IncidentChange(event, Transition.CALMED, int(key["anomalies"]), float(key["lowest_p"]))
-        self.counters.data[slot] = 0
-        return change
-
-    def abandon(self) -> None:
-        """Forgets all, once the open alerts have their last figures."""
-        for slot, alert in self.alerts.data.items():
-            ended = self.end(slot, 0)
-            alert["events"], alert["p_value"] = ended.anomalies, ended.lowest_p
-        self.counters.data[:] = self.timers.rows.data[:] = 0
-        self.causes.data.clear()
-
-
-def is_accepted(cause: Cause, now: FieldState) -> bool:
-    """Whether a calm key is calm because the change became its new normal, and not because it went away."""
-    if now.is_rate != cause.is_rate:  # it kept growing, so it is now taken for a counter
-        return now.is_rate
-    if now.accepted_at not in (0, cause.accepted_at):
-        return True
-    # Or it was learned by degrees: the field is still more like the fault than like what was expected.
-    if not cause.expected or cause.value is None:
-        return False
-    if isinstance(cause.expected[0], str):
-        return cause.value not in cause.expected and shortened(as_text(now.value)) == cause.value
-    number, fault, low, high = map(as_number, (now.value, cause.value, *cause.expected))
-    # Half way to the fault, or a whole usual range beyond the usual, whichever is nearer.
-    if fault > high:
-        return number > high + min((fault - high) / 2, high - low)
-    return fault < low and number < low - min((low - fault) / 2, high - low)
+    def incident(self) -> Incident:
+        members = list(self.members.values())
+        listed = heapq.nsmallest(_MOST_LISTED, members, key=_as_cause)
+        entities = list(dict.fromkeys(it.entity for it in (*listed, *members)))
+        alerts = [it.alert for it in members]
+        incident = Incident(
+            self.id,
+            "firing" if self.open else "resolved",
+            self.revision,
+            severity_of(members),
+            summary_of(members),
+            min((it.started_at for it in alerts if it.started_at), default=None),
+            entities[:_MOST_LISTED],
+            len(entities),
+            list(map(_listed, listed)),
+            len(members),
+        )
+        if not self.open:
+            incident.ended_at = max((it.ended_at for it in alerts if it.ended_at), default=None)
+            incident.cause = common_cause(Counter(it.cause or "" for it in alerts))
+        return incident
 
 
-@kernel
-def _track(counters: Records, timers: Records, seen: Observations, delays: Delays, damp: bool) -> Records:
-    changes, count = np.empty(len(seen.slots), _CHANGE), 0
-    for event, slot in enumerate(seen.slots):
-        key, timer, p, now = counters[slot], timers[slot], seen.p_values[event], seen.times[event]
-        if not (seen.anomalies[event] or key.open):
-            key.calm += 1
-            continue
-        begins = False
-        if seen.anomalies[event]:
-            transition = Transition.ANOMALY
-            begins = not key.open or timer.streak == 0
-            if not key.open:
-                _open(key, timer, now, delays)
-            if begins:
-                timer.streak_began = now
-            key.anomalies, key.lowest_p, timer.last_anomaly = key.anomalies + 1, min(key.lowest_p, p), now
-        elif seen.in_fault[event] or p <= _STILL_ODD * _CALM_EVENTS / max(key.calm_needed, _CALM_EVENTS):
-            transition = Transition.STILL_ODD
+class IncidentGrouper(msgspec.Struct):
+    groups: dict[str, Group] = {}  # the oldest first
+    group_of: dict[str, str] = {}  # by member
+    resolved: dict[str, None] = {}  # of those groups, in that order
+    turnover: Turnover = msgspec.field(default_factory=Turnover)
+    opened: int = 0
+    untold: dict[str, None] = {}  # the groups that have opened or grown since `take`
+    told: list[Incident] = []  # and what is ready for it
+
+    @property
+    def open(self) -> int:
+        return len(self.groups) - len(self.resolved)
+
+    def add(self, record: GroupingRecord) -> Group | None:
+        """Returns the group that it has changed."""
+        if isinstance(record, Arrival):
+            self.turnover.note(record.entity, record.time)
+            return None
+        if record.identity in self.group_of:
+            return self._update(self.groups[self.group_of[record.identity]], record)
+        is_expected = record.alert.type == "silence" and self.turnover.has_ended(record.entity, record.time)
+        return None if is_expected or record.alert.status == "resolved" else self._join(record)
+
+    def take(self) -> list[Incident]:
+        """The incidents that have opened, grown or resolved since the last call."""
+        told = self.told + [self.groups[name].incident() for name in self.untold]
+        self.skip()
+        return told
+
+    def skip(self) -> None:
+        self.told, self.untold = [], {}
+
+    def _join(self, member: Member) -> Group:
+        group = next(
+            (it for it in islice(reversed(self.groups.values()), _REMEMBERED) if it.admits(member)), None
+        )
+        if group is None:
+            name = member.alert.id
+            while name in self.groups:  # the input topic was made anew, and its offsets repeat
+                name += "+"
+            group = self.groups[name] = Group(name, member.time, member.time)
+            self.opened += 1
+        group.first, group.last = min(group.first, member.time), max(group.last, member.time)
+        group.open, group.revision = group.open + 1, group.revision + 1
+        group.members[member.identity], self.group_of[member.identity] = member, group.id
+        group.entities[member.entity] = None
+        self.resolved.pop(group.id, None)
+        self.untold[group.id] = None
+        return group
+
+    def _update(self, group: Group, member: Member) -> Group | None:
+        was, now = group.members[member.identity].alert, member.alert
+        escalates = (was.severity, now.severity) == ("warning", "critical")
+        if was.status == "resolved" or not (escalates or now.status == "resolved"):
+            return None  # a worker that crashed is repeating itself
+        if now.status == "firing":
+            self.untold[group.id] = None
         else:
-            transition = Transition.CALMED
-            key.calm += 1
-            if 4 * key.calm >= delays.for_events and 4 * _between(timer.last_odd, now) >= delays.for_time:
-                timer.streak = 0
-            if not _is_calm(key, timer, now, delays, damp):
-                continue
-            key.open = 0
-        if transition != Transition.CALMED:
-            key.calm, timer.last_odd = 0, now
-            if transition == Transition.STILL_ODD and timer.streak == 0:
-                continue
-            timer.streak += 1
-            timer.streak_began = min(timer.streak_began, now)
-        long_enough = now == NO_TIME or now - timer.streak_began >= delays.for_time
-        change = changes[count]
-        change.event, change.transition, change.begins = event, transition.value, begins
-        change.anomalies, change.lowest_p = key.anomalies, key.lowest_p
-        change.lasted = long_enough and timer.streak >= delays.for_events
-        count += 1
-    return changes[:count]
+            if group.open == 1 and group.id in self.untold:  # it fires, however soon it is over
+                del self.untold[group.id]
+                self.told.append(group.incident())
+            group.open, group.ended = group.open - 1, max(group.ended, member.told_at)
+            if now.type == "silence" and now.cause == "recovered":
+                self.turnover.returned(member.entity)
+        group.members[member.identity], group.revision = member, group.revision + 1
+        if not group.open:
+            self.told.append(group.incident())
+            self._forget_oldest()
+            self.resolved[group.id] = None
+        return group
+
+    def _forget_oldest(self) -> None:
+        while len(self.resolved) >= (1 if len(self.group_of) > _REMEMBERED_MEMBERS else _REMEMBERED):
+            del self.resolved[name := next(iter(self.resolved))]
+            for member in self.groups.pop(name).members:
+                del self.group_of[member]
 
 
-@kernel
-def _open(key: Record, timer: Record, now: int, delays: Delays) -> None:
-    relapsed = key.calm < _RELAPSE * key.calm_needed
-    key.calm_needed = delays.calm_events or (
-        min(2 * key.calm_needed, _LONGEST_CALM) if relapsed else _CALM_EVENTS
+def _as_cause(member: Member) -> tuple[bool, int, bool, float]:
+    """Lowest for the likeliest: what has stopped, then what began first, then the strongest."""
+    alert = member.alert
+    return alert.type != "silence", member.time, alert.severity != "critical", alert.p_value
+
+
+def severity_of(members: list[Member]) -> Severity:
+    """One silent key is a warning, and several are critical."""
+    silent = sum(it.alert.type == "silence" for it in members)
+    return "critical" if silent > 1 or any(it.alert.severity == "critical" for it in members) else "warning"
+
+
+def likeliest_cause(members: list[Member]) -> Member:
+    return min(members, key=_as_cause)
+
+
+def summary_of(members: list[Member]) -> str:
+    lead = likeliest_cause(members)
+    others = [it for it in dict.fromkeys(it.entity for it in members) if it != lead.entity]
+    silent = [it for it in members if it.alert.type == "silence"]
+    if len(silent) > 1:
+        stopped = list(dict.fromkeys(it.entity for it in (lead, *silent)))
+        series = f" ({len(silent):,} series)" if len(silent) > len(stopped) else ""
+        summary = f"{listed_in_words(stopped)} stopped reporting{series}{lead.since}"
+        others = sorted(set(others).difference(stopped))
+    else:
+        more = sum(it.entity == lead.entity for it in members) - 1
+        summary = lead.headline + lead.since + (f", and {counted(more, 'more alert')}" if more else "")
+    return f"{summary}. Also affected: {listed_in_words(others)}" if others else summary
+
+
+def common_cause(causes: Counter[str]) -> str:
+    """Several alerts have recovered only if each has."""
+    return max((it for it in causes if it != "recovered"), key=causes.__getitem__, default="recovered")
+
+
+def _listed(member: Member) -> IncidentMember:
+    alert: Alert = member.alert
+    shared = (
+        alert.id,
+        alert.status,
+        alert.pipeline,
+        member.entity,
+        alert.key,
+        alert.severity,
+        alert.started_at,
     )
-    key.open, key.anomalies, key.lowest_p = 1, 0, 1
-    soon = now != NO_TIME and _between(timer.last_anomaly, now) < FLAPPING_TIME
-    timer.reopenings, timer.streak = timer.reopenings + 1 if soon else 0, 0
-
-
-@kernel
-def _is_calm(key: Record, timer: Record, now: int, delays: Delays, damp: bool) -> bool:
-    calm, needed = key.calm, key.calm_needed
-    if delays.calm_events or now == NO_TIME or timer.last_odd == 0:
-        return bool(calm >= needed)
-    if delays.calm_time:
-        return _between(timer.last_anomaly, now) >= delays.calm_time
-    if damp and timer.reopenings >= _FLAPS and _between(timer.last_anomaly, now) < FLAPPING_TIME:
-        return False
-    slow = 4 * calm >= needed and _between(timer.last_odd, now) >= _CALM_TIME * (needed / _CALM_EVENTS)
-    return bool(calm >= needed or slow)
-
-
-@kernel
-def _between(earlier: int, later: int) -> int:
-    """Either way, so that a stamp from a bad clock holds nothing up for good."""
-    return min(abs(later - earlier), 2**60)
+    return IncidentMember(*shared, member.headline, alert.type, alert.labels)

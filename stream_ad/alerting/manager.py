@@ -1,303 +1,314 @@
-"""From anomalies to alerts: follows one partition's incidents and silences, and applies the alert policy."""
+"""From anomalies to alerts: takes a partition's events, limits and silences, in order, to its keys."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Mapping
+import heapq
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
-from stream_ad.alerting.alerts import MOST_LISTED, Alert, AlertWriter
+from stream_ad.alerting.alerts import Alert, AlertWriter, Member
 from stream_ad.alerting.decisions import Decisions
-from stream_ad.alerting.grouping import GROUP_WAIT, AlertOutputs, Grouper
-from stream_ad.alerting.incidents import (
-    FLAPPING_TIME,
-    Delays,
-    IncidentChange,
-    Incidents,
-    Observations,
-    Transition,
-    is_accepted,
-)
-from stream_ad.alerting.pending import PendingAlerts
-from stream_ad.alerting.policy import Policy, severity
+from stream_ad.alerting.incidents import Arrival
+from stream_ad.alerting.lifecycle import FLAPPING_TIME, KeyAlerts, Moment, OpenAlert, State
+from stream_ad.alerting.limits import Limits
+from stream_ad.alerting.policy import Policy
 from stream_ad.alerting.silence import Reporting, SilenceChange, SilenceDetector
-from stream_ad.explanations import Cause
+from stream_ad.alerting.storms import LONGEST_GATHERING, AlertOutputs, Storms
+from stream_ad.alerting.symptoms import Symptoms
+from stream_ad.alerting.tracker import FaultTracker, KeyEvent
+from stream_ad.alerting.turnover import Turnover
+from stream_ad.fields.families import family_of
 from stream_ad.inputs.chunks import Chunk
-from stream_ad.kernels import Flags
-from stream_ad.kinds.base import EventState
-from stream_ad.settings.alerts import parse_span
+from stream_ad.kernels import Flags, Ints
 from stream_ad.settings.durations import parse_millis
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful, stored
-from stream_ad.state.stores import Objects
+from stream_ad.state.stores import Rows, Structs
+from stream_ad.stats.windows import take_positions
 
-_LOOK_EVERY = 32  # anomalies: how often a warning that grows no less likely is looked at again
 _RARE = 0.1  # false alarms in a stretch of time, for two anomalies within it to be taken for one fault
+_TOLD = State.FIRING, State.GATHERED, State.IN_STORM
 
 
-class SilenceAlerts(Stateful):
+class OpenAlerts(Stateful):
     optional, counted = True, False
-    alerts = stored("alerts", Objects())  # each silent key's
+    by_slot = stored("alerts", Structs(KeyAlerts))  # of each key that has had any
+    events = stored("events", Rows(np.int64))
+    keys = stored("keys", 0)  # at the last maintenance: a round of the keys takes about as many events
+    # Left firing by a reset, and resolved at the next event.
+    orphans: list[Any] = stored("orphans", [])
+    orphan_members: list[Any] = stored("orphan_members", [])
+
+
+class EntityTurnover(Stateful):
+    optional, counted = True, False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.turnover = Turnover()
+
+    def dump_shared(self) -> dict[str, Any]:
+        return {"turnover": msgspec.to_builtins(self.turnover)}
+
+    def load_shared(self, saved: dict[str, Any]) -> None:
+        self.turnover = msgspec.convert(saved["turnover"], Turnover)
 
 
 class _WindowEnd(NamedTuple):
     event: int
 
 
+class _KeyStep(NamedTuple):
+    event: int
+    slot: int
+
+
 class AlertManager:
     def __init__(self, writer: AlertWriter, settings: PipelineSettings, key_names: Mapping[int, str]) -> None:
         """`key_names` is the partition's own table, by slot."""
         alerts = settings.alerts
-        self._writer, self._key_names, self._policy, self._settings = (
-            writer,
-            key_names,
-            Policy(settings),
-            alerts,
-        )
-        # The next window would only end a group's wait, so there is no need to wait for it.
-        self._long_windows = settings.window is not None and settings.window.millis > GROUP_WAIT
-        self._outputs = AlertOutputs([], Counter(), [])
+        self._writer, self._key_names, self._policy = writer, key_names, Policy(settings)
+        # The next window would only end a gathering, so there is no need to wait for it.
+        self._long_windows = settings.window is not None and settings.window.millis > LONGEST_GATHERING
+        self._outputs, self._state, self._entities = AlertOutputs(), OpenAlerts(), EntityTurnover()
+        self._alerts: dict[int, KeyAlerts] = self._state.by_slot.data
+        self._active: set[int] = set()  # the slots that may have open alerts
+        self._unannounced: list[int] = []
 
-        delays = Delays(*parse_span(alerts.for_), *parse_span(alerts.resolve_after))
-        self._incidents, self._pending = Incidents(delays), PendingAlerts(delays.for_time)
+        self._limits = Limits(alerts.limits) if alerts.limits else None
         self._silence_detector: SilenceDetector | None = None
         if settings.watches_silence:
             fixed = parse_millis(alerts.silence) if isinstance(alerts.silence, str) else 0
             self._silence_detector = SilenceDetector(fixed, settings.key_fingerprint)
-        self._silent = SilenceAlerts()
 
-        shared = writer, self._outputs, alerts.storm
-        self._incident_grouper = Grouper(self._incidents.alerts, *shared)
-        # One silence is a warning, and a storm of them is critical.
-        self._silence_grouper = Grouper(self._silent.alerts, *shared, self._is_severe_enough("warning"))
-        self._groupers = self._incident_grouper, self._silence_grouper
+        shared = self._alerts, writer, self._outputs, alerts.storm
+        self._storms = {
+            None: Storms(None, *shared),
+            "limit": Storms("limit", *shared),
+            # One silence is a warning, and a storm of them is critical.
+            "silence": Storms("silence", *shared, alone=self._policy.is_severe_enough("warning")),
+        }
+        self._tracker = FaultTracker(alerts, self._policy, writer, self._storms, self._outputs)
 
     def sections(self) -> dict[str, Stateful]:
         """These are loaded even when the keys are not, so that what is firing can be resolved."""
-        return {
-            "incidents": self._incidents,
-            "incidents.timing": self._incidents.timers,
-            "incidents.docket": self._incident_grouper.groups,
-            "incidents.deferred": self._pending,
-            "silences": self._silent,
-            "silences.docket": self._silence_grouper.groups,
-        }
+        storms = {f"storms.{name or 'anomaly'}": it for name, it in self._storms.items()}
+        return {"alerts": self._state, "turnover": self._entities, **storms}
 
     def key_sections(self) -> dict[str, Stateful]:
-        return {"silence": self._silence_detector} if self._silence_detector else {}
+        sections = {"silence": self._silence_detector, "limits": self._limits}
+        return {name: it for name, it in sections.items() if it}
 
     @property
     def open(self) -> int:
-        return sum(grouper.published for grouper in self._groupers)
+        alone = sum(opened.state == State.FIRING for _, opened in self._open_alerts())
+        return alone + sum(len(it.storms) for it in self._storms.values())
 
     @property
     def keys(self) -> int:
         """How many there were at the last maintenance."""
-        return self._incidents.timers.keys
+        return self._state.keys
+
+    @property
+    def time(self) -> int | None:
+        """The event time that has been reached, if silences are watched."""
+        return self._silence_detector.time if self._silence_detector else None
+
+    def next_silence(self) -> int | None:
+        return self._silence_detector.next_silence() if self._silence_detector else None
+
+    def _open_alerts(self) -> Iterator[tuple[int, OpenAlert]]:
+        self._active = {slot for slot in self._active if slot in self._alerts and self._alerts[slot].open}
+        return iter([(slot, it) for slot in sorted(self._active) for it in self._alerts[slot].open])
 
     def step(self, decided: Decisions, rate: float | None) -> AlertOutputs:
         """The alerts of one chunk. `rate` is the partition's events a second."""
-        chunk, times = decided.chunk, decided.chunk.events.times
-        while self._incidents.orphans:
-            orphan = msgspec.convert(self._incidents.orphans.pop(0), Alert)
-            self._outputs.alerts.append(self._writer.resolved(orphan, chunk, 0, "reset"))
-        self._incident_grouper.expect(self.keys, decided.threshold)
-        self._silence_grouper.expect(self.keys, 0.0)
-
+        chunk, slots, times = decided.chunk, decided.slots, decided.chunk.events.times
+        self._after_restore(chunk)
+        self._expect(decided.threshold)
         by_chance = decided.threshold * (rate or 0) * FLAPPING_TIME / 1000
-        steps: list[IncidentChange | SilenceChange | _WindowEnd] = []
-        steps += self._incidents.track(self._observations(decided), damp=by_chance < _RARE)
-        if self._silence_detector:
-            steps += self._silence_detector.watch(decided.slots, times, chunk.watermarks)
-        if chunk.window_ends is not None and self._long_windows:
-            steps += map(_WindowEnd, chunk.window_ends.nonzero()[0].tolist())
-
+        limits = self._limits.check(chunk.events, slots) if self._limits else None
+        found = Symptoms(decided, limits, self._policy, self._outputs.counts, damp=by_chance < _RARE)
+        places = take_positions(self._state.events.data, slots)
         quiet = self._policy.quiet(times) | chunk.past
         quiet_ends = deque((~quiet & np.append(True, quiet[:-1])).nonzero()[0].tolist())
         done = 0
-        for step in sorted(steps, key=attrgetter("event")):
-            done = self._run_timers(decided, done, step.event + 1, quiet, quiet_ends)
-            if isinstance(step, IncidentChange):
-                self._on_incident(decided, step, bool(quiet[step.event]))
+        for step in self._steps(chunk, slots, found.may_open):
+            event = step.event
+            done = self._run_timers(chunk, done, event + 1, quiet_ends)
+            if isinstance(step, _KeyStep):
+                now, key = Moment(int(places[event]) + 1, chunk.time(event)), self._alerts_of(step.slot)
+                self._tracker.step(KeyEvent(found, event, step.slot, key, now, bool(quiet[event])))
+                if not key.open:
+                    self._active.discard(step.slot)
             elif isinstance(step, SilenceChange):
-                self._on_silence(chunk, step, decided.threshold, bool(quiet[step.event]))
+                self._on_silence(chunk, step, decided.threshold, bool(quiet[event]))
             else:
-                self._incident_grouper.flush(chunk, step.event)
-        self._run_timers(decided, done, len(times), quiet, quiet_ends)
+                self._storms[None].flush(chunk, event)
+                self._storms["limit"].flush(chunk, event)
+        self._run_timers(chunk, done, len(times), quiet_ends)
         return self._outputs.take()
 
-    def catch_up(self, last: Chunk, threshold: float) -> AlertOutputs:
-        """Finds the silences that a source with nothing to send has hidden."""
+    def _steps(
+        self, chunk: Chunk, slots: Ints, may_open: Flags
+    ) -> Iterator[_KeyStep | SilenceChange | _WindowEnd]:
+        """In the order of their events."""
+        steps: list[Iterable[Any]] = [self._key_steps(slots.tolist(), may_open)]
+        if self._silence_detector:
+            steps.append(self._silence_detector.watch(slots, chunk.events.times, chunk.watermarks))
+        if chunk.window_ends is not None and self._long_windows:
+            steps.append(list(map(_WindowEnd, chunk.window_ends.nonzero()[0].tolist())))
+        return heapq.merge(*steps, key=attrgetter("event"))
+
+    def _key_steps(self, slots: list[int], may_open: Flags) -> Iterator[_KeyStep]:
+        """The events that may open an alert, and those of the keys that have one by then."""
+        start = 0
+        for stop in [*may_open.nonzero()[0].tolist(), len(slots)]:
+            for event in range(start, stop):
+                if not self._active:
+                    break
+                if slots[event] in self._active:
+                    yield _KeyStep(event, slots[event])
+            if stop < len(slots):
+                yield _KeyStep(stop, slots[stop])
+            start = stop + 1
+
+    def _alerts_of(self, slot: int) -> KeyAlerts:
+        self._active.add(slot)
+        return self._alerts.get(slot) or self._alerts.setdefault(slot, KeyAlerts())
+
+    def _expect(self, threshold: float) -> None:
+        for of_type, storms in self._storms.items():
+            storms.expect(self._state.keys, 0.0 if of_type else threshold)
+
+    def _run_timers(self, chunk: Chunk, start: int, stop: int, quiet_ends: deque[int]) -> int:
+        """Does what is due as each of these events begins. `quiet_ends` each follow a quiet period."""
+        while start < stop and (quiet_ends or any(it.gathered for it in self._storms.values())):
+            flushes = [storms.next_flush(chunk, start, stop) for storms in self._storms.values()]
+            if (event := min(*flushes, quiet_ends[0] if quiet_ends else stop)) >= stop:
+                break
+            for storms, at in zip(self._storms.values(), flushes, strict=True):
+                if at == event:
+                    storms.flush(chunk, event)
+            if quiet_ends and quiet_ends[0] == event:
+                self._release_silences(chunk, quiet_ends.popleft())
+            start = event + 1
+        return stop
+
+    def catch_up(self, last: Chunk, threshold: float, is_idle: bool = False) -> AlertOutputs:
+        """Finds the silences that a source with nothing to send has hidden, or that an idle partition has."""
         quiet = bool(self._policy.quiet(last.events.times)[0] or last.past[0])
-        self._silence_grouper.expect(self.keys, 0.0)
-        for change in self._silence_detector.catch_up(last.time(0)) if self._silence_detector else ():
-            self._on_silence(last, change, threshold, quiet)
+        self._expect(threshold)
+        if detector := self._silence_detector:
+            if is_idle and not quiet:
+                self._release_silences(last, 0)
+            for change in detector.pass_time(last.time(0)) if is_idle else detector.catch_up(last.time(0)):
+                self._on_silence(last, change, threshold, quiet)
         return self.finish(last)
 
     def maintain(
         self, chunk: Chunk, keys: int, evicted: list[int], is_stale: Callable[[int], bool]
     ) -> AlertOutputs:
-        """Ends the alerts of keys that are evicted, and the incidents of keys that are long unheard."""
-        self._incidents.timers.keys, last = keys, len(chunk) - 1
-        stale = sorted(filter(is_stale, self._incidents.alerts.data))
-        for cause, slots in (("evicted", evicted), ("silent", stale)):
-            for slot in slots:
-                self._pending.resolve(slot, chunk, last, self._incident_grouper)
-                if slot in self._incident_grouper.alerts:
-                    self._end(slot, chunk, self._incidents.end(slot, last), cause)
-        for slot in evicted:
-            if slot in self._silence_grouper.alerts:
-                self._silence_grouper.end(slot, chunk, last, "evicted")
+        """Ends the alerts of keys that are evicted, and all but the silence of keys that are long unheard."""
+        self._state.keys, last, gone = keys, len(chunk) - 1, set(evicted)
+        for slot, opened in self._open_alerts():
+            if slot in gone or (opened.alert.type != "silence" and is_stale(slot)):
+                cause = "evicted" if slot in gone else "silent"
+                self._tracker.end(slot, self._alerts[slot], opened, chunk, last, cause)
         return self._outputs.take()
 
     def finish(self, last: Chunk) -> AlertOutputs:
-        """No further event will end a group's wait."""
-        for grouper in self._groupers:
-            grouper.flush(last, len(last) - 1)
+        """No further event will end a gathering."""
+        for storms in self._storms.values():
+            storms.flush(last, len(last) - 1)
         return self._outputs.take()
 
     def restored(self, same_keys: bool) -> None:
         """Alerts that can no longer be followed are resolved at the next event."""
-        if not (same_keys and self._silence_detector):
-            self._incidents.orphans += self._silence_grouper.abandon()
+        state, self._active = self._state, set(self._alerts)
+        lost = list(self._storms) if not same_keys else [] if self._silence_detector else ["silence"]
+        for slot, opened in self._open_alerts():
+            if opened.alert.type in lost:
+                self._alerts[slot].open.remove(opened)
+                state.orphans += [msgspec.to_builtins(opened.latest())] * (opened.state == State.FIRING)
+                member = self._writer.member(opened.latest(), opened.entity, opened.began.time, 0)
+                state.orphan_members += [msgspec.to_builtins(member)] * opened.is_member
+            elif opened.state in _TOLD and not opened.is_member:
+                self._unannounced.append(slot)
+        state.orphans += [msgspec.to_builtins(alert) for it in lost for alert in self._storms[it].abandon()]
         if not same_keys:
-            self._incidents.abandon()
-            self._pending.abandon()
-            self._incidents.orphans += self._incident_grouper.abandon()
+            self._alerts.clear()
+            if self._limits:
+                self._limits.trends.data[:] = 0
 
-    def _observations(self, decided: Decisions) -> Observations:
-        """To incidents, an event that a rule or the policy holds back is an ordinary one."""
-        scored, anomalies = decided.scored, decided.anomalies
-        ordinary = decided.overrides.suppressed.copy()
-        if self._policy.filters:
-            for event in (anomalies & ~decided.overrides.raised).nonzero()[0].tolist():
-                if setting := self._policy.objection(decided.explain(event)):
-                    ordinary[event] = True
-                    self._outputs.counts[f"held_by_{setting}"] += 1
-        p_values = np.where(anomalies, np.fmin(scored.p_values, decided.threshold), scored.p_values)
-        p_values[ordinary if scored.muted is None else ordinary | (scored.muted & ~anomalies)] = 1.0
-        in_fault = (scored.states == EventState.FAULT.value) & ~ordinary
-        return Observations(
-            decided.slots, decided.chunk.events.times, p_values, anomalies & ~ordinary, in_fault
-        )
-
-    def _run_timers(
-        self, decided: Decisions, start: int, stop: int, quiet: Flags, quiet_ends: deque[int]
-    ) -> int:
-        """Does what is due as each of these events begins. `quiet_ends` each follow a quiet period."""
-        chunk = decided.chunk
-        while start < stop:
-            flushes = [grouper.next_flush(chunk, start, stop) for grouper in self._groupers]
-            pending = self._pending.next_due(decided, start, stop, quiet, self._incident_grouper)
-            event = min(*flushes, pending, quiet_ends[0] if quiet_ends else stop)
-            if event >= stop:
-                break
-            for grouper, at in zip(self._groupers, flushes, strict=True):
-                if at == event:
-                    grouper.flush(chunk, event)
-            if quiet_ends and quiet_ends[0] == event:
-                quiet_ends.popleft()
-                for slot in self._silence_grouper.withheld():
-                    self._silence_grouper.release(slot, chunk, event)
-            if pending == event:
-                self._pending.fire(decided, event, self._incident_grouper, self._is_accepted(decided, event))
-            start = event + 1
-        return stop
-
-    def _on_incident(self, decided: Decisions, change: IncidentChange, quiet: bool) -> None:
-        chunk, event, grouper = decided.chunk, change.event, self._incident_grouper
-        slot = int(decided.slots[event])
-        if change.transition == Transition.CALMED:
-            last = replace(grouper.alert(slot), events=change.anomalies, p_value=change.lowest_p)
-            accepted = change.anomalies > 1 and self._is_accepted(decided, event)
-            if accepted and grouper.is_withheld(slot):
-                self._pending.accept(slot, last, wanted=self._is_severe_enough(last.severity))
-            self._end(slot, chunk, change, "accepted" if accepted else "recovered")
-            return
-        anomalous = change.transition == Transition.ANOMALY
-        self._pending.resolve(slot, chunk, event, grouper)
-        if change.begins and (slot not in grouper.alerts or grouper.is_withheld(slot)):
-            grouper.withhold(slot, self._firing(decided, event))
-            self._pending.begin(slot, None if chunk.past[event] else chunk.time(event))
-            self._incidents.causes.data[slot] = msgspec.to_builtins(decided.explain(event).cause)
-        elif anomalous and (not quiet or grouper.is_withheld(slot)):
-            self._escalate(decided, change, slot)
-        alert = grouper.alerts[slot]
-        if grouper.is_withheld(slot):
-            held = self._held_by(chunk, event, quiet, alert["severity"]) or (None if change.lasted else "for")
-            if held:
-                self._outputs.counts[f"held_by_{held}"] += anomalous
-            else:
-                alert["events"] = change.anomalies
-                self._pending.forget(slot)
-                grouper.release(slot, chunk, event)
-        if anomalous and decided.scored.sessions:
-            named, session = alert.setdefault("sessions", []), decided.scored.sessions[event]
-            if session is not None and session not in named and len(named) < MOST_LISTED:
-                named.append(session)
-
-    def _is_accepted(self, decided: Decisions, event: int) -> bool:
-        """Whether what opened the latest incident of this event's key has become its new normal."""
-        cause = msgspec.convert(self._incidents.causes.data.get(int(decided.slots[event])), Cause | None)
-        now = cause and decided.scored.field_state(event, cause.field)
-        return bool(cause and now and is_accepted(cause, now))
-
-    def _firing(self, decided: Decisions, event: int) -> Alert:
-        why, p_value = decided.explain(event), float(decided.scored.p_values[event])
-        p_value = decided.threshold if np.isnan(p_value) else p_value
-        alert = self._writer.firing(
-            decided.chunk, event, why, severity(why, p_value, decided.threshold), p_value
-        )
-        return replace(alert, rule=decided.overrides.rules.get(event))
-
-    def _escalate(self, decided: Decisions, change: IncidentChange, slot: int) -> None:
-        """A warning takes on the severity and the reasons of a later event that is critical."""
-        grouper, event = self._incident_grouper, change.event
-        again = self._settings.escalate and grouper.has_fired(slot)
-        if grouper.alerts[slot]["severity"] == "critical" or not (again or grouper.is_withheld(slot)):
-            return
-        due = change.anomalies < _LOOK_EVERY or change.anomalies % _LOOK_EVERY == 0
-        if not due and decided.scored.p_values[event] > change.lowest_p:
-            return
-        if (now := self._firing(decided, event)).severity == "critical":
-            taken = {name: getattr(now, name) for name in ("severity", "summary", "reasons")}
-            alert = replace(grouper.alert(slot), p_value=change.lowest_p, events=change.anomalies, **taken)
-            if again:
-                alert = self._writer.escalated(alert, decided.chunk, event)
-                self._outputs.alerts.append(replace(alert, sessions=[]))
-            grouper.alerts[slot] = msgspec.to_builtins(alert)
-
-    def _held_by(self, chunk: Chunk, event: int, quiet: bool, level: str) -> str | None:
-        if quiet:
-            return "warm_up" if chunk.past[event] else "quiet"
-        return None if self._is_severe_enough(level) else "min_severity"
-
-    def _is_severe_enough(self, level: str) -> bool:
-        return level in (self._settings.min_severity, "critical")
-
-    def _end(self, slot: int, chunk: Chunk, change: IncidentChange, cause: str) -> None:
-        self._incident_grouper.end(
-            slot, chunk, change.event, cause, events=change.anomalies, p_value=change.lowest_p
-        )
+    def _after_restore(self, chunk: Chunk) -> None:
+        state, outputs = self._state, self._outputs
+        while state.orphans:
+            outputs.alerts.append(
+                self._writer.resolved(msgspec.convert(state.orphans.pop(0), Alert), chunk, 0, "reset")
+            )
+        while state.orphan_members:
+            member = msgspec.convert(state.orphan_members.pop(0), Member)
+            member.alert = self._writer.resolved(member.alert, chunk, 0, "reset")
+            outputs.grouping.append(member)
+        while self._unannounced:  # what fired before there were incidents
+            slot = self._unannounced.pop(0)
+            for opened in self._alerts[slot].open:
+                if opened.state in (State.FIRING, State.IN_STORM) and not opened.is_member:
+                    self._storms[opened.alert.type].announce(opened, chunk.time(0))
+                    outputs.touched.append(slot)
 
     def _on_silence(self, chunk: Chunk, change: SilenceChange, threshold: float, quiet: bool) -> None:
         assert self._silence_detector is not None
-        slot, grouper, known = change.slot, self._silence_grouper, self._silence_detector.details.data
-        if change.reporting == Reporting.SEEN:
-            if details := self._writer.details_at(chunk, change.event):
-                known[slot] = details
-        elif change.reporting == Reporting.OVERDUE:
-            self._outputs.touched.append(slot)
-        elif change.reporting == Reporting.FELL_SILENT:
-            key = self._key_names[slot]
-            grouper.withhold(slot, self._writer.silence(chunk, change, key, known.get(slot, {}), threshold))
-            if held := self._held_by(chunk, change.event, quiet, "critical"):
+        slot, known, turnover = change.slot, self._silence_detector.details.data, self._entities.turnover
+        self._outputs.touched.append(slot)
+        if change.reporting in (Reporting.ARRIVED, Reporting.SEEN) and (
+            details := self._writer.details_at(chunk, change.event)
+        ):
+            known[slot] = details
+        if not slot or change.reporting == Reporting.OVERDUE:
+            return
+        key, last = self._key_names[slot], int(change.last)
+        entity = self._writer.entity(known.get(slot, {}), key)
+        if change.reporting in (Reporting.ARRIVED, Reporting.SEEN):
+            if turnover.note(entity, last if change.reporting == Reporting.ARRIVED else None):
+                self._on_newcomer(chunk, change.event, Arrival(entity, last))
+        elif change.reporting != Reporting.FELL_SILENT:
+            if returned := change.reporting == Reporting.RETURNED:
+                turnover.returned(entity)
+            for opened in [it for it in self._alerts_of(slot).open if it.alert.type == "silence"]:
+                cause = "recovered" if returned else "accepted"
+                self._tracker.end(slot, self._alerts[slot], opened, chunk, change.event, cause)
+        elif turnover.has_ended(entity, last):
+            self._outputs.counts["held_by_turnover"] += 1
+        else:
+            alert, then = (
+                self._writer.silence(chunk, change, key, known.get(slot, {}), threshold),
+                Moment(0, last),
+            )
+            self._alerts_of(slot).open.append(opened := OpenAlert(alert, entity, then, then, then))
+            if held := self._policy.hold("critical", quiet, bool(chunk.past[change.event])):
                 self._outputs.counts[f"held_by_{held}"] += 1
             else:
-                grouper.release(slot, chunk, change.event)
-        else:
-            cause = "recovered" if change.reporting == Reporting.RETURNED else "accepted"
-            grouper.end(slot, chunk, change.event, cause)
+                self._storms["silence"].release(slot, opened, chunk, change.event)
+
+    def _on_newcomer(self, chunk: Chunk, event: int, arrival: Arrival) -> None:
+        """It may replace an entity that is being missed."""
+        self._outputs.grouping.append(arrival)
+        family = family_of(arrival.entity)
+        for slot, opened in self._open_alerts():
+            is_missed = opened.alert.type == "silence" and family_of(opened.entity) == family
+            if is_missed and self._entities.turnover.replaces(
+                arrival.entity, opened.entity, opened.began.time
+            ):
+                self._tracker.end(slot, self._alerts[slot], opened, chunk, event, "replaced")
+
+    def _release_silences(self, chunk: Chunk, event: int) -> None:
+        storms = self._storms["silence"]
+        held = (State.PENDING, State.MUTED) if self._policy.is_severe_enough("warning") else (State.PENDING,)
+        for slot, opened in self._open_alerts() if self._silence_detector else ():
+            if opened.alert.type == "silence" and opened.state in held:
+                storms.release(slot, opened, chunk, event)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import Literal
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from stream_ad.alerting.alerts import Severity
 from stream_ad.explanations import Explanation, Reason
 from stream_ad.inputs.paths import covers, parse_path
 from stream_ad.inputs.values import as_number
@@ -16,8 +16,6 @@ from stream_ad.kernels import Flags, Ints
 from stream_ad.settings.alerts import least_change
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.stats.calendar import DAY
-
-Severity = Literal["warning", "critical"]
 
 _SURE = 1e-3  # of the threshold
 _TRIVIAL, _GROSS = 0.01, 10  # a change as a share of the usual level; and in widths of the usual range
@@ -53,6 +51,15 @@ class Policy:
             if abs(value - usual) < amount * (abs(usual) if relative else 1):
                 return "min_change"
         return None
+
+    def hold(self, level: Severity, is_quiet: bool, is_history: bool) -> str | None:
+        """The setting that keeps an alert from firing now."""
+        if is_quiet:
+            return "warm_up" if is_history else "quiet"
+        return None if self.is_severe_enough(level) else "min_severity"
+
+    def is_severe_enough(self, level: Severity) -> bool:
+        return level in (self._alerts.min_severity, "critical")
 
     def quiet(self, times: Ints) -> Flags:
         quiet = np.zeros(len(times), np.bool_)
@@ -90,6 +97,12 @@ def side(reason: Reason) -> int:
     """1 for a number above its usual range, -1 for one below it, and 0 for anything else."""
     value, low, high = _numbers(reason) or (0, 0, 0)
     return (value > high) - (value < low)
+
+
+def excess_of(reason: Reason) -> float | None:
+    """How far a number is outside its usual range."""
+    found = _numbers(reason)
+    return found and _excess(*found)
 
 
 def _numbers(reason: Reason) -> tuple[float, float, float] | None:

@@ -25,6 +25,10 @@ _PUNCTUAL = 0.1  # with so little spread the fewest gaps do, and a double gap is
 _PAUSES, _PAUSES_KEPT_FOR, _NIGHT, _LONG_WEEKEND = 4, 35 * DAY, 6 * HOUR, 5 * DAY
 _SLACK = 1.5 * HOUR  # of a pause's time of day: a change of the clocks, and a little more
 _LONGEST_STEP = 3  # of a key's cadences: the longest gap between its readings that counts as elapsed time
+_JUMBLED, _LATEST = (
+    0.25,
+    HOUR,
+)  # the share of late stamps that shows disorder, and the most that they count for
 _GIVEN_UP_AFTER = WEEK
 
 _NEW, _HEALTHY, _OVERDUE, _SILENT, _GONE = range(5)  # a key's stages
@@ -47,6 +51,8 @@ _KEY = np.dtype(
         ("paused", "i8"),  # counts down from a pause
         ("regularity", "i8"),
         ("steady_since", "f8"),
+        ("lateness", "f8"),  # the most by which its stamps have lately been out of order
+        ("late_share", "f8"),  # of its stamps
     ]
 )
 _DEADLINE = np.dtype([("elapsed", "f8"), ("latest", "f8")])  # by each clock; none while `elapsed` is zero
@@ -54,11 +60,12 @@ _PAUSE = np.dtype([("began", "f4"), ("length", "f4")])  # in hours
 
 
 class Reporting(IntEnum):
-    SEEN = 0  # a key is new, or has been heard for a while
+    SEEN = 0  # a key has been heard for a while
     OVERDUE = 1
     FELL_SILENT = 2
     RETURNED = 3
     GAVE_UP = 4
+    ARRIVED = 5
 
 
 class SilenceChange(NamedTuple):
@@ -93,6 +100,7 @@ class SilenceDetector(Stateful):
     def migrate(self, version: int, saved: SavedState) -> None:
         saved.shared["clock"] = as_records(saved.shared["clock"][None], _CLOCK)
         saved.per_key["pauses"] = saved.per_key["pauses"].reshape(-1, _PAUSES, 2)
+        saved.per_key["rows"] = np.pad(saved.per_key["rows"], ((0, 0), (0, 2)))  # no lateness is known
         for name, dtype in (("rows", _KEY), ("deadlines", _DEADLINE), ("pauses", _PAUSE)):
             saved.per_key[name] = as_records(saved.per_key[name], dtype)
 
@@ -102,6 +110,20 @@ class SilenceDetector(Stateful):
     def catch_up(self, time: int) -> list[SilenceChange]:
         """The watermark has held the clocks back, though every key's events up to this time were in."""
         return _catch_up(self._tables(), float(time), self._fixed)
+
+    @property
+    def time(self) -> int | None:
+        latest = self.clock["latest"][0]
+        return int(latest) if latest > NO_TIME else None
+
+    def next_silence(self) -> int | None:
+        """The time at which a key falls silent, if the partition has no further event."""
+        wait = _wait_for_next(self._tables(), self._fixed)
+        return math.ceil(self.clock["latest"][0] + wait) + 1 if wait < math.inf else None
+
+    def pass_time(self, time: int) -> list[SilenceChange]:
+        """The partition has had no event, though it is now this late."""
+        return _pass_time(self._tables(), float(time), self._fixed)
 
     def _tables(self) -> _Tables:
         return _Tables(self.clock, self.keys.data, self.deadlines.data, self.pauses.data)
@@ -128,7 +150,8 @@ def _watch(tables: _Tables, slots: Ints, times: Ints, watermarks: Ints, fixed: f
         if stage == _SILENT:
             changes.append(SilenceChange(event, slot, Reporting.RETURNED, last, stamp - last, _cadence(key)))
         elif stage == _NEW or key.gaps < gaps:
-            changes.append(SilenceChange(event, slot, Reporting.SEEN, stamp, 0.0, 0.0))
+            reporting = Reporting.ARRIVED if stage == _NEW else Reporting.SEEN
+            changes.append(SilenceChange(event, slot, reporting, stamp, 0.0, 0.0))
         wait = fixed or _wait(key, pauses, stamp)
         early = wait - _grace(key, wait)
         deadline.elapsed, deadline.latest = heard + early if wait and slot else 0.0, stamp + early
@@ -156,7 +179,7 @@ def _scan(tables: _Tables, fixed: float, event: int, changes: list[SilenceChange
 
 @kernel
 def _catch_up(tables: _Tables, time: float, fixed: float) -> list[SilenceChange]:
-    changes, clock = _no_changes(), tables.clock[0]
+    clock = tables.clock[0]
     # Only the time counts through which some key, still reporting, has been steady.
     held_at, since = clock.latest, time
     for key in tables.keys:
@@ -172,11 +195,45 @@ def _catch_up(tables: _Tables, time: float, fixed: float) -> list[SilenceChange]
             heard = clock.elapsed - min(max(time - key.last, 0.0), step)
             deadline.elapsed += heard - key.heard if deadline.elapsed else 0.0
             key.heard = heard
-        grace = _grace(key, fixed or math.inf)
-        if 0 < deadline.elapsed <= clock.elapsed - grace and deadline.latest <= time - grace:
-            key.stage = _OVERDUE  # its grace has passed too
+    return _scan_past_grace(tables, fixed)
+
+
+@kernel
+def _pass_time(tables: _Tables, time: float, fixed: float) -> list[SilenceChange]:
+    clock = tables.clock[0]
+    if time <= clock.latest:
+        return _no_changes()
+    clock.latest, clock.elapsed = time, clock.elapsed + time - clock.latest
+    return _scan_past_grace(tables, fixed)
+
+
+@kernel
+def _scan_past_grace(tables: _Tables, fixed: float) -> list[SilenceChange]:
+    """For after a leap of the clocks, within which a key's grace may have passed too."""
+    changes, clock = _no_changes(), tables.clock[0]
+    for slot in range(clock.slots):
+        key, deadline = tables.keys[slot], tables.deadlines[slot]
+        if key.stage == _HEALTHY and deadline.elapsed and _wait_for(clock, key, deadline, fixed) <= 0:
+            key.stage = _OVERDUE
     _scan(tables, fixed, 0, changes)
     return changes
+
+
+@kernel
+def _wait_for_next(tables: _Tables, fixed: float) -> float:
+    clock, wait = tables.clock[0], math.inf
+    for slot in range(clock.slots):
+        key, deadline = tables.keys[slot], tables.deadlines[slot]
+        if key.stage in (_HEALTHY, _OVERDUE) and deadline.elapsed:
+            wait = min(wait, max(_wait_for(clock, key, deadline, fixed), 0.0))
+    return wait
+
+
+@kernel
+def _wait_for(clock: Record, key: Record, deadline: Record, fixed: float) -> float:
+    """How far the clocks have to go until the key is silent."""
+    grace = _grace(key, fixed or math.inf) if key.stage == _HEALTHY else 0.0
+    return float(max(deadline.elapsed - clock.elapsed, deadline.latest - clock.latest) + grace)
 
 
 @kernel
@@ -226,6 +283,8 @@ def _hear(key: Record, pauses: Records, stamp: float, heard: float) -> None:
         key.gap_squares += single * single
         key.gap_cubes += single * single * single
         key.longest_unheard = max(key.longest_unheard, unheard)
+    key.late_share += ((gap < 0) - key.late_share) / _MEMORY
+    key.lateness = max(key.lateness * (1 - 1 / _MEMORY), min(-gap, _LATEST))
     # A late stamp is passed over, but three show that the clock was put back.
     key.late_stamps = key.late_stamps + 1 if stamp < key.last else 0
     if stamp > key.last or key.late_stamps >= 3:
@@ -267,6 +326,8 @@ def _usual_wait(key: Record) -> float:
     """How long a silence must be, whatever the key's pauses. Zero unless its readings are regular."""
     cadence = _cadence(key)
     spread = _spread(key) if cadence else math.inf
+    if key.late_share > _JUMBLED and 0 < cadence <= key.lateness:  # its gaps say little of its regularity
+        return max(_SHORTEST, 2 * key.lateness + _MISSED * max(cadence, float(key.longest_unheard)))
     if spread > _REGULAR * cadence:
         return 0.0
     # Among many irregular keys, some are fairly regular for a short while by luck.

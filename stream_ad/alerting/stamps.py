@@ -1,11 +1,15 @@
 """The ids and times that scores and alerts carry."""
 
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Ints, kernel
 from stream_ad.settings.pipeline import PipelineSettings
 
+_YEAR_9999 = 253_370_764_800_000
 _MILLISECONDS = np.array([f".{count:03}Z" for count in range(1000)], object)
 
 
@@ -13,6 +17,14 @@ class Stamper:
     def __init__(self, pipeline: str, settings: PipelineSettings) -> None:
         self.pipeline = pipeline
         self._hide_time = settings.time is not None and settings.redaction.hides(settings.time)
+        self._zone = ZoneInfo(settings.time_zone)
+
+    def in_words(self, millis: int) -> str | None:
+        """Such as `2 Mar 14:05 CET`."""
+        if self._hide_time or not 0 < millis < _YEAR_9999:
+            return None
+        moment = datetime.fromtimestamp(millis / 1000, self._zone)
+        return f"{moment.day} {moment:%b %H:%M %Z}"
 
     def ids(self, partitions: list[int], offsets: list[int], indexes: list[int | None]) -> list[str]:
         prefixes = {partition: f"{self.pipeline}/{partition}/" for partition in set(partitions)}

@@ -51,10 +51,10 @@ def command(
 
 
 def outcome(scenario: Scenario, alerts: Sequence[Alert]) -> str:
-    """An anomaly counts as caught only if it opened an incident itself."""
+    """An anomaly counts as caught only if it opened an alert itself."""
     opened = {a.offset for a in alerts if a.pipeline == scenario.pipeline and a.status == "firing"}
-    events, incidents = counted(len(scenario.messages), "event"), counted(len(opened), "incident")
-    line = f"{scenario.pipeline}: {events}, {incidents}."
+    events, told = counted(len(scenario.messages), "event"), counted(len(opened), "alert")
+    line = f"{scenario.pipeline}: {events}, {told}."
     if scenario.anomalies is None:
         return line
     return (

@@ -62,7 +62,8 @@ def command(
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, infer_pipeline, read_sample
     from stream_ad.offline.overrides import Overrides, apply_overrides
     from stream_ad.service.connection import resolve_connection
-    from stream_ad.settings.formats import FORMAT_DEFAULTS
+    from stream_ad.settings.formats import FORMAT_DEFAULTS, default_entity
+    from stream_ad.settings.section import listed
     from stream_ad.topology.writing import topology_lines
 
     path, brokers, found = Path(source), None, None
@@ -102,6 +103,9 @@ def command(
         {"kind": given["kind"] or "records"} | defaults | findings.settings | ({"kind": kind} if kind else {})
     )
     reasons = dict.fromkeys(defaults, "as the format has it") | findings.reasons
+    if entity := default_entity(settings.get("format"), listed(settings.get("key") or [])):
+        settings["alerts"] = {"group_by": list(entity)}
+        reasons["alerts"] = "the alerts of one entity make one incident"
     if kind or "kind" not in reasons:
         reasons["kind"] = "as --kind says" if kind else _KINDS[settings["kind"]]
     remarks = [f"Written by `stream-ad init` from {counted(len(prepared.events), 'event')} of {name}."]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stream_ad.cli.options import Broker, Dates, Decimal, Encoding, KafkaConfig
-from stream_ad.cli.terminal import alert_line, announce_compiling, note
+from stream_ad.cli.terminal import alert_line, announce_compiling, incident_lines, note
 from stream_ad.errors import UserError
 from stream_ad.kinds.registry import KINDS, scores_text
 from stream_ad.wording import counted
@@ -202,7 +202,9 @@ def describe_silenced(job: Job) -> Iterator[str]:
     if counts["suppressed"]:
         yield f"{counted(counts['suppressed'], job.noun)} suppressed by feedback"
     if counts["held_by_storm"]:
-        yield f"{counted(counts['held_by_storm'], 'incident')} of single keys grouped into storms"
+        yield f"{counted(counts['held_by_storm'], 'alert')} of single keys grouped into storms"
+    if counts["held_by_turnover"]:
+        yield f"{counted(counts['held_by_turnover'], 'key')} replaced or finished, with no alert"
     for setting in ("direction", "min_change", "for", "min_severity", "quiet"):
         if held := counts[f"held_by_{setting}"]:
             yield f"{counted(held, f'anomalous {job.noun}')} held back by alerts.{setting}"
@@ -219,8 +221,9 @@ def describe_replay(job: Job, trained: bool) -> Iterator[str]:
     )
     if not counts["scored"]:
         yield "The input ended while the model was still warming up: give it more events, or a --model."
-        return
-    if counts["warming_up"]:
+        if not counts["incidents"]:  # a limit needs no model
+            return
+    elif counts["warming_up"]:
         whose = (
             "each key's first" if job.config.settings.key and job.config.settings.is_series else "the first"
         )
@@ -244,9 +247,9 @@ def describe_replay(job: Job, trained: bool) -> Iterator[str]:
         )
         yield f"Highest scores: {', '.join(places)}"
         return
-    shown = f"; the {len(stats.alerts)} strongest" if len(stats.alerts) < counts["incidents"] else ""
-    types = ", ".join(counted(counts[name], name) for name in ("storm", "silence") if counts[name])
-    incidents = counted(counts["incidents"], "incident") + (types and f" ({types})")
-    yield f"{incidents}, {job.open_incidents:,} still open{shown}:"
-    for alert in stats.alerts:
-        yield f"  {alert_line(alert)}"
+    shown = f"; the {len(stats.incidents)} strongest" if len(stats.incidents) < counts["incidents"] else ""
+    yield f"{counted(counts['incidents'], 'incident')}, {stats.grouper.open:,} still open{shown}:"
+    for group in stats.incidents:
+        first, *others = group.members.values()
+        lines = incident_lines(group.incident()) if others else [alert_line(first.alert, as_fired=True)]
+        yield from (f"  {line}" for line in lines)

@@ -25,6 +25,7 @@ def command(
     flags: JobFlags,
     scores: _ResultFile = None,
     alerts: _ResultFile = None,
+    incidents: _ResultFile = None,
     dead_letters: _ResultFile = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a report as one HTML file.")
@@ -35,7 +36,13 @@ def command(
 
     job = start_job(flags)
     model = job.config.load_model()
-    paths = {"--scores": scores, "--alerts": alerts, "--dead-letters": dead_letters, "--report": report}
+    paths = {
+        "--scores": scores,
+        "--alerts": alerts,
+        "--incidents": incidents,
+        "--dead-letters": dead_letters,
+        "--report": report,
+    }
     refuse_overwriting(
         paths, [job.source.path, flags.topology, flags.kafka_config, job.config.settings.model]
     )
@@ -46,7 +53,7 @@ def command(
             routed = job.needs_routing(advance)
     if routed:
         note("events are routed by key, in the order of their Kafka time stamps")
-    files = ResultFiles(scores, alerts, dead_letters, report, job.config.settings)
+    files = ResultFiles(scores, alerts, incidents, dead_letters, report, job.config.settings)
     page = None
     if report:
         from stream_ad.offline.report.page import HtmlReport  # only a report needs Jinja2

@@ -12,6 +12,9 @@ from stream_ad.wording import counted, safe
 
 if TYPE_CHECKING:
     from stream_ad.alerting.alerts import Alert
+    from stream_ad.alerting.incidents import Incident
+
+_MEMBERS_SHOWN = 3
 
 _LOG_PROGRESS_SECONDS = 10
 
@@ -30,10 +33,10 @@ def note(remark: str) -> None:
     say(f"note: {remark}")
 
 
-def alert_line(alert: Alert) -> str:
+def alert_line(alert: Alert, as_fired: bool = False) -> str:
     key = f"storm of {counted(alert.key_count, 'key')}" if alert.key_count else alert.key
     subject = alert.pipeline if key is None else f"{alert.pipeline}[{key}]"
-    if alert.status == "firing":
+    if alert.status == "firing" or as_fired:
         when, state = alert.escalated_at or alert.started_at, alert.severity.upper()
         # A silence has no odd event, and so no p-value of its own.
         figures = [alert.events and f"p={alert.p_value:.2g}", alert.escalated_at and "was a warning"]
@@ -42,6 +45,15 @@ def alert_line(alert: Alert) -> str:
         figures = [alert.events and counted(alert.events, "event"), alert.cause or "ended"]
     details = ", ".join(str(it) for it in (*figures, alert.rule and f"rule {alert.rule}", alert.id) if it)
     return safe(f"{when or f'offset {alert.offset}'}  {state:8}  {subject}  {alert.summary} ({details})")
+
+
+def incident_lines(incident: Incident) -> list[str]:
+    """Its summary, and under that its likeliest causes."""
+    when = f"{incident.started_at}  " if incident.started_at else ""
+    lines = [f"{when}{incident.severity.upper():8}  {incident.summary} ({incident.id})"]
+    shown = [it for it in incident.members if it.type != "silence" and incident.member_count > 1]
+    lines += [f"    {it.summary}" for it in shown[:_MEMBERS_SHOWN]]
+    return list(map(safe, lines))
 
 
 class ProgressMeter:

@@ -21,7 +21,7 @@ _MONDAY, _STEP, _PER_DAY, _DAYS = 1_767_571_200, 300, 288, 6
 _SHOPS = ("berlin", "lyon", "porto", "turin")
 _TICKETS, _SPAM = 1_000, range(900, 906)
 PLATES = 260
-FLAWED = {130: "scratch", 170: "crack", 245: "stain"}  # far enough apart to be three incidents
+FLAWED = {130: "scratch", 170: "crack", 245: "stain"}  # far enough apart to be three alerts
 
 
 @dataclass(frozen=True)

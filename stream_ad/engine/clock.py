@@ -113,9 +113,13 @@ class SourceWatermarks(Stateful):
         if time == NO_TIME:
             return None
         self.latest["time"] = np.maximum(self.latest["time"], time)
-        batch, times = MessageBatch([None], [partition], [offset], [NO_TIME]), np.array([time])
-        stand_in = Events([{}], [None], times, [0], [index])
-        return Chunk(batch, stand_in, times, np.array([past]), first=events - 1)
+        return stand_in(partition, offset, index, time, past, events)
+
+
+def stand_in(partition: int, offset: int, index: int | None, time: int, past: bool, events: int) -> Chunk:
+    """For the last of so many events, at a later time."""
+    batch, times = MessageBatch([None], [partition], [offset], [NO_TIME]), np.array([time])
+    return Chunk(batch, Events([{}], [None], times, [0], [index]), times, np.array([past]), first=events - 1)
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.alerting.alerts import Alert
+from stream_ad.alerting.incidents import GroupingRecord, Incident
 from stream_ad.inputs.messages import Rejection
 
 
@@ -51,6 +52,8 @@ class Outputs:
     score_sources: list[int] = field(default_factory=list)  # the position of each score's message
     score_keys: list[str | None] | None = None  # of windows, whose keys are not those of their messages
     alerts: list[Alert] = field(default_factory=list)
+    grouping: list[GroupingRecord] = field(default_factory=list)  # for an `IncidentGrouper`
+    incidents: list[Incident] = field(default_factory=list)  # left to whoever drives the engine
     dead_letters: list[Rejection] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # for the operator, such as a field left out
     # events, scored, warming_up, anomalies, tombstones, evicted_keys, refits

@@ -13,7 +13,8 @@ import numpy as np
 
 from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.decisions import decide
-from stream_ad.alerting.grouping import AlertOutputs
+from stream_ad.alerting.storms import AlertOutputs
+from stream_ad.engine.clock import stand_in
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.scores import ScoreWriter, waits
 from stream_ad.engine.state import PartitionState
@@ -146,6 +147,7 @@ class Partition:
 
     def _publish(self, given: AlertOutputs, outputs: Outputs) -> None:
         outputs.alerts += given.alerts
+        outputs.grouping += given.grouping
         outputs.counts.update(given.counts)
         if given.touched:
             self._state.sections.touch(np.array(given.touched))
@@ -174,6 +176,22 @@ class Partition:
         else:
             self._publish(state.alerts.catch_up(last, state.budget.threshold), outputs)
             state.sections.touch_all()
+        return outputs
+
+    @property
+    def time(self) -> int | None:
+        """The event time that has been reached, if silences are watched."""
+        return self._state.alerts.time
+
+    def next_silence(self) -> int | None:
+        """The event time at which a key falls silent, if no further event comes."""
+        return self._state.alerts.next_silence()
+
+    def pass_time(self, time: int, partition: int, offset: int) -> Outputs:
+        """No event has come since that at `offset`, though it is now this late."""
+        state, outputs = self._state, Outputs()
+        last = stand_in(partition, offset, None, time, False, self.events)
+        self._publish(state.alerts.catch_up(last, state.budget.threshold, is_idle=True), outputs)
         return outputs
 
     def _as_chunk(self, closed: ClosedWindows, batch: MessageBatch, outputs: Outputs) -> Chunk:

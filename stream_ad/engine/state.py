@@ -24,9 +24,10 @@ from stream_ad.state.snapshot import Snapshot, State
 from stream_ad.state.stateful import Stateful
 from stream_ad.stats.calendar import DAY, HOUR
 
-_STALE_AFTER = HOUR  # of event time with no event, after which a key's incident ends
+_STALE_AFTER = HOUR  # of event time with no event, after which a key's alerts end
 _MISSED_ROUNDS = 3  # a series may report more slowly than that, so it must also have missed its turns
 _IDLE_AFTER = 35 * DAY  # and after which the key is forgotten: longer than any month
+_NO_MODEL = {"windows", "windows.frontier", "limits"}  # sections that start afresh and change no model
 _EVICT_DOWN_TO = 0.97  # of the limit, so that eviction is not needed at every maintenance
 
 
@@ -90,7 +91,7 @@ class PartitionState:
         recent = (self.keys.last_event.data > self.clock.maintained_at).nonzero()[0]
         self.clock.maintain()
         self.keys.last_time.data[recent] = self.clock.elapsed
-        self.budget.maintain(self.clock.rate, self.clock.events)
+        self.budget.maintain(self.clock.rate, self.clock.age)
         self.scorer.maintain(len(self.keys), diagnostics)
         self.sections.touch(recent)
         if diagnostics.touched_all_keys:
@@ -154,7 +155,7 @@ class PartitionState:
         saved = Snapshot(parts)
         same_origin = saved.fitting("origin", self._origin) is not None
         if same_origin:
-            reset = self.sections.load(saved, self.sections.by_name) - {"windows", "windows.frontier"}
+            reset = self.sections.load(saved, self.sections.by_name) - _NO_MODEL
             if reset and not self.learning:
                 self.load_model()  # says how the topology no longer fits the frozen model
             if "keys" in reset:  # the slots will stand for other keys

@@ -1,6 +1,7 @@
 """Tumbling windows of event time: events to counts, sums, means and shares, one event for each key."""
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -210,6 +211,10 @@ class Aggregator(Stateful):
         """Closes the windows that the last events have passed, without waiting for late ones."""
         closed, event = ClosedWindows(), len(last.events) - 1
         present = (last.time(event) - self._origin) // self._every
+        latest = {key: number for number in sorted(self.windows) for key in self.windows[number]}
+        usual = statistics.median_low(latest.values() or [present])
+        if present > usual + self._lateness // self._every + 2:  # its clock is ahead of most keys'
+            present = usual
         # One event's word is taken for a step to the next window, but not for a jump.
         present = min(
             present, max((it + 1 for it in self.windows if it < present), default=self.watermark.open)

@@ -91,7 +91,7 @@ def unscaled(digits: bytes, scale: int) -> float:
     return float(f"{int.from_bytes(digits, signed=True)}e{-scale}")
 
 
-def _as_numbers(values: Sequence[Any]) -> Floats:
+def as_numbers(values: Sequence[Any]) -> Floats:
     try:
         return np.fromiter(values, np.float64, len(values))
     except (TypeError, ValueError, OverflowError):
@@ -107,7 +107,7 @@ def number_table(parents: Sequence[Any], names: Sequence[str]) -> Floats:
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             values = chain.from_iterable(map(itemgetter(*names), parents))
             return np.fromiter(values, np.float64, len(parents) * len(names)).reshape(-1, len(names))
-    return np.column_stack([_as_numbers(column(parents, (name,))) for name in names])
+    return np.column_stack([as_numbers(column(parents, (name,))) for name in names])
 
 
 def as_text(value: Any) -> str:

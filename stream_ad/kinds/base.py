@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from stream_ad.explanations import Explanation, FieldState
+from stream_ad.explanations import Explanation, FieldState, Symptom
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Flags, Floats, Ints, kernel
 from stream_ad.models.version import ModelVersion
@@ -33,7 +33,7 @@ def ignore_progress(share: float) -> None:
 class EventState(IntEnum):
     WARMING_UP = 0  # it has no p-value
     NORMAL = 1  # its p-value alone says whether it is an anomaly
-    FAULT = 2  # a fault of its key goes on, so an open incident stays open whatever its p-value
+    FAULT = 2  # a fault of its key goes on, so an open alert stays open whatever its p-value
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +64,9 @@ class Scored:
     muted: Flags | None = None  # scored, but never an anomaly
     known_faults: Mapping[int, str] = field(default_factory=dict)  # always anomalies; each with its rule
     field_state: Callable[[int, str], FieldState | None] = lambda event, field: None
+    # What is odd in an event, the strongest first. By default, that is taken from its explanation.
+    symptoms: Callable[[int], list[Symptom]] | None = None
+    explain_fields: Callable[[int, set[str]], Explanation] | None = None  # only those of its symptoms
     # And this only goes into score messages and reports:
     readings: Readings | None = None
     waiting: Ints | None = None  # while warming up: about how many more of the key's events it takes
@@ -97,6 +100,10 @@ def _p_values(surprise: Floats) -> Floats:
     for event in range(len(surprise)):
         p_values[event] = math.exp(-surprise[event])
     return p_values
+
+
+def p_value_of(surprise: float) -> float:
+    return math.exp(-min(surprise, _MOST_SURPRISE))
 
 
 def warming_up(events: int, detectors: int) -> Scored:

@@ -34,6 +34,7 @@ def named_fields(settings: PipelineSettings) -> dict[str, str]:
     uses: dict[str, Iterable[str]] = {
         "alerts": [
             *settings.alerts.quoted_fields,
+            *settings.alerts.group_by,
             *([] if settings.window else settings.alerts.ruled_fields),
         ],
         "window": [field for _, fields in settings.window.series for field in fields]

@@ -120,7 +120,7 @@ class Evaluation:
     def _count(self, series: tuple[int, str | None], anomalous: bool, score: Score, opens: bool) -> None:
         counts = self._counts
         if score.anomaly:
-            counts.update(flagged=1, hits=anomalous, incidents=opens, true_incidents=opens and anomalous)
+            counts.update(flagged=1, hits=anomalous, alerts=opens, true_alerts=opens and anomalous)
         if not anomalous:
             self._runs.pop(series, None)
             return
@@ -198,8 +198,8 @@ class Evaluation:
         else:
             yield f"No {self._noun} was flagged, so the alerts have no precision."
         yield (
-            f"Incidents that opened on a labelled anomaly: {counts['true_incidents']:,} of "
-            f"{counts['incidents']:,}. Runs of labelled anomalies with a flagged {self._noun}: "
+            f"Alerts that opened on a labelled anomaly: {counts['true_alerts']:,} of "
+            f"{counts['alerts']:,}. Runs of labelled anomalies with a flagged {self._noun}: "
             f"{counts['found']:,} of {counts['runs']:,}."
         )
         if counts["early"]:

@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_ad.alerting.alerts import Alert, rank
+from stream_ad.alerting.incidents import Group, IncidentGrouper
 from stream_ad.engine.outputs import Outputs, Score
 from stream_ad.errors import UserError
 from stream_ad.explanations import Reason
@@ -65,11 +66,13 @@ class ScoredBatch:
 class RunStats:
     """What a job has seen, in bounded memory."""
 
-    counts: Counter[str] = field(default_factory=Counter)  # the engine's, and incidents of each type
+    counts: Counter[str] = field(default_factory=Counter)  # the engine's, incidents, and alerts of each type
     dead_letters: Counter[str] = field(default_factory=Counter)  # by cause
     first_dead_letters: dict[str, str] = field(default_factory=dict)
     alerts: list[Alert] = field(default_factory=list)  # the strongest, in their order
     highest: list[tuple[float, int, int]] = field(default_factory=list)  # score, partition, offset
+    grouper: IncidentGrouper = field(default_factory=IncidentGrouper)
+    incidents: list[Group] = field(default_factory=list)  # likewise the strongest
     last_warming_up: int = 0  # the offset of the latest message that had no score yet
 
     def add(self, batch: MessageBatch, outputs: Outputs) -> None:
@@ -81,7 +84,7 @@ class RunStats:
 
         for alert in outputs.alerts:
             if alert.status == "firing" and alert.escalated_at is None:
-                self.counts.update(["incidents", *filter(None, [alert.type])])
+                self.counts.update(["alerts", *filter(None, [alert.type])])
                 self.alerts.append(alert)
             elif alert.status == "firing":
                 self.alerts = [*(other for other in self.alerts if other.id != alert.id), alert]
@@ -89,6 +92,7 @@ class RunStats:
             kept = set(map(id, heapq.nsmallest(KEPT_ALERTS, self.alerts, key=rank)))
             self.alerts = [alert for alert in self.alerts if id(alert) in kept]
 
+        self._group(outputs)
         for message in outputs.event_sources[np.isnan(outputs.event_scores)][-1:].tolist():
             self.last_warming_up = batch.offsets[message]
         for event in np.argsort(-outputs.event_scores, kind="stable")[:KEPT_EVENTS]:
@@ -96,6 +100,15 @@ class RunStats:
             if not np.isnan(score):
                 self.highest.append((score, batch.partitions[message], batch.offsets[message]))
         self.highest = heapq.nlargest(KEPT_EVENTS, self.highest, key=lambda event: event[0])
+
+    def _group(self, outputs: Outputs) -> None:
+        changed = {group.id: group for group in map(self.grouper.add, outputs.grouping) if group}
+        outputs.incidents = self.grouper.take()
+        self.counts["incidents"] = self.grouper.opened
+        groups = list(({group.id: group for group in self.incidents} | changed).values())
+        if changed:
+            kept = {it.id for it in heapq.nsmallest(KEPT_ALERTS, groups, key=Group.rank)}
+            self.incidents = sorted((it for it in groups if it.id in kept), key=lambda it: it.first)
 
     def require_events(self, source_name: str) -> None:
         if self.counts["events"]:
@@ -146,17 +159,18 @@ class ResultFiles(ExitStack):
         self,
         scores: Path | None,
         alerts: Path | None,
+        incidents: Path | None,
         dead_letters: Path | None,
         report: Path | None,
         settings: PipelineSettings,
     ) -> None:
         super().__init__()
         self._redacted, self._only_anomalies = bool(settings.redact), settings.outputs.only_anomalies
-        paths = scores, alerts, dead_letters, report
+        paths = scores, alerts, incidents, dead_letters, report
         for path in paths:
             if path and not path.parent.is_dir():
                 raise UserError(f"cannot write {path}: there is no folder {path.parent}")
-        self._scores, self._alerts, self._dead_letters, self.report = map(self._open, paths)
+        self._scores, self._alerts, self._incidents, self._dead_letters, self.report = map(self._open, paths)
 
     def _open(self, path: Path | None) -> BufferedIOBase | None:
         if path is None:
@@ -175,6 +189,7 @@ class ResultFiles(ExitStack):
         for file, lines in (
             (self._scores, scores),
             (self._alerts, map(msgspec.json.encode, outputs.alerts)),
+            (self._incidents, map(msgspec.json.encode, outputs.incidents)),
             (
                 self._dead_letters,
                 (_dead_letter(letter, batch, self._redacted) for letter in outputs.dead_letters),

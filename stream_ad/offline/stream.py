@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from stream_ad.alerting.alerts import Alert
+from stream_ad.alerting.incidents import Incident, IncidentGrouper
 from stream_ad.engine.outputs import Outputs, Score
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.errors import CorruptState
@@ -41,11 +42,13 @@ class Result:
     alerts: list[Alert] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # such as a field that is left out
+    incidents: list[Incident] = field(default_factory=list)  # that have opened, grown or resolved
 
 
 class _Saved(msgspec.Struct):
     offset: int
     parts: dict[str, bytes]  # each carries its own format number and checksum
+    grouper: IncidentGrouper = msgspec.field(default_factory=IncidentGrouper)
 
 
 class Stream:
@@ -68,7 +71,7 @@ class Stream:
 
     def _begin(self, name: str, settings: PipelineSettings) -> None:
         self._pipeline = Pipeline(name, settings, model_for(settings.model))
-        self._partition, self._offset = self._pipeline.start(), 0
+        self._partition, self._offset, self._grouper = self._pipeline.start(), 0, IncidentGrouper()
 
     def score(self, messages: Iterable[Message]) -> Result:
         """Scores each message against all before it, then learns it."""
@@ -77,18 +80,19 @@ class Stream:
         # All are encoded first, so that a value which JSON cannot hold leaves the state as it was.
         values, result = list(map(_encoded, messages)), Result()
         for batch in rebatched([MessageBatch.numbered(values, self._offset)], self._pipeline):
-            _extend(result, batch, self._partition.apply(self._pipeline.prepare(batch)))
+            self._extend(result, batch, self._partition.apply(self._pipeline.prepare(batch)))
             self._offset += len(batch)
         return result
 
     def finish(self) -> Result:
         """At the end of the input, scores the last complete windows of a `window` pipeline."""
         result = Result()
-        _extend(result, *self._partition.finish())
+        self._extend(result, *self._partition.finish())
         return result
 
     def snapshot(self) -> bytes:
-        return msgspec.msgpack.encode(_Saved(self._offset, dict(self._partition.snapshot(everything=True))))
+        parts = dict(self._partition.snapshot(everything=True))
+        return msgspec.msgpack.encode(_Saved(self._offset, parts, self._grouper))
 
     def restore(self, snapshot: bytes) -> list[str]:
         """Goes on from a snapshot. Returns what changed settings have reset in it. Raises UserError."""
@@ -97,16 +101,20 @@ class Stream:
         except msgspec.DecodeError:
             raise CorruptState("this is not a whole snapshot of a Stream") from None
         self._partition, notices = self._pipeline.restore(saved.parts)
-        self._offset = saved.offset
+        self._offset, self._grouper = saved.offset, saved.grouper
         return notices
 
-
-def _extend(result: Result, batch: MessageBatch, outputs: Outputs) -> None:
-    result.scores.extend(decode_scores(outputs))
-    result.alerts.extend(outputs.alerts)
-    result.notices.extend(outputs.notices)
-    letters = outputs.dead_letters
-    result.dead_letters.extend(DeadLetter(batch.offsets[it.message], it.cause, it.detail) for it in letters)
+    def _extend(self, result: Result, batch: MessageBatch, outputs: Outputs) -> None:
+        result.scores.extend(decode_scores(outputs))
+        result.alerts.extend(outputs.alerts)
+        result.notices.extend(outputs.notices)
+        letters = outputs.dead_letters
+        result.dead_letters.extend(
+            DeadLetter(batch.offsets[it.message], it.cause, it.detail) for it in letters
+        )
+        for record in outputs.grouping:
+            self._grouper.add(record)
+        result.incidents.extend(self._grouper.take())
 
 
 def _plain(value: Any) -> Any:

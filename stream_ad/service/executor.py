@@ -24,6 +24,7 @@ class PipelineExecutor:
         self.started = int(time.time() * 1000)
         self.outage: str | None = None  # what keeps messages from being read just now
         self.partitions = 0  # how many partitions this worker has
+        self.event_times: dict[int, int] = {}  # how far each partition has come
         self.snapshotting_until = 0.0  # the other partitions put their snapshots off until then
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
         self._step_sizes = kind_for(settings).batch_sizes

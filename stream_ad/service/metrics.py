@@ -99,7 +99,7 @@ ENGINE_COUNTS = {
 }
 SUPPRESSED = _counter("suppressed_anomalies", "Anomalies that raised no alert of their own.", "cause")
 UNWINDOWED = _counter("unwindowed_events", "Events that were left out of every window.", "cause")
-_HOLDS = ("direction", "min_change", "for", "min_severity", "quiet", "warm_up", "storm")
+_HOLDS = ("direction", "min_change", "for", "min_severity", "quiet", "warm_up", "storm", "turnover")
 _ENGINE_CAUSES = {
     "suppressed": (SUPPRESSED, "feedback"),
     **{f"held_by_{cause}": (SUPPRESSED, cause) for cause in _HOLDS},
@@ -134,6 +134,8 @@ NOTIFICATIONS = _counter(
 NOTIFIER_UP = Gauge(
     "stream_ad_notifier_up", "1 while this Alertmanager is kept up to date.", ("pipeline", "alertmanager")
 )
+
+FIRING_INCIDENTS = Gauge("stream_ad_firing_incidents", "Open incidents, if this worker groups the alerts.")
 
 GPU_MEMORY = Gauge("stream_ad_gpu_memory_bytes", "GPU memory that the worker holds.")
 GPU_UTILIZATION = Gauge("stream_ad_gpu_utilization_ratio", "The share of time that the worker's GPU is busy.")

@@ -13,6 +13,7 @@ from stream_ad.service import metrics
 from stream_ad.service.checkpoint.formats import (
     BudgetSplit,
     CheckpointManifest,
+    IdleTime,
     ModelSwitch,
     PipelineCommit,
     SkippedOffset,
@@ -20,6 +21,7 @@ from stream_ad.service.checkpoint.formats import (
 from stream_ad.service.checkpoint.recovery import RestoredTask
 from stream_ad.service.checkpoint.store import CheckpointStore, SnapshotError, Snapshotter
 from stream_ad.service.context import RestartTask, TaskContext
+from stream_ad.service.idleness import IdleClock
 from stream_ad.service.model_versions import without_old_switches
 from stream_ad.service.processor import OutputBatch, Processor
 from stream_ad.service.records import FetchedBatch, Message, ProducerRecord, as_pointer
@@ -89,6 +91,7 @@ class PipelineTask:
         )
         self._partitioner_check = PartitionerCheck(context.partition, self.topic.partitions)
         self._next_skip_poll = 0.0
+        self._idle_clock = IdleClock(context.executor.event_times, context.partition)
         metrics.HALTED.labels(context.name, context.partition).set(0)
         if restored.error:
             self._halt(restored.error, None)
@@ -111,6 +114,10 @@ class PipelineTask:
                 await self._start_routing(processor)
             elif self.position < batch.next_offset:
                 await self._step(processor, batch)
+                if self._processor and (reached := processor.state.time):
+                    self._idle_clock.heard(reached)
+            elif self.position >= max(self._takeover_offset, self._produced.offset, batch.partition_end or 0):
+                await self._journal_idle_time(processor)
         else:
             await self._poll_skip_request()
         self._update_gauges(batch)
@@ -186,11 +193,25 @@ class PipelineTask:
         """Applying an entry twice is harmless, and the last of a kind outweighs the earlier ones."""
         due = [entry for entry in self._pending_entries if entry.offset <= self.position]
         del self._pending_entries[: len(due)]
+        for entry in due:
+            if isinstance(entry, IdleTime) and entry.offset == self.position:
+                await self._pass_time(processor, entry)
         for entry in {type(entry): entry for entry in due}.values():
             if isinstance(entry, ModelSwitch):
                 await self._switch_model(processor, entry)
             elif isinstance(entry, BudgetSplit) and processor.state.partitions != entry.partitions:
                 processor.state.share_budget(entry.partitions)
+
+    async def _journal_idle_time(self, processor: Processor) -> None:
+        if (now := self._idle_clock.now()) > 0 and (due := processor.state.next_silence()) and due <= now:
+            await self._commit_manifest(self._manifest.with_entry(entry := IdleTime(self.position, due)))
+            await self._pass_time(processor, entry)
+
+    async def _pass_time(self, processor: Processor, entry: IdleTime) -> None:
+        output, seconds = await self.context.executor.timed(processor.pass_time, entry)
+        self._snapshotter.add_work(seconds)
+        if self.position >= self._produced.offset:
+            await produce(self.context, output)
 
     async def _journal_new_model(self) -> None:
         """Not before the takeover offset: a repeat must come from the version that gave the first answer."""
@@ -315,6 +336,7 @@ async def produce(context: TaskContext, output: OutputBatch, sent_at: int | None
     await context.confirm_ownership()
     transport, topics, partition = context.transport, context.topics, context.partition
     await transport.send(topics.alerts, partition, output.alert_records())
+    await transport.send(topics.grouping, 0, output.grouping_records())
     await transport.send_or_shrink(topics.scores, partition, output.scores, _without_huge_key)
     letters = output.dead_letters
     if (

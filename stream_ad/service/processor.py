@@ -8,12 +8,13 @@ from itertools import groupby, repeat
 import msgspec
 
 from stream_ad.alerting.alerts import Alert
+from stream_ad.alerting.incidents import GroupingRecord
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.events import Prepared
 from stream_ad.kernels import Floats
 from stream_ad.service import routing
-from stream_ad.service.checkpoint.formats import Backfill, BackfillPhase
+from stream_ad.service.checkpoint.formats import Backfill, BackfillPhase, IdleTime
 from stream_ad.service.context import TaskContext
 from stream_ad.service.records import Message, ProducerRecord, dead_letter, to_batch
 
@@ -24,6 +25,7 @@ class OutputBatch:
 
     scores: list[ProducerRecord] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
+    grouping: list[GroupingRecord] = field(default_factory=list)
     dead_letters: list[ProducerRecord] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)  # of the dead letters
     notices: list[str] = field(default_factory=list)
@@ -36,6 +38,14 @@ class OutputBatch:
     # Processing ends early at a message that must be routed, or that the engine fails on.
     stopped_at: int | None = None
     error: Exception | None = None
+
+    def add_alerts(self, outputs: Outputs) -> None:
+        self.alerts += outputs.alerts
+        self.grouping += outputs.grouping
+        self.notices += outputs.notices
+
+    def grouping_records(self) -> list[ProducerRecord]:
+        return [(None, msgspec.json.encode(record), (), None) for record in self.grouping]
 
     def alert_records(self) -> list[ProducerRecord]:
         return [
@@ -83,6 +93,13 @@ class Processor:
         self.messages += len(messages)
         return output
 
+    def pass_time(self, entry: IdleTime) -> OutputBatch:
+        output = OutputBatch()
+        outputs = self.state.pass_time(entry.time, self.context.partition, entry.offset - 1)
+        output.add_alerts(outputs)
+        output.counts.update(outputs.counts)
+        return output
+
     def _score(
         self,
         fetched: Sequence[Message],
@@ -108,8 +125,7 @@ class Processor:
             keys = [key if key == shown.get(source) else None for source, key in enumerate(keys)]
         if len(prepared.batch):
             outputs = self.state.apply(prepared, on_progress, phase is not BackfillPhase.LIVE)
-            output.alerts += outputs.alerts  # in a backfill, only the end of an incident that has fired
-            output.notices += outputs.notices
+            output.add_alerts(outputs)  # in a backfill, only the end of an alert that has fired
             if phase is BackfillPhase.LEARN_ONLY:
                 output.learned_only += len(prepared.batch)
             else:
@@ -139,8 +155,7 @@ class Processor:
             source = routing.idle_source(marker)
             assert source is not None
             outputs = self.state.rest(source, marker.timestamp or 0)
-            output.alerts += outputs.alerts
-            output.notices += outputs.notices
+            output.add_alerts(outputs)
             self._collect(outputs, [], [], output)
         self.messages += len(markers)
 

@@ -8,7 +8,12 @@ from dataclasses import dataclass
 from stream_ad.errors import UserError
 from stream_ad.service.admin import Admin, TopicInfo
 from stream_ad.service.routing import routed_topic
-from stream_ad.settings.pipeline import LABELS_TOPIC_SETTINGS, PipelineSettings, output_topics
+from stream_ad.settings.pipeline import (
+    LABELS_TOPIC_SETTINGS,
+    PipelineSettings,
+    incident_topics,
+    output_topics,
+)
 
 _HEADER_ROOM = 64 * 2**10
 # Only closed segments are compacted, and by default one closes after a gigabyte or a week.
@@ -18,6 +23,8 @@ _STATE_SETTINGS = {
     "segment.ms": str(3_600_000),
     "max.message.bytes": str(2**20 + 12),
 }
+_RETENTION = {"retention.ms": str(35 * 86_400_000)}  # an incident that lasts longer ends at the next restart
+_SETTINGS = {"state": _STATE_SETTINGS, "grouping": _RETENTION, "incidents": _RETENTION}
 _log = logging.getLogger(__name__)
 
 
@@ -38,11 +45,16 @@ class ManagedTopic:
             largest := await admin.setting(source, "max.message.bytes")
         ):
             return {"max.message.bytes": str(min(int(largest) + _HEADER_ROOM, 2**31 - 1))}
-        return _STATE_SETTINGS if self.role == "state" else {}
+        return _SETTINGS.get(self.role, {})
+
+    @property
+    def is_ordered(self) -> bool:
+        """Then it has one partition, and else as many as the source."""
+        return self.role in ("grouping", "incidents")
 
 
 def managed_topics(app: str, name: str, settings: PipelineSettings) -> list[ManagedTopic]:
-    roles = output_topics(name, settings)._asdict() | {"state": state_topic(app, name)}
+    roles = output_topics(name, settings)._asdict() | {"state": state_topic(app, name)} | incident_topics(app)
     if settings.key and settings.routing != "never":
         roles["routed"] = routed_topic(app, name)
     return [ManagedTopic(*each) for each in roles.items()]
@@ -56,6 +68,8 @@ class PipelineTopics:
     dead_letters: TopicInfo
     state: TopicInfo
     routed: TopicInfo | None
+    grouping: TopicInfo
+    incidents: TopicInfo
 
     @property
     def routed_partitions(self) -> int:
@@ -102,7 +116,8 @@ class TopicManager:
         for managed in managed_topics(self._app, name, settings):
             if managed.name not in found:
                 topic_settings = await managed.settings(self._admin, self.source)
-                await self._admin.create(managed.name, source.partitions, source.replicas, topic_settings)
+                partitions = 1 if managed.is_ordered else source.partitions
+                await self._admin.create(managed.name, partitions, source.replicas, topic_settings)
                 found[managed.name] = await self._wait_for(managed.name, 1)
                 _log.info("created the topic %s", managed.name)
         await self._try_create_labels_topic(settings.feedback.topic_of(name), found)
@@ -110,8 +125,8 @@ class TopicManager:
         await self._require_compaction(found[state])
         growing = [state]
         if routed in found and name not in self.routing:
-            partitions = range(found[routed].partitions)
-            if any(await asyncio.gather(*(self._admin.end_offset(routed, each) for each in partitions))):
+            ends = (self._admin.end_offset(routed, each) for each in range(found[routed].partitions))
+            if any(await asyncio.gather(*ends)):
                 self.routing.add(name)  # from now on it keeps its size, so that keys keep their partition
             else:
                 growing.append(routed)
@@ -119,8 +134,15 @@ class TopicManager:
             if found[topic].partitions < source.partitions:
                 await self._admin.grow(topic, source.partitions)
                 found[topic] = await self._wait_for(topic, source.partitions)
+        shared = {role: found[topic] for role, topic in incident_topics(self._app).items()}
         return PipelineTopics(
-            source, found[scores], found[alerts], found[dead_letters], found[state], found.get(routed)
+            source,
+            found[scores],
+            found[alerts],
+            found[dead_letters],
+            found[state],
+            found.get(routed),
+            **shared,
         )
 
     async def _wait_for(self, name: str, partitions: int) -> TopicInfo:

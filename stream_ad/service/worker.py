@@ -12,12 +12,13 @@ from aiokafka import TopicPartition
 
 from stream_ad.errors import UserError
 from stream_ad.service import metrics
-from stream_ad.service.admin import Admin, TopicInfo, connect_admin
-from stream_ad.service.alertmanager import alertmanager_clients, notify_while_elected
+from stream_ad.service.admin import Admin, connect_admin
+from stream_ad.service.alertmanager import Notifier
 from stream_ad.service.concurrency import Retrier, first_error_group, run_until
 from stream_ad.service.connection import Connection
 from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.health import Health, serve_http
+from stream_ad.service.incidents import IncidentPublisher, IncidentTopics
 from stream_ad.service.partition_task import PartitionTask, WorkerContext
 from stream_ad.service.pipeline_task import PipelineAgent
 from stream_ad.service.topics import TopicManager, TopicsByPipeline
@@ -63,7 +64,7 @@ class Worker:
     def __init__(self, topology: Topology, connection: Connection) -> None:
         self.executors = {name: PipelineExecutor(name, each) for name, each in topology.pipelines.items()}
         self._topology, self._connection = topology, connection
-        self._alertmanagers = alertmanager_clients(topology.alertmanager)
+        self._notifier = Notifier(topology)
         self._retrier = Retrier(metrics.KAFKA_ERRORS.inc)
         self._managers: list[TaskManager] = []
         self._assignments: asyncio.Queue[tuple[set[TopicPartition], int, asyncio.Event]] = asyncio.Queue()
@@ -83,12 +84,8 @@ class Worker:
                 work = [manager.watch_topics() for manager in self._managers]
                 work += [self._run_assignments(), self._watch_membership()]
                 work += [_watch_models(executor) for executor in self.executors.values()]
-                work += [
-                    notify_while_elected(
-                        self._topology, self._connection, self._alertmanagers, each.alert_topics
-                    )
-                    for each in self._managers
-                ]
+                publisher = IncidentPublisher(self._connection, self._transport, self._notifier)
+                work.append(publisher.run_while_elected(self._incident_topics))
                 async with first_error_group() as group:
                     background = list(map(group.create_task, work))
                     await self._stopping.wait()
@@ -120,6 +117,14 @@ class Worker:
         elif not all(task.running for task in self._tasks()):
             found.append("restoring state")
         return found + self.halts()
+
+    def _incident_topics(self) -> IncidentTopics | None:
+        """If the group has elected this worker, by giving it partition 0 of the first input topic."""
+        first = min((it for it in self._managers if it.topics), key=lambda it: it.source, default=None)
+        if first is None or 0 not in first.tasks:
+            return None
+        topics = next(iter(first.tasks[0].topics.values()))
+        return IncidentTopics(topics.grouping, topics.incidents)
 
     def _tasks(self) -> list[PartitionTask]:
         return [task for manager in self._managers for task in manager.tasks.values()]
@@ -214,11 +219,6 @@ class TaskManager:
         while True:
             await self._refresh_topics()
             await asyncio.sleep(_TOPIC_POLL_SECONDS)
-
-    def alert_topics(self) -> dict[str, TopicInfo]:
-        """Those that this worker passes on to Alertmanager: the group elects it by giving it partition 0."""
-        first = self.tasks.get(0)
-        return {name: topics.alerts for name, topics in first.topics.items()} if first else {}
 
     async def _run_task(
         self, task: PartitionTask, generation: int, closing: asyncio.Event, revoked: asyncio.Event

@@ -20,7 +20,7 @@ from pydantic import (
 
 from stream_ad.inputs.values import as_number
 from stream_ad.settings.durations import parse_millis, parse_seconds
-from stream_ad.settings.section import FieldPath, Misplaced, Section, listed
+from stream_ad.settings.section import FieldPath, FieldPaths, Misplaced, Section, listed
 
 _WEEK = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -195,6 +195,13 @@ def _storm(given: Any) -> bool | int:
     return int(given)
 
 
+def _horizon(text: str) -> str:
+    with suppress(ValueError):
+        if 1000 <= parse_millis(text) < 2**50:
+            return text
+    raise ValueError("write how far to look ahead, such as 24h")
+
+
 _Span = Annotated[str, BeforeValidator(str), AfterValidator(lambda text: parse_span(text) and text)]
 _Change = Annotated[str, BeforeValidator(str), AfterValidator(lambda text: least_change(text) and text)]
 _Direction = Literal["both", "up", "down"]
@@ -203,6 +210,20 @@ _ByField = Annotated[
     Annotated[_Setting, Tag("[all]")] | Annotated[dict[FieldPath, _Setting], Tag("[each]")],
     Discriminator(lambda given: "[each]" if isinstance(given, dict) else "[all]"),
 ]
+
+
+class Limit(Section):
+    above: float | None = Field(None, allow_inf_nan=False)
+    below: float | None = Field(None, allow_inf_nan=False)
+    forecast: Annotated[str, BeforeValidator(str), AfterValidator(_horizon)] | None = None
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if self.above is None and self.below is None:
+            raise ValueError("give `above`, `below` or both, as in {above: 90, forecast: 24h}")
+        if self.above is not None and self.below is not None and self.below > self.above:
+            raise Misplaced(("below",), "every value would alert: `below` must not exceed `above`")
+        return self
 
 
 class AlertSettings(Section):
@@ -219,6 +240,8 @@ class AlertSettings(Section):
     quiet: Annotated[tuple[QuietPeriod, ...], BeforeValidator(listed)] = ()
     storm: Annotated[bool | int, BeforeValidator(_storm)] = True
     silence: Annotated[bool | str, BeforeValidator(_silence)] | None = None  # by default, on for metrics
+    limits: dict[FieldPath, Limit] = Field(default_factory=dict)
+    group_by: FieldPaths = ()  # the fields that name the entity. By default the format's, or else the key
     labels: dict[str, Label] = Field(default_factory=dict)
     annotations: dict[str, Label] = Field(default_factory=dict)
 
@@ -229,8 +252,13 @@ class AlertSettings(Section):
 
     @property
     def ruled_fields(self) -> list[str]:
-        """Those that `direction` and `min_change` name."""
-        return [name for it in (self.direction, self.min_change) if isinstance(it, dict) for name in it]
+        """Those that `direction`, `min_change` and `limits` name."""
+        return [
+            name
+            for it in (self.direction, self.min_change, self.limits)
+            if isinstance(it, dict)
+            for name in it
+        ]
 
     @model_validator(mode="after")
     def _has_one_policy(self) -> Self:

@@ -1,5 +1,6 @@
 """A pipeline's `csv` and `schema_registry` sections, and the settings that a `format` brings with it."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Self
@@ -23,6 +24,14 @@ FORMAT_DEFAULTS: dict[str, dict[str, str]] = {
     "otel-logs": _LOGS | {"time": "timestamp"},
     "debezium": {"time": "source.ts_ms", "fields": "after"},
 }
+_ENTITY_NAME = re.compile(
+    r"(?i)(^|[\W_])(host|instance|node|server|machine|pod|device|service)(_?(name|id))?$"
+)
+_ENTITIES: dict[str, tuple[str, ...]] = {
+    "telegraf": ("tags.host",),
+    "influx": ("tags.host",),
+    "otel-metrics": ("resource.service.name", "resource.host.name", "resource.k8s.pod.name"),
+}
 
 
 def with_format_defaults(given: dict[str, Any], scores_text: bool = False) -> dict[str, Any]:
@@ -35,6 +44,13 @@ def with_format_defaults(given: dict[str, Any], scores_text: bool = False) -> di
     elif scores_text:
         defaults.pop("fields", None)
     return given | {name: value for name, value in defaults.items() if given.get(name) is None}
+
+
+def default_entity(of_format: str | None, key: Sequence[str]) -> tuple[str, ...]:
+    """The format's fields, or the first of a key's several that names a host or the like."""
+    if SERIES in key:
+        return _ENTITIES.get(of_format or "", ())
+    return tuple(filter(_ENTITY_NAME.search, key))[:1] if len(key) > 1 else ()
 
 
 def _redacting(made: str, redact: Sequence[Any]) -> Sequence[Any]:

@@ -15,7 +15,7 @@ from stream_ad.settings import Settings
 from stream_ad.settings.alerts import AlertSettings
 from stream_ad.settings.conditions import Conditions
 from stream_ad.settings.detectors import DetectorChoice, DetectorFamily, choose_detectors
-from stream_ad.settings.formats import CsvSettings, RegistrySettings, with_format_defaults
+from stream_ad.settings.formats import CsvSettings, RegistrySettings, default_entity, with_format_defaults
 from stream_ad.settings.section import FieldPath, FieldPaths, Misplaced, NearbyPath, Section, suggestion
 from stream_ad.settings.warm_up import WarmUpSettings
 from stream_ad.settings.window import TumblingWindowSettings
@@ -114,6 +114,8 @@ class PipelineSettings(Section):
     def _fits_the_kind(self) -> Self:
         if self.types and self.content != "fields":
             raise Misplaced(("types",), "only records and metrics have types")
+        if self.alerts.limits and self.content != "fields":
+            raise Misplaced(("alerts", "limits"), "only records and metrics have limits")
         if self.window and not self.is_series:
             raise Misplaced(("window",), "windows are scored as series: set `kind: metrics`")
         if "counter" in self.types.values() and not self.is_series:
@@ -149,6 +151,12 @@ class PipelineSettings(Section):
     def key_fingerprint(self) -> dict[str, Any]:
         """Differs when slots no longer stand for the same keys. All per-key state includes it in its own."""
         return {"key": self.key, "key_hidden": self.hides_key}
+
+    @property
+    def entity_fields(self) -> tuple[str, ...]:
+        """None that is redacted. An event that has none of them has its key as its entity."""
+        named = self.alerts.group_by or default_entity(self.format, self.key)
+        return tuple(it for it in named if not self.redaction.hides(it))
 
     @property
     def watches_silence(self) -> bool:
@@ -196,3 +204,8 @@ def output_topics(name: str, settings: PipelineSettings) -> OutputTopics:
         outputs.alerts or f"{name}.alerts",
         outputs.dead_letters or f"{name}.dead-letters",
     )
+
+
+def incident_topics(app: str) -> dict[str, str]:
+    """By role. All pipelines share them."""
+    return {"grouping": f"{app}.grouping", "incidents": f"{app}.incidents"}

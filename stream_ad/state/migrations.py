@@ -25,6 +25,7 @@ def upgrade(sections: Sections, written_format: int) -> None:
         sections.pop("series.history", None)  # of a raw score that no longer exists
         if "incidents" in sections:  # a model folder has none
             _gather_incident_state(sections)
+            _gather_alerts(sections)
 
 
 def as_records(rows: NDArray[Any], dtype: np.dtype[np.void]) -> NDArray[np.void]:
@@ -55,6 +56,71 @@ def _gather_incident_state(sections: Sections) -> None:
             for it in incidents.per_key["alerts"]
         ]
     incidents.per_key["causes"] = causes
+
+
+def _gather_alerts(sections: Sections) -> None:
+    """In format 1 a key had one incident, which several sections each knew a part of."""
+    old = {name: sections.pop(name) for name in list(sections) if name.startswith(("incidents", "silences"))}
+    incidents, timing = old["incidents"], old.get("incidents.timing")
+    counters = incidents.per_key["counters"]  # open, anomalies, calm events, calm needed, lowest p-value
+    # The last anomaly, the last odd event, reopenings, the streak, and its start.
+    timers = timing.per_key["rows"] if timing else np.zeros_like(counters, np.int64)
+
+    def each(section: str, store: str) -> dict[int, Any]:
+        saved = old[section].per_key[store] if section in old else []
+        return {slot: it for slot, it in enumerate(saved) if it is not None}
+
+    keys: list[Any] = [None] * len(counters)
+
+    def add(slot: int, alert: dict[str, Any], status: str | None, **more: Any) -> None:
+        keys[slot] = keys[slot] or {"open": []}
+        keys[slot]["open"].append(_open_alert(alert, status) | more)
+
+    causes, standing = each("incidents", "causes"), each("incidents.docket", "standing")
+    began, fired = each("incidents.deferred", "began"), each("incidents.deferred", "fired")
+    for slot, alert in each("incidents", "alerts").items():
+        _, anomalies, _, needed, lowest_p = counters[slot].tolist()
+        last_anomaly, last_odd, reopenings, streak, _ = map(int, timers[slot].tolist())
+        cause, backoff = causes.get(slot), max(reopenings, (int(needed) // 64).bit_length())
+        names = [it["field"] for it in [cause] * bool(cause) + alert["reasons"]] or [""]
+        more = {
+            "symptoms": {it: {"size": 0.0, "last_seen": (0, last_odd)} for it in names},
+            "cause": cause,
+            "streak": streak,
+            "backoff": min(backoff, 3),
+        }
+        more |= {"last_odd": [0, fired.get(slot, last_odd)], "last_anomaly": [0, last_anomaly]}
+        more |= {"is_accepted": slot in fired, "is_history": bool(began) and slot not in began}
+        figures = {} if slot in fired else {"anomalies": int(anomalies), "lowest_p": lowest_p}
+        add(slot, alert, standing.get(slot), **more, **figures)
+    for slot, waiting in each("incidents.deferred", "waiting").items():
+        cause = causes.get(slot) if waiting["latest"] else None
+        add(slot, waiting["alert"], "settled", is_accepted=True, cause=cause)
+    standing = each("silences.docket", "standing")
+    for slot, alert in each("silences", "alerts").items():
+        add(slot, alert, standing.get(slot))
+
+    shared = {"keys": timing.shared["keys"] if timing else 0, "orphan_members": [], **incidents.shared}
+    sections["alerts"] = SavedState(
+        1, {}, shared, {"alerts": keys, "events": counters[:, 2].astype(np.int64)}
+    )
+    for name, before in (("anomaly", "incidents.docket"), ("silence", "silences.docket")):
+        if before in old:
+            sections[f"storms.{name}"] = SavedState(1, {}, old[before].shared, {})
+
+
+def _open_alert(alert: dict[str, Any], status: str | None) -> dict[str, Any]:
+    """A status that is not one of these is the id of a storm."""
+    states = {None: "firing", "withheld": "pending"} | {it: it for it in ("gathered", "muted", "settled")}
+    started = int(np.datetime64((alert["started_at"] or "1970").removesuffix("Z"), "ms").astype(np.int64))
+    return {
+        "alert": alert,
+        "entity": alert["key"] or alert["pipeline"],
+        "state": states.get(status, "in storm"),
+        "storm": None if status in states else status,
+        "began": [-(2**31), started],
+        **dict.fromkeys(("last_odd", "last_anomaly"), (0, started)),
+    }
 
 
 # In format 1 a fingerprint was text: words and Python literals, side by side.

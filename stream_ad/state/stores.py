@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from functools import cache
 from typing import Any
 
+import msgspec
 import numba
 import numpy as np
 from numba.core import cgutils
@@ -175,6 +176,21 @@ class Objects(Store):
 
     def bytes_for(self, keys: int) -> int:
         return len(self.data) * self._bytes_each
+
+
+class Structs(Objects):
+    """A `msgspec.Struct` for the slots that have one. The names of its fields are stored."""
+
+    def __init__(self, of_type: type[msgspec.Struct]) -> None:
+        super().__init__()
+        self._type = of_type
+
+    def dump(self, first: int, last: int) -> list[Any]:
+        dumped: list[Any] = msgspec.to_builtins(super().dump(first, last))
+        return dumped
+
+    def load(self, saved: list[Any]) -> None:
+        super().load([it and msgspec.convert(it, self._type) for it in saved])
 
 
 # What follows teaches numba to index a Blocks. In compiled code it is a pointer to its `_index`.

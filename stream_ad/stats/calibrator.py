@@ -109,6 +109,11 @@ def surprise_of(noise: Record, size: float, least_scale: float) -> float:
 
 
 @kernel(allocates=False)
+def surprise_of_t(t: float, degrees: float) -> float:
+    return _t_surprise(int(min(max(_ROWS / degrees - 0.5, 1.0), _ROWS - 1.0)), t)
+
+
+@kernel(allocates=False)
 def tail_index_of(noise: Record) -> float:
     return float(noise.row + 1) / _ROWS
 

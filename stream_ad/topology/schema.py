@@ -19,7 +19,7 @@ from stream_ad.inputs.formats import REGISTERED
 from stream_ad.kinds.registry import DEFAULT_KIND, KINDS, kind_named
 from stream_ad.settings.durations import Seconds
 from stream_ad.settings.formats import RegistrySettings, with_format_defaults
-from stream_ad.settings.pipeline import KafkaName, PipelineSettings, output_topics
+from stream_ad.settings.pipeline import KafkaName, PipelineSettings, incident_topics, output_topics
 from stream_ad.settings.section import Misplaced, Section, first_problem, suggestion
 from stream_ad.supervised.registry import SETTINGS as SUPERVISED
 from stream_ad.topology.alertmanager import AlertmanagerSettings
@@ -101,6 +101,9 @@ class Topology(Section):
     @model_validator(mode="after")
     def _each_topic_has_one_use(self) -> Self:
         uses = {settings.topic: f"the input of {name}" for name, settings in self.pipelines.items()}
+        for role, topic in incident_topics(self.app).items():
+            if uses.setdefault(topic, f"used for {role}") != f"used for {role}":
+                raise Misplaced(("app",), f"{topic} is {uses[topic]}, and this app needs it for its {role}")
         for name, settings in self.pipelines.items():
             for role, topic in output_topics(name, settings)._asdict().items():
                 use = f"used for {role}"

@@ -9,7 +9,7 @@ import yaml
 
 from stream_ad.wording import safe
 
-_ORDER = ("kind", "format", "csv", "split", "key", "time", "fields", "images", "ignore", "redact")
+_ORDER = ("kind", "format", "csv", "split", "key", "time", "fields", "images", "ignore", "redact", "alerts")
 _PLAIN = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _CHOICES = {
     "key": "# key: FIELD # one model for each value",

@@ -185,3 +185,17 @@ def test_a_key_that_stays_away_is_given_up_and_switching_off_resolves_too():
     assert [alert.cause for alert in steady(rows, **METRICS).resolved] == ["accepted"]
     running = run(rows[:60], **METRICS).restart(pipeline(**METRICS, alerts={"silence": False}))
     assert [alert.cause for alert in running.feed(rows[60:]).resolved] == ["reset"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_readings_that_come_up_to_ten_minutes_out_of_order_raise_nothing_and_hide_nothing(seed):
+    random, rows = np.random.default_rng(seed), rounds(20, 600, stops(400, 600))
+    rows.sort(key=lambda row: row["at"] + random.uniform(0, 600))
+    assert [alert.key for alert in run(rows, **METRICS).firing] == ["h1"]
+
+
+def test_a_clock_that_is_ahead_closes_no_windows_at_the_end_of_a_file():
+    rows = [row | {"at": row["at"] + HOUR * (row["host"] == "h9")} for row in rounds(10, 302)]
+    running = run(rows, **METRICS, window={"every": "5m", "count": True})
+    closed = len(running.scores)
+    assert len(running.partition.finish()[1].scores) <= 10 < closed

@@ -86,7 +86,7 @@ def test_a_worker_that_dies_ends_the_demo(tmp_path):
         assert "worker ended with status -9" in process.stderr.read()
 
 
-def test_an_anomaly_is_caught_only_if_it_opens_an_incident():
+def test_an_anomaly_is_caught_only_if_it_opens_an_alert():
     alerts = [
         Alert("", status, pipeline, 0, offset, None, None, "warning", 0.1, 1, "", [])
         for pipeline, status, offset in (
@@ -97,5 +97,5 @@ def test_an_anomaly_is_caught_only_if_it_opens_an_incident():
         )
     ]
     assert outcome(Scenario("p", {}, [], [b""] * 9, frozenset({1, 5, 7})), alerts) == (
-        "p: 9 events, 2 incidents. Caught 1 of 3 anomalies, with 1 false alarm."
+        "p: 9 events, 2 alerts. Caught 1 of 3 anomalies, with 1 false alarm."
     )

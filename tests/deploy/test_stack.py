@@ -89,14 +89,13 @@ def stack(broker, require, tmp_path_factory):
 def test_each_fault_in_the_sample_and_nothing_else_reached_alertmanager(stack):
     shown = {
         (
-            each["annotations"]["summary"].split()[0],
+            each["annotations"]["summary"].split()[1],
             each["labels"]["key"],
             each["annotations"]["started_at"][:19],
         )
         for each in stack.fired
     }
-    latest = {fault[1]: fault for fault in stack.faults}  # a merchant's next incident takes over its alert
-    assert set(latest.values()) <= shown <= set(stack.faults)
+    assert shown == set(stack.faults)
     assert {alert["labels"]["team"] for alert in stack.fired} == {"payments"}
     assert stack.query('sum(stream_ad_alerts_total{status="firing"})') == [len(stack.faults)] == [3]
 

@@ -66,7 +66,7 @@ def test_a_long_input_is_sampled_and_its_alerts_are_still_counted_exactly(replay
     assert figures(summary)["ensemble"][2:] == exact[2:]
 
 
-def test_incidents_and_labelled_runs_are_counted_by_key(replay):
+def test_alerts_and_labelled_runs_are_counted_by_key(replay):
     rows = payments(3000, fault_at=None)
     rows[2000]["amount"] = 1e6  # a false alarm
     for row in rows[2500:2530]:

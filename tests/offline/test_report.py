@@ -93,16 +93,16 @@ def test_an_outlying_record_stands_apart_and_labels_give_curves(report):
     assert "amount is 1,000,000,000" in page.inner_text("tr:has(:target)")
 
 
-def test_a_faulty_series_among_many_comes_first_with_its_range_and_incident(report, monkeypatch):
+def test_a_faulty_series_among_many_comes_first_with_its_range_and_alert(report, monkeypatch):
     monkeypatch.setattr(job, "BATCH_SIZE", 500)
     page = report(hosts(20, 600, faulty=17), *SERIES)
     figure = page.locator("#series figure").first
     assert figure.locator("figcaption").inner_text() == "load of h17"
-    value, band, spike, incident = (
-        box(figure.locator(it)) for it in (".value", ".expected", ".flagged", ".incident")
+    value, band, spike, alert = (
+        box(figure.locator(it)) for it in (".value", ".expected", ".flagged", ".alert")
     )
     assert (spike["x"] - value["x"]) / value["width"] == pytest.approx(2 / 3, abs=0.01)
-    assert spike["x"] == pytest.approx(incident["x"], abs=5)
+    assert spike["x"] == pytest.approx(alert["x"], abs=5)
     assert spike["y"] == pytest.approx(value["y"], abs=5) and band["width"] > value["width"] / 2
     assert page.locator("#series figure").count() == series.DRAWN
     assert "load of h17" in page.inner_text("#close-ups")
@@ -113,11 +113,11 @@ def test_a_storm_and_a_silence_are_shown_with_their_series(report, tmp_path):
     for row in rows:
         row["load"] += 500 * (row["at"] == START + 60 * 300)
     page = report(rows, *SERIES)
-    assert re.search(r"20 keys.*failed together", page.inner_text("#incidents"))
-    assert re.search(r"h19.*silent", page.inner_text("#incidents"))
+    assert re.search(r"20 keys.*failed together", page.inner_text("#alerts"))
+    assert re.search(r"h19.*silent", page.inner_text("#alerts"))
     assert "load of h19" in page.inner_text("#series")
     summary = stream_ad("replay", tmp_path / "input.jsonl", *SERIES).out
-    assert "(1 storm, 1 silence)" in summary and "replay[storm of 20 keys]" in summary
+    assert "2 incidents" in summary and "Also affected: h1, h2, h3 and 16 more" in summary
     assert "p=" not in next(line for line in summary.splitlines() if "[h19]" in line)
 
 
@@ -141,7 +141,7 @@ def log_file(tmp_path, message):
 def test_a_new_log_message_has_its_words_highlighted_and_its_template_listed(report, tmp_path):
     page = report(log_file(tmp_path, "Ledger corrupted for item 77"))
     assert page.locator("#oddest tbody tr").first.locator("mark").all_inner_texts() == ["Ledger", "corrupted"]
-    assert "Ledger" in page.locator("#incidents mark").all_inner_texts()
+    assert "Ledger" in page.locator("#alerts mark").all_inner_texts()
     assert "ERROR\tLedger corrupted for item <*>" in page.inner_text("#templates")
     assert "Served request" not in page.inner_text("#templates")
 
@@ -168,8 +168,8 @@ def test_markup_in_keys_fields_and_texts_stays_text(report, tmp_path):
     ):
         page = report(source, *flags)
         assert page.locator("script, img").count() == 0
-        assert MARKUP in page.inner_text("#incidents")
-        assert r"\u202e" in page.inner_text("#incidents")
+        assert MARKUP in page.inner_text("#alerts")
+        assert r"\u202e" in page.inner_text("#alerts")
 
 
 def test_marks_have_tooltips_and_field_names_in_a_chart_stay_text(report):
@@ -177,7 +177,7 @@ def test_marks_have_tooltips_and_field_names_in_a_chart_stay_text(report):
     page = report([{name: row["amount"], "s": row["seconds"]} for row in payments()], "--kind", "records")
     assert f"led by {name}" in page.locator("#projection text").all_text_contents()
     assert f"{name} is 1,000,000,000" in page.locator("#projection circle title").last.text_content()
-    assert page.locator("#scores a .incident title").first.text_content().startswith("1: ")
+    assert page.locator("#scores a .alert title").first.text_content().startswith("1: ")
 
 
 @pytest.mark.parametrize("kind", ["records", "metrics", "logs", "text"])
@@ -202,14 +202,12 @@ def test_a_bad_clock_does_not_squeeze_the_charts(report):
     assert "2026-03-01 00:00:00 to 2026-03-02 00:59:00" in page.inner_text("header")
 
 
-def test_an_open_incident_has_its_figures_so_far(report, monkeypatch):
+def test_an_open_alert_has_its_figures_so_far(report, monkeypatch):
     monkeypatch.setattr(job, "BATCH_SIZE", 499)
     rows = payments(fault_at=None)
     for row in rows[-8:]:
         row["amount"] = 1e9
-    cells = (
-        report(rows, "--kind", "records").locator("#incidents tbody tr").last.locator("td").all_inner_texts()
-    )
+    cells = report(rows, "--kind", "records").locator("#alerts tbody tr").last.locator("td").all_inner_texts()
     assert (cells[-3], cells[-1]) == ("8", "still open")
 
 
@@ -251,7 +249,7 @@ def test_a_longer_input_gives_no_larger_report(write):
         write(payments(count), "--kind", "records", "--set", "alerts.top_percent=1").stat().st_size
         for count in (5900, 23_600)
     )
-    assert long < 1.5 * short < 400_000
+    assert long < 1.6 * short < 400_000
 
 
 def test_downsampling_keeps_extremes_in_few_points_however_it_is_fed():

@@ -4,89 +4,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from msgspec.structs import replace
 
-from stream_ad.alerting.alerts import Alert
 from stream_ad.errors import UserError
-from stream_ad.service.alertmanager import ActiveAlerts, alertmanager_clients
+from stream_ad.service.alertmanager import alertmanager_clients
 from stream_ad.topology.alertmanager import AlertmanagerSettings, with_urls
-
-FIRING = Alert("p/0/7", "firing", "p", 0, 7, "m-1", "1999-01-01T00:00:00.000Z", "warning", 1e-9, 1, "odd", [])
-RESOLVED = replace(FIRING, status="resolved", offset=50, cause="accepted", summary="the new normal")
-WEEK = 7 * 86_400
-
-
-def active(*alerts, live=True):
-    """Each alert comes with the second at which it was sent and read."""
-    active = ActiveAlerts("shop", AlertmanagerSettings(urls="http://127.0.0.1:9093"))
-    active.live = live
-    for alert, second in alerts:
-        active.add(alert, 0, second, second)
-    return active
-
-
-def ends(active, now):
-    return [notification.ends for notification in active.notifications(now)]
-
-
-def test_times_are_the_wall_clocks_and_figures_are_no_labels():
-    alert = replace(FIRING, labels={"on-call": "ada", "2nd": "x", "pipeline": "other", "severity": "page"})
-    (notification,) = active((alert, 60)).notifications(120)
-    payload = notification.payload(120, resend=60)
-
-    assert (payload["startsAt"][:19], payload["endsAt"][:19]) == (
-        "1970-01-01T00:01:00",
-        "1970-01-01T00:06:00",
-    )
-    assert payload["labels"] == {
-        "alertname": "StreamAdAnomaly",
-        "app": "shop",
-        "pipeline": "p",
-        "exported_pipeline": "other",
-        "partition": "0",
-        "key": "m-1",
-        "type": "anomaly",
-        "severity": "page",
-        "on_call": "ada",
-        "_2nd": "x",
-    }
-    assert {"summary": "odd", "p_value": "1e-09", "id": "p/0/7"}.items() <= payload["annotations"].items()
-
-
-def test_a_brief_incident_waits_for_alertmanager_and_then_stays_long_enough_to_be_passed_on():
-    brief = active((FIRING, 0), (RESOLVED, 1))
-    assert [(each.ends, each.alert.summary) for each in brief.notifications(5_000)] == [(None, "odd")]
-    brief.mark_delivered(brief.notifications(5_000), 5_000)
-    assert [ends(brief, now) for now in (5_359, 5_361, 9_000)] == [[None], [5_360], []]
-
-
-def test_after_a_restart_only_what_is_still_open_fires():
-    other = replace(FIRING, id="p/0/9", key="m-2")
-    notifications = active((FIRING, 0), (other, 0), (RESOLVED, 1), live=False).notifications(5_000)
-    assert [(notification.alert.key, notification.ends) for notification in notifications] == [("m-2", None)]
-
-
-def test_a_workers_repeat_reopens_nothing():
-    assert ends(active((FIRING, 0), (RESOLVED, 500), (FIRING, 510), live=False), 520) == [500]
-
-
-def test_the_end_of_an_earlier_incident_leaves_the_keys_next_one_firing():
-    later = replace(FIRING, id="p/0/99")
-    assert ends(active((FIRING, 0), (later, 500), (RESOLVED, 510), live=False), 900) == [None]
-
-
-def test_an_escalation_takes_the_warnings_place():
-    notifications = active(
-        (FIRING, 0), (replace(FIRING, severity="critical"), 500), live=False
-    ).notifications(600)
-    assert {dict(notification.labels)["severity"]: notification.ends for notification in notifications} == {
-        "warning": 500,
-        "critical": None,
-    }
-
-
-def test_an_incident_whose_end_never_comes_does_not_fire_for_ever():
-    assert [ends(active((FIRING, 0)), now) for now in (WEEK - 1, WEEK + 1)] == [[None], [WEEK]]
 
 
 @pytest.fixture

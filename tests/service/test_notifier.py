@@ -2,32 +2,18 @@
 
 import json
 import signal
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import pytest
 
-from tests.support.monitoring import ALERTMANAGER, Alertmanager, lacking
+from tests.support.monitoring import ALERTMANAGER, Alertmanager, lacking, webhook
 from tests.support.workers import until
 from tests.support.workloads import payments
 
 
 @pytest.fixture
 def pager():
-    """A webhook's address, and the status of each notification that it has had."""
-    statuses = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            statuses.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["status"])
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", statuses=statuses)
-        server.shutdown()
+    with webhook() as pager:
+        yield pager
 
 
 @pytest.fixture
@@ -64,7 +50,7 @@ def test_each_replica_follows_an_incident_through_a_crash_a_hang_and_a_loss_of_i
     shop.send_values(json.dumps(json.loads(next(calm)[1]) | {"amount": 1e9}).encode(), partition=0)
     shop.settle()
     (alert,) = until(lambda: first.firing(pipeline="p", on_call="payments"), "the alert")
-    assert alert["annotations"]["summary"].startswith("amount is")
+    assert alert["annotations"]["summary"].startswith("p: amount is")
     assert alert["annotations"]["id"] == "p/0/4000"
 
     (notifier,) = [worker for worker in workers if worker.metric("notifier_up", alertmanager=first.url)]
@@ -76,5 +62,5 @@ def test_each_replica_follows_an_incident_through_a_crash_a_hang_and_a_loss_of_i
 
     send_calm(300)
     # An alert that merely ran out would take four minutes.
-    until(lambda: not second.firing() and "resolved" in pager.statuses, "the alert to resolve")
-    assert pager.statuses == ["firing", "resolved"]
+    until(lambda: not second.firing() and pager.heard[1:], "the alert to resolve")
+    assert [it["status"] for it in pager.heard] == ["firing", "resolved"]

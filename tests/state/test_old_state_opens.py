@@ -45,3 +45,12 @@ def test_nothing_in_a_snapshot_is_dropped(saved):
 def test_a_model_scores_from_the_first_event(trained):
     scores = run(trained.messages, model=load_model(trained.folder), **trained.settings).scores
     assert not np.isnan(scores[~np.isnan(trained.scores)]).any()
+
+
+def test_what_is_firing_in_a_snapshot_is_in_an_incident_after_its_next_event(saved):
+    chosen = pipeline(**saved.settings)
+    running, messages = Run(chosen, chosen.restore(saved.parts)[0]), iter(saved.messages)
+    while not running.gathered("scores"):  # a window takes many
+        running.feed([next(messages)])
+    members = [it for it in running.gathered("grouping") if hasattr(it, "alert")]
+    assert saved.format > 1 or len(members) >= saved.open

@@ -3,8 +3,11 @@
 import json
 import shutil
 import subprocess
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
@@ -20,6 +23,25 @@ _direct = build_opener(ProxyHandler({}))
 
 def lacking(*programs):
     return [program for program in programs if not shutil.which(program)]
+
+
+@contextmanager
+def webhook():
+    """Its `url`, and in `heard` each notification that it has had."""
+    heard = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", heard=heard)
+        finally:
+            server.shutdown()
 
 
 class Server:

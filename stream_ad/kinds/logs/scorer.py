@@ -8,10 +8,10 @@ import numpy as np
 
 from stream_ad import limits
 from stream_ad.errors import UserError
-from stream_ad.explanations import Cause, Explanation, FieldState, Finding, Reason
+from stream_ad.explanations import UNNAMED, Cause, Explanation, FieldState, Finding, Reason, Symptom
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Flags, Floats, Ints, kernel
-from stream_ad.kinds.base import Diagnostics, Scored, Scorer
+from stream_ad.kinds.base import Diagnostics, Scored, Scorer, p_value_of
 from stream_ad.kinds.logs.detector import LineChunk, LogDetector, Signals
 from stream_ad.kinds.logs.lines import Level, Line, LineReader
 from stream_ad.kinds.logs.ngram import NgramDetector
@@ -111,6 +111,8 @@ class LogScorer(Scorer):
         if templates:
             templates[hidden_from:] = [None] * (len(lines) - hidden_from)
 
+        in_burst, muted = self._bursts.ongoing(surprise, gaps, slots), levels < self._table.pages_from[causes]
+
         def explain(event: int) -> Explanation:
             source, signal = self._origins[causes[event]]
             headline, detail, values, large = results[source].describe(event, signal)
@@ -121,8 +123,23 @@ class LogScorer(Scorer):
             reasons = [Reason(field, value, usual, share) for value, usual in values]
             secret = event >= hidden_from
             finding = Finding(f"{headline}: {detail}", reasons, [field], headline=headline, secret=secret)
+            template = template_of(event)
+            return Explanation([finding], large, cause=Cause(template) if template else None)
+
+        def template_of(event: int) -> str:
+            source, signal = self._origins[causes[event]]
             about = (one.template_of(event, signal if at == source else 0) for at, one in enumerate(results))
-            return Explanation([finding], large, cause=next(map(Cause, filter(None, about)), None))
+            return next(filter(None, about), UNNAMED)
+
+        def symptoms(event: int) -> list[Symptom]:
+            """A burst goes on between its lines, so then it cannot be told which."""
+            p_value = p_value_of(surprise[event]) if surprise[event] > 0 else 1.0
+            own = (
+                [Symptom(template_of(event), p_value, 0.0, False)]
+                if not muted[event] and p_value < 0.5
+                else []
+            )
+            return own + [Symptom(UNNAMED, 1.0, 0.0, True)] * bool(in_burst[event])
 
         def field_state(event: int, template: str) -> FieldState | None:
             accepted = any(one.accepted_template(event) == template for one in results)
@@ -133,8 +150,9 @@ class LogScorer(Scorer):
             np.column_stack([one.scores for one in results]),
             results[0].own,
             explain,
-            in_fault=self._bursts.ongoing(surprise, gaps, slots),
-            muted=levels < self._table.pages_from[causes],
+            in_fault=in_burst,
+            muted=muted,
+            symptoms=symptoms,
             field_state=field_state,
             sessions=self._sessions(lines, results, causes, hidden_from) if self._has_sessions else None,
             templates=templates,

@@ -10,7 +10,7 @@ from stream_ad.kinds.metrics.state import FLAT, GROUP
 
 _LEAST_CORRELATION = 0.9
 _ORDINARY = 4.0  # scales from the mean, at which z-scores are clipped
-_MEMORY = 512.0  # readings
+_MEMORY, _FEWEST = 512.0, 192  # readings. In fewer, one shared fault passes for a relation
 
 
 @kernel(allocates=False)
@@ -44,7 +44,7 @@ def learn_correlations(fields: Records, row: int) -> None:
     for at, other in enumerate(group):
         if other.z_score_event == series.z_score_event:
             series.products[at] += rate * (series.z_score * other.z_score - series.products[at])
-    if series.count % 64 == 0:
+    if series.count % 64 == 0 and series.count >= _FEWEST:
         series.partner, best = 0, _LEAST_CORRELATION**2
         for at, other in enumerate(group):
             squared = series.products[at] ** 2 / (series.products[row - first] * other.products[at] + 1e-9)

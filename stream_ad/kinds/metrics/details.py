@@ -5,12 +5,12 @@ import numpy as np
 from stream_ad.kernels import Record, kernel, record_dtype
 from stream_ad.kinds.metrics.expectation import Expectation, size_of
 from stream_ad.kinds.metrics.faults import former_forecast
-from stream_ad.kinds.metrics.schedule import earlier_alerts
 from stream_ad.kinds.metrics.state import DRIFT, DRIFT_RATE, FLAT, LEVEL, SHIFT, SHIFT_RATE, STATISTICS
 from stream_ad.kinds.metrics.statistics import lowest_within
 from stream_ad.stats.calendar import MINUTE
 
-MISSED = len(STATISTICS)  # in place of a statistic: a scheduled jump has not come
+# In place of a statistic: a scheduled jump has not come, or a new key is unlike its family.
+MISSED, UNLIKE = len(STATISTICS), len(STATISTICS) + 1
 
 _RANGE = 3.75  # scales, which is three standard deviations
 _LONG = 30 * MINUTE
@@ -27,7 +27,6 @@ DETAILS = record_dtype(
     partner="i4",  # the column of the field that it correlates with, or -1
     statistic="i4",  # that gave the surprise
     waiting="i4",  # readings until it is scored
-    earlier="i4",  # faults like this one
     is_rate="?",
     seasonal="?",  # whether the range depends on the time
     wandered="?",  # whether the range is far from where the series usually is
@@ -62,7 +61,15 @@ def describe(series: Record, expected: Expectation, time: float, details: Record
     details.wandered = abs(usual - profile) > _RANGE * scale + spread / 2
     if details.in_fault:
         details.critical = _is_critical(series, series.origin + usual, level - usual, details.scale, time)
-        details.earlier = earlier_alerts(series, level, abs(level - usual), time)
+
+
+@kernel(allocates=False)
+def describe_newcomer(family: Record, surprise: float, details: Record) -> None:
+    details.surprise, details.statistic, details.in_fault = surprise, UNLIKE, True
+    details.low, details.high, details.scale = family.lowest, family.highest, np.sqrt(family.variance)
+    details.seasonal = details.averaged = False
+    change, details.mean = details.value - family.mean, details.value
+    details.critical = abs(change) >= abs(family.mean) / (1 if change * family.mean > 0 else 2)
 
 
 @kernel(allocates=False)

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from stream_ad.explanations import Cause, Explanation, FieldState, Finding, Reason, stated
+from stream_ad.explanations import UNNAMED, Cause, Explanation, FieldState, Finding, Reason, Symptom, stated
 from stream_ad.inputs.paths import Path, format_path
 from stream_ad.kernels import Record, Records
-from stream_ad.kinds.base import Readings
+from stream_ad.kinds.base import Readings, p_value_of
 from stream_ad.kinds.metrics.columns import Columns, Numbers
-from stream_ad.kinds.metrics.details import MISSED
-from stream_ad.kinds.metrics.schedule import REMEMBERED_DAYS
+from stream_ad.kinds.metrics.details import MISSED, UNLIKE
 from stream_ad.kinds.metrics.state import RELATION, RUN, STUCK
-from stream_ad.wording import counted, expected_in_words, in_words, quotable, rounded
+from stream_ad.stats.calibrator import sidak
+from stream_ad.wording import expected_in_words, in_words, quotable, rounded
 
 _MOST_REASONS = 3
+_GROSS = 4  # times the expected level
+_A_LITTLE_ODD = 5.0  # a surprise
 
 
 class ScoredReadings:
@@ -31,9 +33,26 @@ class ScoredReadings:
             table[events, columns] = self._details[name][shown]
         return Readings([self._columns.names[column] for column in used.tolist()], *tables)
 
-    def explain(self, event: int) -> Explanation:
+    def symptoms(self, event: int) -> list[Symptom]:
+        span = slice(*self._numbers.starts[event : event + 2])
+        rows = self._details[span][["surprise", "value", "low", "high", "in_fault"]].tolist()
+        scored, found = sum(it[0] == it[0] for it in rows), []
+        for column, (surprise, value, low, high, in_fault) in zip(
+            self._numbers.columns[span], rows, strict=True
+        ):
+            if in_fault or surprise > _A_LITTLE_ODD:
+                p_value = p_value_of(sidak(surprise, 1 / scored)) if surprise > 0 else 1.0
+                size = abs(value - (low + high) / 2) if surprise > 0 else 0.0
+                name = format_path(tuple(self._columns.paths[column]))
+                symptom = Symptom(name, p_value, size, in_fault, size > _GROSS * abs(low + high) / 2)
+                found.append((-surprise if surprise > 0 else 0.0, symptom))
+        return [symptom for _, symptom in sorted(found)]
+
+    def explain(self, event: int, fields: set[str] | None = None) -> Explanation:
         paths, rows = self._of(event)
         weights = np.square(np.fmax(rows["surprise"], 0.01)) * ~np.isnan(rows["surprise"])
+        if fields and UNNAMED not in fields:
+            weights *= [format_path(path) in fields for path in paths]
         order = np.argsort(-weights, kind="stable")[:_MOST_REASONS].tolist()
         blamed = [at for at in order if weights[at] > weights.max() / 2]
         if not blamed:
@@ -49,9 +68,8 @@ class ScoredReadings:
         first, state = findings[0].reasons[0], _state_of(rows[blamed[0]])
         expected = [] if rows[blamed[0]]["seasonal"] else first.expected
         cause = Cause(first.field, first.value, expected, state.accepted_at, state.is_rate)
-        earlier, critical = int(rows[blamed[0]]["earlier"]), bool(rows["critical"][blamed].any())
-        suffix = f" ({counted(earlier, 'time')} before in {REMEMBERED_DAYS} days)" if earlier else ""
-        return Explanation(findings, critical, suffix, cause, critical)
+        critical = bool(rows["critical"][blamed].any())
+        return Explanation(findings, critical, cause=cause, critical=critical)
 
     def field_state(self, event: int, field: str) -> FieldState | None:
         paths, rows = self._of(event)
@@ -90,6 +108,8 @@ def _sentence(reason: Reason, details: Record, partner: str) -> str:
         return f"{field} has fallen by {in_words(fall)}; it had only grown"
     if statistic == MISSED:
         return f"{field} has not made the jump that it makes daily at about this time: it is {value}"
+    if statistic == UNLIKE:
+        return f"{field} is {value} from its start; {expected_in_words(reason.expected)} in those before it"
     if statistic == STUCK:
         return f"{field} is stuck at {value}; {usual}"
     if details["averaged"]:

@@ -10,10 +10,10 @@ from stream_ad.kinds.metrics.state import EPISODES
 from stream_ad.stats.calendar import DAY, MINUTE, WEEK, month_of
 
 NONE, FREQUENT, MONTHLY, CYCLIC = range(4)  # CYCLIC is daily or weekly, which a profile can learn
-REMEMBERED_DAYS = 30  # as far as an alert counts earlier episodes
+FREQUENT_DAYS = 3
 
 _SLACK = 35 * MINUTE  # half an hour, and a reading
-_FREQUENT_WITHIN, _FEWEST_FREQUENT = 3 * DAY, 4
+_FREQUENT_WITHIN, _FEWEST_FREQUENT = FREQUENT_DAYS * DAY, 4
 _ONSET_MEMORY, _COMMON_READINGS = 512, 3  # readings
 _QUIET = 8  # ordinary readings end an episode
 _LATEST = 2.0**31 - 1  # minutes
@@ -79,7 +79,7 @@ def schedule_of(series: Record, level: float, residual: float, time: float, tune
             month_ends |= _is_within(time - month_end - (start - its_end), length) << ago
     known_days = max(int((series.learned_at - series.first_at + _SLACK) / DAY), 1)
     watched = min((series.learned_at - series.first_at) / _FREQUENT_WITHIN, 1.0)
-    if frequent >= max(tuned.frequent * watched, _FEWEST_FREQUENT) and not _is_outage(series, level):
+    if frequent >= max(tuned.frequent * watched, _FEWEST_FREQUENT) and not is_outage(series, level):
         return FREQUENT
     if _among_last(days, 5) >= min(3, known_days) or _among_last(weeks, 3) >= 2:
         return CYCLIC
@@ -92,12 +92,12 @@ def is_common(series: Record, level: float, odd: bool, scheduled: bool, tuned: R
     series.odd_readings = min(series.odd_readings + 1, 2**30) if odd else 0
     series.onsets += (series.odd_readings == 1 and not scheduled) - series.onsets / _ONSET_MEMORY
     twice_a_day = 2 * min(series.count, _ONSET_MEMORY) * series.cadence / DAY
-    begins = 0 < series.odd_readings <= _COMMON_READINGS and not scheduled and not _is_outage(series, level)
+    begins = 0 < series.odd_readings <= _COMMON_READINGS and not scheduled and not is_outage(series, level)
     return bool(begins and series.onsets > max(tuned.common, twice_a_day))
 
 
 @kernel(allocates=False)
-def _is_outage(series: Record, level: float) -> bool:
+def is_outage(series: Record, level: float) -> bool:
     """A fall to about nothing is a fault however often it comes, unless it keeps a schedule."""
     return bool(series.lowest > 0 and series.origin + level < series.lowest / 10)
 
@@ -127,18 +127,6 @@ def missed_jump(series: Record, time: float, gap: float, least: float) -> float:
             if _among_last(days, 7) >= 5 and days >> 7 & 1:  # a week ago too, for a job that rests on Sundays
                 return float(latest.jump)
     return 0.0
-
-
-@kernel(allocates=False)
-def earlier_alerts(series: Record, level: float, change: float, time: float) -> int:
-    """How many recent faults were about as large, and went about as far."""
-    count = 0
-    for at in range(EPISODES):
-        episode = series.episodes[at]
-        if at + 1 != series.episode and 0 < time - float(episode.start) * MINUTE < REMEMBERED_DAYS * DAY:
-            alike = change / 2 < episode.high - episode.low < 4 * change
-            count += episode.was_fault and alike and _reached(series, episode, level, 0.5)
-    return count
 
 
 @kernel(allocates=False)

@@ -5,7 +5,7 @@ Each numeric field of each key is a series (`columns.py`, `counters.py`, `state.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +22,13 @@ from stream_ad.kinds.metrics import statistics
 from stream_ad.kinds.metrics.columns import Columns, Numbers
 from stream_ad.kinds.metrics.correlation import standardise
 from stream_ad.kinds.metrics.counters import COUNTER, rate_of, role_after
-from stream_ad.kinds.metrics.details import NOT_SCORED
+from stream_ad.kinds.metrics.details import NOT_SCORED, describe_newcomer
 from stream_ad.kinds.metrics.expectation import Reading
 from stream_ad.kinds.metrics.explanation import ScoredReadings
 from stream_ad.kinds.metrics.forecast import keep_first_reading
 from stream_ad.kinds.metrics.parameters import Parameters
-from stream_ad.kinds.metrics.series import WARM_UP, Method, score_reading
+from stream_ad.kinds.metrics.peers import HISTORY, Peers, learn_family, unlike_family
+from stream_ad.kinds.metrics.series import WARM_UP, Method, Others, score_reading
 from stream_ad.kinds.metrics.settings import SeriesSettings
 from stream_ad.kinds.metrics.state import FIRST_READINGS, LEARNED_FROM, STATISTICS
 from stream_ad.kinds.metrics.store import SeriesStore
@@ -46,6 +47,9 @@ _CLOCK_CHANGE = 60  # minutes. Offsets that differ by more are those of other pl
 
 class _SeriesState(NamedTuple):
     peers: Records  # a row for each column
+    spikes: Records
+    families: Records
+    keys: int
     role_votes: Ints
     roles: Ints  # of each column, as declared
     learning: bool
@@ -90,13 +94,14 @@ class SeriesScorer(Scorer):
         window = settings.window and settings.window.fingerprint
         fingerprint = settings.key_fingerprint | {"time_zone": settings.time_zone, "window": window}
         self._columns, self._store = Columns(field_rules(settings), fingerprint), SeriesStore(fingerprint)
-        self._calibrator = Calibrator(len(STATISTICS), fingerprint)
+        self._calibrator, self._peers = Calibrator(len(STATISTICS), fingerprint), Peers(fingerprint)
 
     def sections(self) -> dict[str, Stateful]:
         return {
             "series.columns": self._columns,
             "series.roster": self._store,
-            "series.peers": self._calibrator,
+            "series.noise": self._calibrator,
+            "series.peers": self._peers,
         }
 
     def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
@@ -106,17 +111,32 @@ class SeriesScorer(Scorer):
         offsets = np.zeros(len(slots), np.int64)
         if self._stamp:
             offsets[:] = utc_offsets(lookup_each(events.documents, self._stamp))
-        return self.score_numbers(numbers, slots, events.times, offsets)
+        return self.score_numbers(numbers, slots, events.times, offsets, events.keys)
 
-    def score_numbers(self, numbers: Numbers, slots: Ints, times: Ints, offsets: Ints) -> Scored:
+    def score_numbers(
+        self, numbers: Numbers, slots: Ints, times: Ints, offsets: Ints, keys: Sequence[str | None] = ()
+    ) -> Scored:
         """`offsets` are the minutes by which each event's clocks are ahead of UTC."""
-        first_event, store = self._store.events + 1, self._store
-        rows, places = store.admit(slots, numbers.starts, numbers.columns)
+        first_event, store, peers = self._store.events + 1, self._store, self._peers
+
+        def family(event: int, column: int) -> int:
+            return peers.place_of(keys[event], column) if keys else 0
+
+        rows, places = store.admit(slots, numbers.starts, numbers.columns, family)
+        peers.reserve(len(self._columns.paths))
         self._calibrator.reserve(len(self._columns.paths))
         times = np.where(times == NO_TIME, places * _UNTIMED_STEP, times)
         local, roles = local_times(times, self._zone), np.array(self._columns.roles, np.int64)
         chunk = _ReadingChunk(first_event, slots, times, local, offsets, numbers.starts, rows, numbers.values)
-        state = _SeriesState(self._calibrator.peers, store.role_votes, roles, self._learning)
+        state = _SeriesState(
+            self._calibrator.peers,
+            peers.spikes,
+            peers.families,
+            peers.keys,
+            store.role_votes,
+            roles,
+            self._learning,
+        )
         details = np.repeat(NOT_SCORED, len(rows))
         _score_readings(store.series, state, chunk, self._method, details)
         strongest, surprise, in_fault, waiting = _by_event(details, numbers.starts)
@@ -130,6 +150,8 @@ class SeriesScorer(Scorer):
             explain=scored.explain,
             in_fault=in_fault,
             field_state=scored.field_state,
+            symptoms=scored.symptoms,
+            explain_fields=scored.explain,
             readings=scored.published(),
             waiting=np.where(waiting > 0, waiting, np.maximum(WARM_UP - places, 1)),
         )
@@ -142,6 +164,7 @@ class SeriesScorer(Scorer):
             )
 
     def _refit_peers(self, keys: int) -> None:
+        self._peers.keys = keys
         if keys > 1:  # or its peers would only be its own past
             self._calibrator.refit(self._method.prior)
 
@@ -197,7 +220,11 @@ def _score_readings(
                 if series.partner:
                     details[at].partner = fields[series.partner - 1].column
                 reading = Reading(rows[at], value, local, gap, learns)
-                score_reading(fields, state.peers[series.column], reading, method, details[at])
+                others = Others(state.peers[series.column], state.spikes[series.column], state.keys)
+                score_reading(fields, others, reading, method, details[at])
+            if series.family:
+                family = state.families[series.family, int(details[at].is_rate)]
+                _compare_with_family(series, family, local, learns, method, details[at])
             series.time, series.count = time, series.count + learns
 
 
@@ -214,6 +241,24 @@ def _measure(series: Record, value: float, time: int, state: _SeriesState, detai
     rate = rate_of(series, value, time)
     details.value = rate if details.is_rate else value
     return bool(was_counter != details.is_rate)
+
+
+@kernel(allocates=False)
+def _compare_with_family(
+    series: Record, family: Record, time: float, learns: bool, method: Method, details: Record
+) -> None:
+    value, is_new = details.value, series.count < HISTORY
+    if not series.count:
+        series.is_newcomer = family.members > 0
+    if series.is_newcomer and not is_new:
+        series.accepted_at = time if series.unlike_readings else series.accepted_at
+        series.is_newcomer = series.unlike_readings = 0
+    if series.is_newcomer and not details.in_fault:
+        surprise = unlike_family(series, family, value, method.tolerance)
+        if surprise > 0 and not surprise <= details.surprise:
+            describe_newcomer(family, surprise, details)
+    if learns and not (details.in_fault or series.unlike_readings):
+        learn_family(family, value, series.count == HISTORY)
 
 
 @kernel(allocates=False)

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from stream_ad.kernels import Record, Records, kernel
-from stream_ad.kinds.metrics import faults, forecast, schedule, seasons, statistics
+from stream_ad.kinds.metrics import faults, forecast, peers, schedule, seasons, statistics
 from stream_ad.kinds.metrics.correlation import learn_correlations
 from stream_ad.kinds.metrics.details import MISSED, describe
 from stream_ad.kinds.metrics.expectation import Expectation, Reading, expect, learn_factors
@@ -43,8 +43,16 @@ class Method(NamedTuple):
     found: Records  # room for a reading's statistics
 
 
+class Others(NamedTuple):
+    """What the partition's keys share about one field."""
+
+    noise: Records  # for each statistic
+    spikes: Record
+    keys: int
+
+
 @kernel
-def score_reading(fields: Records, peers: Records, reading: Reading, method: Method, details: Record) -> None:
+def score_reading(fields: Records, others: Others, reading: Reading, method: Method, details: Record) -> None:
     series, tuned, found, time = fields[reading.row], method.tuned[0], method.found, reading.time
     level = reading.value - series.origin
     profiles = seasons.profiles_at(series, series.recent, level, time)
@@ -58,14 +66,16 @@ def score_reading(fields: Records, peers: Records, reading: Reading, method: Met
         series, expected
     )
     kept, missed = _check_schedules(series, expected, reading, odd, tuned)
+    is_noise = _is_usual_among_peers(series, others, expected, reading, odd, tuned)
     faults.track_fault(series, expected, level, time, odd, statistic)
     if found[DRIFT].size <= series.noise[DRIFT].bulk:
         series.ordinary_at = time
     if series.count >= WARM_UP:
-        details.surprise, details.statistic = (0.0 if kept else surprise), statistic
+        details.surprise = 0.0 if kept or is_noise else min(surprise, _most_surprise(series))
+        details.statistic = statistic
         if missed > details.surprise:
             details.surprise, details.statistic = missed, MISSED
-        details.in_fault = odd and not kept
+        details.in_fault = odd and not (kept or is_noise)
         describe(series, expected, time, details)
 
     common = schedule.is_common(series, level, odd, kept > schedule.FREQUENT, tuned)
@@ -75,10 +85,12 @@ def score_reading(fields: Records, peers: Records, reading: Reading, method: Met
         _learn_seasons(series, expected, reading, odd and kept != schedule.CYCLIC, tuned)
         if not odd or common:
             _learn_normal(series, expected, reading, tuned)
-            _learn_noise(series, peers, found, time, method.prior)
+            _learn_noise(series, others.noise, found, time, method.prior)
             if len(fields) > 1:
                 learn_correlations(fields, reading.row)
-        elif kept != schedule.CYCLIC and faults.has_settled(series, time, method.accept_after):
+        elif (
+            kept != schedule.CYCLIC and not is_noise and faults.has_settled(series, time, method.accept_after)
+        ):
             faults.accept(series, time, expected.floor)
         series.first_at, series.learned_at = min(series.first_at, time), time
     series.last = level
@@ -97,6 +109,14 @@ def _most_surprising(series: Record, found: Records) -> tuple[float, int]:
         if surprise > most:
             most, which = surprise, at
     return max(most, 0.0), which
+
+
+@kernel(allocates=False)
+def _most_surprise(series: Record) -> float:
+    """Nothing says how large a move from a constant zero is. So it counts by how long each has lasted."""
+    if series.origin or series.resolution:
+        return math.inf
+    return float((2 + series.odd_readings) * math.log(series.count))
 
 
 @kernel(allocates=False)
@@ -121,6 +141,24 @@ def _check_schedules(
     missing = schedule.missed_jump(series, time, reading.gap, 1.5 * least) - expected.tolerance
     size = missing / max(series.recent.scale, floor)
     return kept, calibrator.surprise_of(series.noise[SPIKE], size, 1.0) if size > 0 else 0.0
+
+
+@kernel(allocates=False)
+def _is_usual_among_peers(
+    series: Record, others: Others, expected: Expectation, reading: Reading, odd: bool, tuned: Record
+) -> bool:
+    if others.keys < 2:
+        return False
+    level = reading.value - series.origin
+    size = abs(level - expected.profiles[series.seasons.calendar]) / max(series.spread, expected.floor)
+    run = series.odd_readings + 1 if odd and not schedule.is_outage(series, level) else 0
+    is_usual = run > 0 and peers.is_usual_spike(
+        others.spikes, run, size, tuned.frequent / schedule.FREQUENT_DAYS
+    )
+    if reading.learns:
+        gap = min(reading.gap, _LONGEST_GAP * series.cadence)
+        peers.learn_spikes(others.spikes, run, size, reading.time, gap, others.keys)
+    return is_usual
 
 
 @kernel(allocates=False)
@@ -152,6 +190,9 @@ def _learn_seasons(
 def _learn_normal(series: Record, expected: Expectation, reading: Reading, tuned: Record) -> None:
     """What only ordinary readings teach. It has the memory of a week, and of at least 64 readings."""
     recent, level, floor = series.recent, _level_to_learn(series, expected, reading.value), expected.floor
+    if series.odd_readings:  # a common spike is noise, but says nothing of the level
+        usual, limit = expected.profiles[series.seasons.calendar], 16 * max(series.spread, floor)
+        level = min(max(level, usual - limit), usual + limit)
     gap = min(reading.gap, _LONGEST_GAP * series.cadence)
     rate = forecast.rate_for(series, max(WEEK / max(gap, 1.0), 64.0))
     learn_factors(series, expected, level, gap, tuned)
@@ -163,7 +204,7 @@ def _learn_normal(series: Record, expected: Expectation, reading: Reading, tuned
     recent.usual_change += rate * (min(change, limit) - recent.usual_change)
     is_smooth = recent.errors[FLAT, DRIFT_RATE] > 2 * max(recent.errors[FLAT, 0], floor)
     series.smoothness += rate * (is_smooth - series.smoothness)
-    if not series.fault.readings:
+    if not series.fault.readings or series.odd_readings:  # but not the return from a fault
         forecast.refine_resolution(series, change)
     value = series.origin + level if series.count < WARM_UP else reading.value
     series.lowest, series.highest = min(series.lowest, value), max(series.highest, value)
@@ -180,13 +221,13 @@ def _restart_residuals(series: Record) -> None:
 
 
 @kernel(allocates=False)
-def _learn_noise(series: Record, peers: Records, found: Records, time: float, prior: TailPrior) -> None:
+def _learn_noise(series: Record, pooled: Records, found: Records, time: float, prior: TailPrior) -> None:
     for at, statistic in enumerate(found):
         noise = series.noise[at]
         if calibrator.observe(noise, statistic.size):
             least_index = _least_tail_index(series, at, time - series.first_at, prior.heaviest)
             own_prior = _prior_of_run(prior) if at == RUN else prior
-            calibrator.fit(noise, peers[at], statistic.least_scale, least_index, statistic.span, own_prior)
+            calibrator.fit(noise, pooled[at], statistic.least_scale, least_index, statistic.span, own_prior)
 
 
 @kernel(allocates=False)

@@ -89,6 +89,9 @@ _EPISODE = record_dtype(
 SERIES = record_dtype(
     column="i4",
     role="i4",
+    family="i2",  # its place among the `Peers`, or zero
+    is_newcomer="?",  # it came after others of its family had a history, and has none yet
+    unlike_readings="u1",  # in a row
     # To tell a counter from a gauge.
     total="f8",
     total_time="i8",

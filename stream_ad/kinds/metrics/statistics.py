@@ -40,7 +40,8 @@ def measure(
     _measure_residuals(series, expected, level, tuned, found)
 
     series.repeats = min(series.repeats + 1, 2**30) if level == series.last else 0
-    moves = 4 * series.recent.usual_change > max(tolerance, expected.floor)
+    is_idle = series.lowest == 0 == series.origin + level  # it has rested at zero before
+    moves = 4 * series.recent.usual_change > max(tolerance, expected.floor) and not is_idle
     _set(found[STUCK], float(series.repeats), 0.0 if moves else math.inf, 2.0)
 
     mismatch, scatter = mismatch_of(fields, row)

@@ -1,5 +1,7 @@
 """The series of all of a partition's keys."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stream_ad import limits
@@ -24,25 +26,31 @@ class SeriesStore(Stateful):
         series, seasons = saved.per_key["series"], saved.per_key.pop("seasons")
         saved.per_key["series"] = from_version_1(series, seasons, saved.fingerprint["time_zone"])
 
-    def admit(self, slots: Ints, starts: Ints, columns: Ints) -> tuple[Ints, Ints]:
-        """Makes room for the events. Returns each number's row, and each event's place among its key's."""
+    def admit(
+        self, slots: Ints, starts: Ints, columns: Ints, family: Callable[[int, int], int]
+    ) -> tuple[Ints, Ints]:
+        """Makes room for the events. Returns each number's row, and each event's place among its key's.
+
+        `family` gives that of a new series, from its event and its column.
+        """
         rows = _rows_of(self.series, slots, starts, columns)
         if len(new := np.flatnonzero(rows < 0)):
-            owners = slots[np.searchsorted(starts, new, side="right") - 1]
-            added: dict[int, dict[int, None]] = {}
-            for slot, column in zip(owners.tolist(), columns[new].tolist(), strict=True):
-                added.setdefault(slot, {})[column] = None
-            for slot, fields in added.items():
-                self._add_series(slot, list(fields))
+            events = np.searchsorted(starts, new, side="right") - 1
+            added: dict[int, dict[int, int]] = {}
+            for event, slot, column in np.c_[events, slots[events], columns[new]].tolist():
+                if column not in added.setdefault(slot, {}):
+                    added[slot][column] = family(event, column)
+            for slot, families in added.items():
+                self._add_series(slot, families)
             rows = _rows_of(self.series, slots, starts, columns)
         self.events += len(slots)
         return rows, take_positions(self.sent.data, slots)
 
-    def _add_series(self, slot: int, columns: list[int]) -> None:
+    def _add_series(self, slot: int, columns: dict[int, int]) -> None:
         block = np.zeros(len(columns) + (len(self.series[slot]) if slot in self.series else 0), SERIES)
         if slot in self.series:
             block[: -len(columns)] = self.series[slot]
-        block["column"][-len(columns) :] = columns
+        block[["column", "family"]][-len(columns) :] = list(columns.items())
         self.series[slot] = block
 
 

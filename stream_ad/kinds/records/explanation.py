@@ -22,7 +22,7 @@ _USUAL = 2.33  # spreads, which hold all but 1% at each end
 _MOST_REASONS, _SMALLEST_SHARE = 3, 0.15
 
 
-def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema) -> Explanation:
+def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema, has_key: bool) -> Explanation:
     scored, at = found.scored, found.at
     row, slot = scored.queries.rows[at], int(scored.queries.slots[at])
     evidence, by_field = scored.calibrated.evidence[at], scored.calibrated.by_field[at]
@@ -46,6 +46,8 @@ def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema) -
     quoted: int | float | str
     findings: list[Finding] = []
     large = evidence == PERSISTENCE
+    is_pooled = has_key and not found.baseline.windows.keyed
+    whose = " in similar events" * (not alone) + " across all keys" * is_pooled
     for weight, field in blame:
         if findings and weight / total < _SMALLEST_SHARE:
             break
@@ -58,11 +60,14 @@ def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema) -
             deviation = float(row[field.column])
             if level := _daily_level(field, found):
                 centre, spread = level
-                expected = _ends([-_USUAL, _USUAL], centre, spread)
+                is_positive = _is_never_negative(field, reference[field.column], found, slot)
+                expected = _ends(
+                    [max(-_USUAL, -centre / spread) if is_positive else -_USUAL, _USUAL], centre, spread
+                )
                 deviation = (as_number(value) - centre) / spread
             large |= abs(deviation) > _LARGE_DEVIATION
         reason = Reason(format_path(field.path), quoted, expected, share)
-        findings.append(Finding(_sentence(reason, quoted, alone), [reason], [field.path], share))
+        findings.append(Finding(_sentence(reason, quoted, whose), [reason], [field.path], share))
     first = findings[0].reasons[0]
     suffix = ". It follows a run of unusual events" if evidence == PERSISTENCE else ""
     return Explanation(findings, bool(large), suffix, Cause(first.field, first.value, first.expected))
@@ -91,6 +96,10 @@ def _range(field: Field, values: Singles, found: VectorEvidence, slot: int) -> l
     return _ends(values[[len(values) // 100, -1 - len(values) // 100]].tolist(), centre, scale)
 
 
+def _is_never_negative(field: Field, values: Singles, found: VectorEvidence, slot: int) -> bool:
+    return all(as_number(end) >= 0 for end in _range(field, values, found, slot))
+
+
 def _daily_level(field: Field, found: VectorEvidence) -> tuple[float, float] | None:
     """The centre and spread that the field was measured by, if they are not the window's."""
     regimes = found.scored.regimes
@@ -111,10 +120,12 @@ def _usual(field: Field, positions: Singles) -> list[int | float | str]:
     return [name for code in codes if (name := field.names.get(code))]
 
 
-def _sentence(reason: Reason, quoted: int | float | str, alone: bool) -> str:
+def _sentence(reason: Reason, quoted: int | float | str, whose: str) -> str:
     sentence = f"{reason.field} is {in_words(quoted)}"
     if not reason.expected:
         return sentence
-    return f"{sentence}; usually {expected_in_words(reason.expected)}" + (
-        "" if alone else " in similar events"
-    )
+    low, high = reason.expected[0], reason.expected[-1]
+    is_inside = not isinstance(low, str) and as_number(low) <= as_number(quoted) <= as_number(high)
+    if is_inside or quoted in reason.expected:
+        return f"{sentence}, which is odd only together with the other fields or events"
+    return f"{sentence}; usually {expected_in_words(reason.expected)}{whose}"

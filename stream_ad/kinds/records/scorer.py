@@ -60,7 +60,9 @@ class RecordScorer(Scorer):
             found.surprise,
             found.detectors,
             found.own,
-            explain=lambda event: explain_record(documents[event], found.evidence(event), self._fields),
+            explain=lambda event: explain_record(
+                documents[event], found.evidence(event), self._fields, bool(slots[event])
+            ),
             field_state=lambda event, field: FieldState(*column([documents[event]], parse_path(field))),
         )
 

@@ -12,7 +12,7 @@ from stream_ad.inputs.image_decoding import Box, decode
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.kernels import Ints
 from stream_ad.kinds.images.settings import ImagePipelineSettings
-from stream_ad.offline.report.incidents import ReportedIncident
+from stream_ad.offline.report.alerts import ReportedAlert
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
@@ -58,7 +58,7 @@ class ImageView(KindView):
         self._oddest.offer(scored.outputs.event_scores, thumbnail)
         self._ordinary.offer(-scored.outputs.event_scores, thumbnail)
 
-    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
+    def context(self, alerts: Sequence[ReportedAlert]) -> dict[str, Any]:
         oddest = self._oddest.items()
         shown = {thumbnail.score.id for thumbnail in oddest}
         return {

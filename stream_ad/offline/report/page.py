@@ -14,8 +14,8 @@ from stream_ad.kernels import Floats
 from stream_ad.kinds.registry import kind_named
 from stream_ad.offline.evaluation import HEADINGS, Curve, Ranking
 from stream_ad.offline.job import Job
+from stream_ad.offline.report.alerts import AlertTracker
 from stream_ad.offline.report.chart import HALF, Axis, Chart
-from stream_ad.offline.report.incidents import IncidentTracker
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
@@ -37,7 +37,7 @@ _CURVE_STEPS = 500  # of an axis: finer moves of a curve are not drawn
 class HtmlReport:
     def __init__(self, job: Job) -> None:
         self._job, self._timeline = job, Timeline()
-        self._incidents = IncidentTracker(self._timeline.place_of)
+        self._alerts = AlertTracker(self._timeline.place_of)
         self._view: KindView | None = None
         self._detectors: list[str] = []
 
@@ -50,7 +50,7 @@ class HtmlReport:
         places = self._timeline.observe(scored)
         if self._view:
             self._view.observe(scored, places)
-        self._incidents.observe(scored)
+        self._alerts.observe(scored)
         self._detectors = self._detectors or [name for it in scored.scores[:1] for name in it.detectors]
 
     def html(self, facts: Iterable[str]) -> bytes:
@@ -58,7 +58,7 @@ class HtmlReport:
         job, title = self._job, self._job.source.name
         if job.source.path and job.source.path.name not in ("", "-"):
             title = job.source.path.name  # the folders above it are nobody else's business
-        config, incidents, view = job.config, self._incidents.listed(), self._view
+        config, alerts, view = job.config, self._alerts.listed(), self._view
         scored = bool(job.stats.counts["scored"])
         page = (
             _environment()
@@ -74,10 +74,10 @@ class HtmlReport:
                 counts=job.stats.counts,
                 figures=self._figures(),
                 timeline=self._timeline,
-                scores=self._timeline.plot(incidents),
-                incidents=incidents,
+                scores=self._timeline.plot(alerts),
+                alerts=alerts,
                 quotes_words=config.settings.content == "text",
-                view=view.context(incidents) if view and scored else None,
+                view=view.context(alerts) if view and scored else None,
                 evaluation=job.evaluation if config.label else None,
                 curves=_curves(job.evaluation.rankings) if job.evaluation.rankings else None,
                 facts=[*self._settings(), *facts],
@@ -92,8 +92,8 @@ class HtmlReport:
         if job.config.settings.key:
             yield "keys", f"{job.keys:,}"
         yield "flagged", f"{counts['anomalies']:,}"
-        yield "incidents", f"{counts['incidents']:,}"
-        if counts["incidents"]:
+        yield "alerts", f"{counts['alerts']:,}"
+        if counts["alerts"]:
             yield "still open", f"{job.open_incidents:,}"
         if unreadable := job.stats.dead_letters.total():
             yield "dead letters", f"{unreadable:,}"

@@ -14,8 +14,8 @@ from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, as_text, is_missing
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.evaluation import ANOMALOUS
+from stream_ad.offline.report.alerts import ReportedAlert
 from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot
-from stream_ad.offline.report.incidents import ReportedIncident
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
@@ -149,7 +149,7 @@ class RecordView(KindView):
             if (shown := self._shown.get(path)) and not is_missing(value):
                 yield shown, shortened(value) if isinstance(value, str) else value
 
-    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
+    def context(self, alerts: Sequence[ReportedAlert]) -> dict[str, Any]:
         marked = [record for at, record in enumerate(self._highest.items()) if record.flagged or at < _LISTED]
         projection = Projection([it.values for it in self._sample], [it.values for it in marked], self._rules)
         return {

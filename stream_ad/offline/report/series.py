@@ -1,4 +1,4 @@
-"""Series with their expected ranges and incidents, and the choice of those to keep in bounded memory."""
+"""Series with their expected ranges and alerts, and the choice of those to keep in bounded memory."""
 
 import heapq
 import math
@@ -13,8 +13,8 @@ import numpy as np
 from stream_ad.alerting.alerts import Alert, rank
 from stream_ad.engine.outputs import Score
 from stream_ad.kernels import Floats, Ints
+from stream_ad.offline.report.alerts import ReportedAlert, mark_alerts
 from stream_ad.offline.report.chart import HALF, WIDE, Axis, Chart, range_without_outliers
-from stream_ad.offline.report.incidents import ReportedIncident, mark_incidents
 from stream_ad.offline.report.timeline import MaxDownsampler, Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
@@ -22,12 +22,12 @@ from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.wording import shortened
 
 DRAWN = 12
-_KEPT_CLOSE_UPS = 50  # more than are drawn, since how strong an incident is shows only later
+_KEPT_CLOSE_UPS = 50  # more than are drawn, since how strong an alert is shows only later
 _BEFORE, _AFTER = 120, 60  # readings in a close-up
 _RECENT = 1_000_000  # readings of all series, at 56 bytes each
 _KEYS_PER_STORM = 3  # keys drawn
 _MAX_FIELDS = 64  # in which to look for the readings of a key that has gone silent
-_NO_INCIDENT = (True, 1.0)  # the rank of a series with no incident
+_NO_INCIDENT = (True, 1.0)  # the rank of a series with no alert
 _UNKNOWN = (math.nan, math.nan)
 
 # The columns of a table of readings. FLAGGED repeats the value of an anomaly.
@@ -47,7 +47,7 @@ class SeriesId(NamedTuple):
 
 @dataclass
 class PlottedSeries:
-    rank: tuple[bool, float] = _NO_INCIDENT  # of its strongest incident
+    rank: tuple[bool, float] = _NO_INCIDENT  # of its strongest alert
     extremes: MaxDownsampler = field(default_factory=lambda: MaxDownsampler(6))
 
     def add(self, readings: Floats) -> None:
@@ -101,7 +101,7 @@ class _BatchReadings:
 
 
 class SeriesRecorder:
-    """Follows the first series from their start. One with a stronger incident takes the place of another,
+    """Follows the first series from their start. One with a stronger alert takes the place of another,
     with as much of its past as the recent readings hold."""
 
     def __init__(self, place_of: Callable[[str | None, int], int]) -> None:
@@ -137,9 +137,9 @@ class SeriesRecorder:
 
         for alert in scored.outputs.alerts:
             if alert.status == "firing" and alert.escalated_at is None:
-                self._on_incident(alert, scored.partition)
+                self._on_alert(alert, scored.partition)
 
-    def _on_incident(self, alert: Alert, partition: int) -> None:
+    def _on_alert(self, alert: Alert, partition: int) -> None:
         weakest = max((series.rank for series in self.series.values()), default=_NO_INCIDENT)
         wants_close_up = len(self.close_ups) < _KEPT_CLOSE_UPS or rank(alert) < rank(self.close_ups[-1].alert)
         if rank(alert) >= weakest and not wants_close_up:
@@ -188,29 +188,29 @@ class SeriesView(KindView):
     def observe(self, scored: ScoredBatch, places: Ints) -> None:
         self._readings.observe(scored, places)
 
-    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
+    def context(self, alerts: Sequence[ReportedAlert]) -> dict[str, Any]:
         readings, whole = self._readings, self._timeline.whole
         drawn = sorted(readings.series.items(), key=lambda entry: entry[1].rank)
         close_ups = {one.alert.id: one for one in readings.close_ups}
-        known = (incident for incident in incidents if incident.alert.id in close_ups)
-        strongest = heapq.nsmallest(_DRAWN_CLOSE_UPS, known, key=lambda incident: rank(incident.alert))
+        known = (reported for reported in alerts if reported.alert.id in close_ups)
+        strongest = heapq.nsmallest(_DRAWN_CLOSE_UPS, known, key=lambda reported: rank(reported.alert))
         return {
-            "series": [_plot(name, series, whole, WIDE, incidents) for name, series in drawn],
+            "series": [_plot(name, series, whole, WIDE, alerts) for name, series in drawn],
             "left_out": readings.left_out,
             "close_ups": [
-                (self._close_up(close_ups[incident.alert.id], incidents), incident)
-                for incident in sorted(strongest, key=lambda incident: incident.number)
+                (self._close_up(close_ups[reported.alert.id], alerts), reported)
+                for reported in sorted(strongest, key=lambda reported: reported.number)
             ],
         }
 
-    def _close_up(self, close_up: CloseUp, incidents: Sequence[ReportedIncident]) -> _SeriesPlot:
+    def _close_up(self, close_up: CloseUp, alerts: Sequence[ReportedAlert]) -> _SeriesPlot:
         series = PlottedSeries()
         series.add(close_up.readings)
-        return _plot(close_up.name, series, self._timeline.axis(close_up.readings[:, PLACE]), HALF, incidents)
+        return _plot(close_up.name, series, self._timeline.axis(close_up.readings[:, PLACE]), HALF, alerts)
 
 
 def _plot(
-    name: SeriesId, series: PlottedSeries, across: Axis, width: int, incidents: Sequence[ReportedIncident]
+    name: SeriesId, series: PlottedSeries, across: Axis, width: int, alerts: Sequence[ReportedAlert]
 ) -> _SeriesPlot:
     places, extremes = _with_gaps(series.extremes.places.astype(np.float64), series.extremes.highest)
     least, most, lows, highs, *flagged = (extremes * [-1, 1, -1, 1, -1, 1]).clip(-_LARGEST, _LARGEST).T
@@ -224,7 +224,7 @@ def _plot(
 
     title = shortened(name.field if name.key is None else f"{name.field} of {name.key}")
     chart = Chart(title, across, upward, width, 200)
-    mark_incidents(chart, [it for it in incidents if _concerns(it, name)])
+    mark_alerts(chart, [it for it in alerts if _concerns(it, name)])
     chart.band("expected", places, lows, highs)
     chart.line("value", np.repeat(places, 2), values)
     for odd in flagged:
@@ -233,8 +233,8 @@ def _plot(
     return _SeriesPlot(chart, beyond)
 
 
-def _concerns(incident: ReportedIncident, name: SeriesId) -> bool:
-    alert = incident.alert
+def _concerns(reported: ReportedAlert, name: SeriesId) -> bool:
+    alert = reported.alert
     if alert.reasons and all(reason.field != name.field for reason in alert.reasons):
         return False
     if name.key is None:

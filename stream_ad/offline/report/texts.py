@@ -9,7 +9,7 @@ from stream_ad.kernels import Ints
 from stream_ad.kinds.logs.drain import WILDCARD
 from stream_ad.kinds.logs.lines import Level, LineReader
 from stream_ad.kinds.logs.settings import LogPipelineSettings
-from stream_ad.offline.report.incidents import ReportedIncident
+from stream_ad.offline.report.alerts import ReportedAlert
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
@@ -56,7 +56,7 @@ class TextView(KindView):
 
         self._oddest.offer(scored.outputs.event_scores, quote, group)
 
-    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
+    def context(self, alerts: Sequence[ReportedAlert]) -> dict[str, Any]:
         return {"noun": self._noun, "quotes": self._oddest.items(), "templates": []}
 
 
@@ -105,10 +105,10 @@ class LogView(TextView):
     ) -> list[tuple[Any, _TemplateStats]]:
         return heapq.nlargest(count, self._templates.items(), key=lambda entry: measure(entry[1]))
 
-    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
+    def context(self, alerts: Sequence[ReportedAlert]) -> dict[str, Any]:
         count = sum(template.score is not None for template in self._templates.values())
         listed = (template for _, template in self._most(min(count, _LISTED_TEMPLATES), _first_score))
-        return super().context(incidents) | {
+        return super().context(alerts) | {
             "templates": sorted(listed, key=lambda template: template.first),
             "new_templates": count,
             "evicted": self._evicted,

@@ -7,8 +7,8 @@ import numpy as np
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.evaluation import ANOMALOUS
+from stream_ad.offline.report.alerts import ReportedAlert, mark_alerts
 from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot, range_without_outliers
-from stream_ad.offline.report.incidents import ReportedIncident, mark_incidents
 from stream_ad.offline.results import ScoredBatch
 
 _MAX_POINTS = 1000
@@ -88,7 +88,7 @@ class Timeline:
             return None
         return f"{self.label(self.whole.low)} to {self.label(self.whole.high)} UTC"
 
-    def plot(self, incidents: Sequence[ReportedIncident]) -> Plot | None:
+    def plot(self, alerts: Sequence[ReportedAlert]) -> Plot | None:
         places, (scores, flagged, labelled, _) = self._maxima.places * 1.0, self._maxima.highest.T
         scored, odd = ~np.isnan(scores), ~np.isnan(flagged)
         if not scored.any():
@@ -96,11 +96,11 @@ class Timeline:
         top = max(float(scores[scored].max()) * 1.1, 6)
         ticks = [tick for tick in _SCORE_TICKS if tick <= top and (top < 50 or tick != 6)]
         chart = Chart("Scores", self.whole, Axis(0, top, log_ticks=ticks), WIDE, 190)
-        legend = {"ordinary": "highest score nearby", "flagged": "flagged", "incident": "incident open"}
+        legend = {"ordinary": "highest score nearby", "flagged": "flagged", "alert": "alert open"}
         if not scored[0]:
             chart.span("warming", places[0], places[scored.argmax()], "warming up")
             legend["warming"] = "warming up"
-        mark_incidents(chart, incidents)
+        mark_alerts(chart, alerts)
         chart.stems("ordinary stems", places[scored], scores[scored])
         chart.dots("flagged", places[odd], flagged[odd])
         if labelled.any():

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.report.incidents import ReportedIncident
+from stream_ad.offline.report.alerts import ReportedAlert
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.results import ScoredBatch
 from stream_ad.settings.pipeline import PipelineSettings
@@ -27,7 +27,7 @@ class KindView(ABC):
     def observe(self, scored: ScoredBatch, places: Ints) -> None: ...
 
     @abstractmethod
-    def context(self, incidents: Sequence[ReportedIncident]) -> dict[str, Any]:
+    def context(self, alerts: Sequence[ReportedAlert]) -> dict[str, Any]:
         """What its template gets as `view`."""
 
 

@@ -61,8 +61,15 @@ class ModelSwitch(msgspec.Struct, tag="model", frozen=True):
         return replace(self, offset=offset)
 
 
+class IdleTime(msgspec.Struct, tag="idle", frozen=True):
+    """Before the message at `offset` came, event time had reached `time`."""
+
+    offset: int
+    time: int
+
+
 # To add a kind of entry, add it here and to `PipelineTask._apply_journal`.
-JournalEntry = BudgetSplit | SkippedOffset | ModelSwitch
+JournalEntry = BudgetSplit | SkippedOffset | ModelSwitch | IdleTime
 Entry = TypeVar("Entry", bound=JournalEntry)
 
 
@@ -115,7 +122,9 @@ class CheckpointManifest(msgspec.Struct, frozen=True):
         return replace(self, journal=tuple(entry for entry in self.journal if entry not in entries))
 
     def with_snapshot(self, snapshot: SnapshotRef) -> "CheckpointManifest":
-        return replace(self, snapshots=(snapshot, *self.snapshots[:1]))
+        snapshots = snapshot, *self.snapshots[:1]
+        passed = [it for it in self.entries(IdleTime) if snapshots[1:] and it.offset < snapshots[1].offset]
+        return replace(self.without_entries(passed), snapshots=snapshots)
 
 
 def decode_manifest(payload: bytes) -> CheckpointManifest:

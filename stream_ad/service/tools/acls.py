@@ -58,8 +58,9 @@ async def _topics(admin: Admin, topology: Topology) -> list[RequiredAccess]:
             if isinstance(found[topic.name], KafkaError):
                 settings = await topic.settings(admin, pipeline.topic)
                 access = required[topic.name]
-                if access.lacking or await admin.try_create(topic.name, *counts, settings, dry_run=True):
-                    access.to_create = ", ".join([size, *map("=".join, settings.items())])
+                own, own_size = ((1, counts[1]), "partitions=1") if topic.is_ordered else (counts, size)
+                if access.lacking or await admin.try_create(topic.name, *own, settings, dry_run=True):
+                    access.to_create = ", ".join([own_size, *map("=".join, settings.items())])
     return list(required.values())
 
 
@@ -67,5 +68,5 @@ def _topic_rights(topology: Topology) -> Iterator[tuple[str, list[str]]]:
     for name, settings in topology.pipelines.items():
         yield settings.topic, ["Read"]
         for topic in managed_topics(topology.app, name, settings):
-            read = topic.role in ("state", "routed") or (topic.role == "alerts" and topology.alertmanager)
+            read = topic.role in ("state", "routed") or topic.is_ordered
             yield topic.name, ["Read", "Write"] if read else ["Write"]

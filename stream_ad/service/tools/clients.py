@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
@@ -38,7 +38,9 @@ async def started(kind: Any, connection: Connection, **options: Any) -> AsyncIte
 
 
 @asynccontextmanager
-async def reader(connection: Connection, skip_expired: bool = False) -> AsyncIterator[AIOKafkaConsumer]:
+async def reader(
+    connection: Connection, skip_expired: bool = False, wait_millis: int = 100
+) -> AsyncIterator[AIOKafkaConsumer]:
     """A consumer of committed messages that joins no group."""
     async with started(
         AIOKafkaConsumer,
@@ -46,9 +48,21 @@ async def reader(connection: Connection, skip_expired: bool = False) -> AsyncIte
         enable_auto_commit=False,
         isolation_level="read_committed",
         auto_offset_reset="earliest" if skip_expired else "none",
-        fetch_max_wait_ms=100,
+        fetch_max_wait_ms=wait_millis,
     ) as consumer:
         yield consumer
+
+
+async def records_so_far(consumer: AIOKafkaConsumer, topic: str) -> AsyncIterator[ConsumerRecord]:
+    """Those of the first partition. The consumer is left to go on from there."""
+    partition = TopicPartition(topic, 0)
+    consumer.unsubscribe()
+    consumer.assign([partition])
+    end = (await consumer.end_offsets([partition]))[partition]
+    while await consumer.position(partition) < end:
+        for record in (await consumer.getmany(timeout_ms=500, max_records=500)).get(partition, ()):
+            yield record
+        await asyncio.sleep(0)  # a long topic must not hold up the event loop
 
 
 @asynccontextmanager

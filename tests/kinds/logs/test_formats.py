@@ -40,7 +40,9 @@ def test_an_everyday_error_is_not_new_for_each_browser():
 
 @pytest.mark.parametrize(("status", "opening"), [(404, "burst of one INFO"), (502, "new ERROR")])
 def test_a_flood_of_one_status_is_one_incident(status, opening):
-    [summary] = summaries(requests(everyday_statuses() + [200, status] * 200))
+    [summary] = (
+        it for it in summaries(requests(everyday_statuses() + [200, status] * 200)) if "stopped" not in it
+    )
     assert summary.startswith(opening) and f"status {status} for GET /item/" in summary
 
 

@@ -104,7 +104,7 @@ def test_the_return_from_an_outage_of_two_days_is_no_alert():
 
 def test_what_keeps_rising_is_never_accepted():
     ran = watched(readings(x=100 + wobble(AT + 4000) + np.r_[np.zeros(AT), np.arange(4000) / 50]))
-    assert [alert.status for alert in ran.gathered("alerts")] == ["firing"]
+    assert (len(ran.firing), ran.resolved) == (2, [])  # again, once it is ten times as far
 
 
 def test_a_fault_on_the_first_day_is_not_expected_back_on_the_second():

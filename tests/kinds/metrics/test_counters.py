@@ -52,7 +52,7 @@ def test_a_heap_is_no_counter_so_its_leak_is_found():
 
 def test_what_stood_still_and_then_climbs_is_no_counter_and_stays_a_fault():
     ran = watched(readings(waiting=np.r_[np.zeros(AT), np.cumsum(np.full(2000, 20))]))
-    assert [(alert.status, alert.offset) for alert in ran.gathered("alerts")] == [("firing", AT)]
+    assert (ran.firing[0].offset, ran.resolved) == (AT, [])
 
 
 def test_a_fall_that_is_no_reset_is_a_fault_and_a_slight_one_is_not():

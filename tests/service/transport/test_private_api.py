@@ -60,7 +60,7 @@ def test_every_private_name_that_the_transport_uses_exists(broker, unique):
         async with joined(broker, unique) as (transport, _):
             thread = transport.app.consumer._thread
             consumer = thread._ensure_consumer()
-            while partition not in consumer._fetcher._records:
+            while not hasattr(consumer._fetcher._records.get(partition), "getall"):  # or it is an error
                 await transport.fetch(partition, 0)
             buffered = consumer._fetcher._records[partition]
             assignment = consumer._subscription.subscription.assignment

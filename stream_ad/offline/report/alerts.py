@@ -1,4 +1,4 @@
-"""The strongest incidents of a backtest, and their marks on charts."""
+"""The strongest alerts of a backtest, and their marks on charts."""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _ROOM_FOR_A_NUMBER = 22  # pixels
 
 
 @dataclass
-class ReportedIncident:
+class ReportedAlert:
     alert: Alert  # with the figures so far
     start: int  # places on the timeline
     end: int | None = None
@@ -24,30 +24,30 @@ class ReportedIncident:
 
     @property
     def link(self) -> str:
-        return f"#incident-{self.number}"
+        return f"#alert-{self.number}"
 
 
-class IncidentTracker:
+class AlertTracker:
     """Holds the open ones, of which the engine has as many, and the strongest of the others."""
 
     def __init__(self, place_of: Callable[[str | None, int], int]) -> None:
         self._place_of = place_of
-        self._open: dict[str, ReportedIncident] = {}
-        self._of_key: dict[tuple[int, str | None], ReportedIncident] = {}  # of the open ones
-        self._ended: list[ReportedIncident] = []
+        self._open: dict[str, ReportedAlert] = {}
+        self._of_key: dict[tuple[int, str | None], ReportedAlert] = {}  # of the open ones
+        self._ended: list[ReportedAlert] = []
 
     def observe(self, scored: ScoredBatch) -> None:
         for alert in scored.outputs.alerts:
             if alert.id not in self._open:
-                self._open[alert.id] = ReportedIncident(
+                self._open[alert.id] = ReportedAlert(
                     copy(alert), self._place_of(alert.started_at, alert.offset)
                 )
-            incident = self._open[alert.id]
-            incident.alert.severity = alert.severity
+            reported = self._open[alert.id]
+            reported.alert.severity = alert.severity
             if alert.status == "resolved":
                 # Its summary may repeat its cause, and the table has a column for that.
-                incident.alert = replace(alert, summary=incident.alert.summary)
-                incident.end = self._place_of(alert.ended_at, alert.offset)
+                reported.alert = replace(alert, summary=reported.alert.summary)
+                reported.end = self._place_of(alert.ended_at, alert.offset)
                 self._ended.append(self._open.pop(alert.id))
                 self._of_key.pop((scored.partition, alert.key), None)
         self._ended = _strongest(self._ended)
@@ -60,29 +60,29 @@ class IncidentTracker:
                 continue
             if score.id in self._open:
                 self._of_key[scored.partition, score.key] = self._open[score.id]
-            elif incident := self._of_key.get((scored.partition, score.key)):
-                incident.alert.events += 1
-                incident.alert.p_value = min(incident.alert.p_value, score.p_value or 1)
+            elif reported := self._of_key.get((scored.partition, score.key)):
+                reported.alert.events += 1
+                reported.alert.p_value = min(reported.alert.p_value, score.p_value or 1)
 
-    def listed(self) -> list[ReportedIncident]:
+    def listed(self) -> list[ReportedAlert]:
         """Numbered in the order of their starts."""
-        incidents = sorted(_strongest([*self._ended, *self._open.values()]), key=lambda one: one.start)
-        for number, incident in enumerate(incidents, 1):
-            incident.number = number
-        return incidents
+        alerts = sorted(_strongest([*self._ended, *self._open.values()]), key=lambda one: one.start)
+        for number, reported in enumerate(alerts, 1):
+            reported.number = number
+        return alerts
 
 
-def _strongest(incidents: list[ReportedIncident]) -> list[ReportedIncident]:
-    return heapq.nsmallest(LISTED, incidents, key=lambda one: (rank(one.alert), one.start))
+def _strongest(alerts: list[ReportedAlert]) -> list[ReportedAlert]:
+    return heapq.nsmallest(LISTED, alerts, key=lambda one: (rank(one.alert), one.start))
 
 
-def mark_incidents(chart: Chart, incidents: Sequence[ReportedIncident]) -> None:
+def mark_alerts(chart: Chart, alerts: Sequence[ReportedAlert]) -> None:
     numbered_at = -_ROOM_FOR_A_NUMBER
-    for incident in incidents:
-        start, end = incident.start, chart.x.high if incident.end is None else incident.end
+    for reported in alerts:
+        start, end = reported.start, chart.x.high if reported.end is None else reported.end
         if end < chart.x.low or start > chart.x.high:
             continue
-        chart.span("incident", start, end, f"{incident.number}: {incident.alert.summary}", incident.link)
+        chart.span("alert", start, end, f"{reported.number}: {reported.alert.summary}", reported.link)
         if chart.to_x(start) - numbered_at >= _ROOM_FOR_A_NUMBER:
             numbered_at = chart.to_x(start)
-            chart.label_above(start, str(incident.number), incident.link)
+            chart.label_above(start, str(reported.number), reported.link)

@@ -1,0 +1,16 @@
+"""Tells which names are of one family, such as the pods of a deployment or the hosts web-1 and web-2."""
+
+import re
+
+# A whole word that Kubernetes or a hash made up, or else any number.
+_GENERATED = re.compile(r"\b(?:[bcdfghj-np-tv-xz2-9]{5,}|(?=[a-f]*\d)[a-f\d]{4,})\b|\d+", re.ASCII)
+
+
+def family_of(name: str) -> str | None:
+    """None if no part of the name looks generated.
+
+    >>> family_of("checkout-5dc8d4f9fd-llznp"), family_of("web07"), family_of("lyon")
+    ('checkout-*-*', 'web*', None)
+    """
+    family, parts = _GENERATED.subn("*", name)
+    return family if parts else None
