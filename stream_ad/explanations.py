@@ -72,6 +72,7 @@ class Explanation(NamedTuple):
     suffix: str = ""  # ends the summary, and quotes nothing
     cause: Cause | None = None
     critical: bool | None = None  # from a kind that tells severity by itself, from size and duration
+    is_collective: bool = False  # the event is an anomaly only as one of many, and may itself be innocent
 
     @property
     def reasons(self) -> list[Reason]:

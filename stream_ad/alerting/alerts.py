@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from stream_ad.alerting.silence import SilenceChange
 from stream_ad.alerting.stamps import Stamper
 from stream_ad.explanations import Explanation, Reason, publish, stated
+from stream_ad.fields.identifiers import identifiers_of
 from stream_ad.inputs.chunks import Chunk, Details
 from stream_ad.inputs.paths import lookup, parse_path
 from stream_ad.inputs.values import as_text
@@ -50,6 +51,7 @@ class Alert(msgspec.Struct, omit_defaults=True):
     key_count: int | None = None
     rule: str | None = None  # the known fault, or the rule from feedback, that raised it
     escalated_at: str | None = None  # when a warning became critical, and fired again
+    identifiers: dict[str, str] = {}  # the fields of its first event that are named like ids
 
 
 class Member(msgspec.Struct, tag=True):
@@ -77,6 +79,7 @@ class AlertWriter:
     def __init__(self, pipeline: str, settings: PipelineSettings) -> None:
         self._stamper, self._alerts = Stamper(pipeline, settings), settings.alerts
         self._redaction, self._entity_fields = settings.redaction, settings.entity_fields
+        self._identifies = not settings.is_series
         quoted = [*settings.alerts.quoted_fields, *settings.entity_fields]
         self._hidden = {field for field in quoted if settings.redaction.hides(field)}
         self._quoted = {field: parse_path(field) for field in quoted if field not in self._hidden}
@@ -104,6 +107,8 @@ class AlertWriter:
             headline = f"{shortened(entity)}: {series} {what[nameless.end() :]}"
         else:
             headline = f"{shortened(entity)}{f' {series}' * bool(series)}: {what.removeprefix('fields.')}"
+        others = [f"{name} {it}" for name, it in alert.identifiers.items() if it not in (entity, alert.key)]
+        headline += "".join(f" ({it})" for it in others[:1])
         clock = self._stamper.in_words(time)
         return Member(
             replace(alert, sessions=[]), entity, time, now, headline, f", since {clock}" if clock else ""
@@ -127,6 +132,9 @@ class AlertWriter:
             reasons=reasons,
             labels=self._filled(self._alerts.labels, details),
             annotations=self._filled(self._alerts.annotations, details),
+            identifiers=identifiers_of(chunk.events.documents[event], self._redaction)
+            if self._identifies
+            else {},
         )
 
     def silence(
@@ -141,6 +149,7 @@ class AlertWriter:
             key=key,
             started_at=self._stamper.time(int(change.last)),
             events=0,
+            identifiers={},
             labels=self._filled(self._alerts.labels, details),
             annotations=self._filled(self._alerts.annotations, details),
         )

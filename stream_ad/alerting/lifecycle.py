@@ -10,7 +10,8 @@
 
 A fault is known by its symptoms, such as the fields or log messages that are odd. An anomaly opens a further
 alert if it has a symptom that no open one has, one that is much worse than was told, or a gross
-one that had gone and is back to stay.
+one that had gone and is back to stay. Where events are independent, as payments are, each anomaly has its
+own alert, unless it follows another closely or is part of a flood.
 """
 
 from enum import StrEnum
@@ -34,6 +35,7 @@ _CALM_EVENTS, _CALM_TIME = 32, HOUR  # in a slow stream the time does as well, w
 _SOON, _MOST_BACKOFF = 4, 3  # a fault that returns within so many calm stretches doubles the next one
 _ONSET_EVENTS, _ONSET_TIME = 2, MINUTE  # symptoms that show this soon after its start are of the same fault
 _MUCH_WORSE = 10
+_CROWD = 6  # open alerts of independent events
 _RELAPSE_EVENTS, _RELAPSE_TIME = 3, 3 * MINUTE  # for a symptom to have gone. It must then last as many events
 _MOST_OPEN, _MOST_SYMPTOMS, _MOST_REMEMBERED = 16, 64, 32
 
@@ -89,6 +91,8 @@ class OpenAlert(msgspec.Struct, eq=False):
     is_history: bool = False  # it began in the warm-up
     is_accepted: bool = False  # before it fired
     is_member: bool = False  # whether the incidents have heard of it
+    is_flood: bool = False  # of independent events
+    is_complete: bool = False  # no later event belongs to it
     storm: str | None = None
 
     @property
@@ -104,7 +108,7 @@ class OpenAlert(msgspec.Struct, eq=False):
         )
 
     def covers(self, symptom: Symptom) -> bool:
-        if symptom.is_limit != (self.alert.type == "limit") or self.is_accepted:
+        if symptom.is_limit != (self.alert.type == "limit") or self.is_accepted or self.is_complete:
             return False
         return symptom.name in self.symptoms or (symptom.name == UNNAMED and self.alert.type is None)
 
@@ -179,10 +183,25 @@ class KeyAlerts(msgspec.Struct):
     open: list[OpenAlert] = []
     past: list[_Past] = []  # the latest last
 
+    def faults(self) -> list[OpenAlert]:
+        """Those that an anomaly may belong to."""
+        return [it for it in self.open if it.alert.type is None and not (it.is_accepted or it.is_complete)]
+
+    def is_crowded(self, threshold: float) -> bool:
+        """Whether so many of its latest events have alerts that they are a flood."""
+        return sum(it.is_complete for it in self.open) >= _CROWD + 2 * _CALM_EVENTS * threshold
+
+    def set_apart(self, now: Moment, in_flood: bool) -> None:
+        """For an anomaly among independent events."""
+        for opened in self.faults():
+            is_next = now.place - opened.last_anomaly.place <= _ONSET_EVENTS
+            opened.is_complete = not (is_next or opened.is_flood)
+            opened.is_flood |= in_flood
+
     def untold(self, symptoms: list[Symptom], now: Moment) -> list[Symptom]:
         """The anomalous symptoms that call for a further alert. An alert at its onset takes them instead."""
         untold = [it for it in symptoms if not self._is_told(it, now)]
-        faults = [it for it in self.open if it.alert.type is None and not it.is_accepted]
+        faults = self.faults()
         if faults and (faults[-1].is_at_onset(now) or len(faults) >= _MOST_OPEN):
             own = [it for it in symptoms if not it.is_limit and (it in untold or faults[-1].covers(it))]
             faults[-1].take_on(own, now)

@@ -91,7 +91,9 @@ class AlertManager:
             # One silence is a warning, and a storm of them is critical.
             "silence": Storms("silence", *shared, alone=self._policy.is_severe_enough("warning")),
         }
-        self._tracker = FaultTracker(alerts, self._policy, writer, self._storms, self._outputs)
+        self._tracker = FaultTracker(
+            alerts, settings.is_independent, self._policy, writer, self._storms, self._outputs
+        )
 
     def sections(self) -> dict[str, Stateful]:
         """These are loaded even when the keys are not, so that what is firing can be resolved."""

@@ -31,10 +31,10 @@ class Symptoms:
                 held[f"held_by_{setting}"] += 1
         self._p_values = np.where(anomalies, np.fmin(scored.p_values, decided.threshold), scored.p_values)
         self._p_values[ordinary if scored.muted is None else ordinary | (scored.muted & ~anomalies)] = 1.0
-        self._in_fault = (scored.states == EventState.FAULT.value) & ~ordinary
-        self._anomalies = anomalies & ~ordinary
-        self._odd = self._anomalies | self._in_fault | (self._p_values <= STILL_ODD)
-        self.may_open = self._anomalies | limits.due_in.any(axis=1) if limits else self._anomalies
+        self.in_fault = (scored.states == EventState.FAULT.value) & ~ordinary
+        self.anomalies = anomalies & ~ordinary
+        self._odd = self.anomalies | self.in_fault | (self._p_values <= STILL_ODD)
+        self.may_open = self.anomalies | limits.due_in.any(axis=1) if limits else self.anomalies
 
     def of(self, event: int, key: KeyAlerts) -> list[Symptom]:
         """The strongest first."""
@@ -42,9 +42,9 @@ class Symptoms:
         return found + self._limits.symptoms(event, self.decided.threshold) if self._limits else found
 
     def _of_scores(self, event: int, key: KeyAlerts) -> list[Symptom]:
-        decided, is_anomaly = self.decided, bool(self._anomalies[event])
+        decided, is_anomaly = self.decided, bool(self.anomalies[event])
         whole = Symptom(
-            UNNAMED, float(self._p_values[event]), 0.0, bool(self._in_fault[event]), is_anomaly=is_anomaly
+            UNNAMED, float(self._p_values[event]), 0.0, bool(self.in_fault[event]), is_anomaly=is_anomaly
         )
         if decided.overrides.raised[event]:
             return [whole._replace(name=f"rule {decided.overrides.rules.get(event)}")]
@@ -56,7 +56,7 @@ class Symptoms:
         return [self._named(whole, event)] if is_anomaly and self._is_worth_a_look(whole, key) else [whole]
 
     def _is_worth_a_look(self, whole: Symptom, key: KeyAlerts) -> bool:
-        latest = next((it for it in reversed(key.open) if it.alert.type is None), None)
+        latest = next(reversed(key.faults()), None)
         if latest is None:
             return True
         is_due = latest.streak < 2 or latest.anomalies % _LOOK_EVERY == 0
@@ -65,7 +65,7 @@ class Symptoms:
     def _named(self, whole: Symptom, event: int) -> Symptom:
         """After the one field that is to blame, if it is outside its range or a category."""
         why = self.decided.explain(event)
-        if not (why.cause and why.reasons and why.reasons[0].share >= _CLEAR_BLAME):
+        if why.is_collective or not (why.cause and why.reasons and why.reasons[0].share >= _CLEAR_BLAME):
             return whole
         excess = excess_of(why.reasons[0])
         return (

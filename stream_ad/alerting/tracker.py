@@ -45,6 +45,7 @@ class FaultTracker:
     def __init__(
         self,
         settings: AlertSettings,
+        is_independent: bool,
         policy: Policy,
         writer: AlertWriter,
         storms: dict[str | None, Storms],
@@ -53,8 +54,12 @@ class FaultTracker:
         self._escalates, self._policy, self._writer = settings.escalate, policy, writer
         self._storms, self._outputs = storms, outputs
         self._delays = Delays(*parse_span(settings.for_), *parse_span(settings.resolve_after))
+        # These settings speak of faults that last.
+        self._is_independent = is_independent and not any(self._delays)
 
     def step(self, seen: KeyEvent) -> None:
+        if self._is_independent and seen.found.anomalies[seen.event]:
+            seen.key.set_apart(seen.now, bool(seen.found.in_fault[seen.event]))
         symptoms = seen.found.of(seen.event, seen.key)
         untold = seen.key.untold(symptoms, seen.now) if symptoms else []
         for opened in seen.key.open.copy():
@@ -78,9 +83,11 @@ class FaultTracker:
             return
         now, name = seen.now, symptoms[0].name
         alert, entity = self._firing(seen, symptoms, why), self._writer.entity_at(seen.chunk, seen.event)
-        opened = OpenAlert(
-            alert, entity, now, now, now, cause=why.cause, backoff=seen.key.backoff_for(name, now)
-        )
+        opened = OpenAlert(alert, entity, now, now, now, cause=why.cause)
+        opened.is_flood = bool(seen.found.in_fault[seen.event])
+        if opened.is_flood or symptoms[0].is_limit or not self._is_independent:
+            opened.backoff = seen.key.backoff_for(name, now)
+        opened.is_flood |= seen.key.is_crowded(seen.found.decided.threshold)
         opened.is_history = bool(seen.chunk.past[seen.event])
         opened.take_on(symptoms + others + seen.found.blamed_too(why), now)
         opened.note(now, symptoms, self._delays)

@@ -51,13 +51,12 @@ def command(
 
 
 def outcome(scenario: Scenario, alerts: Sequence[Alert]) -> str:
-    """An anomaly counts as caught only if it opened an alert itself."""
+    """An anomaly counts as caught only if one of its own events opened an alert."""
     opened = {a.offset for a in alerts if a.pipeline == scenario.pipeline and a.status == "firing"}
     events, told = counted(len(scenario.messages), "event"), counted(len(opened), "alert")
     line = f"{scenario.pipeline}: {events}, {told}."
     if scenario.anomalies is None:
         return line
-    return (
-        f"{line} Caught {len(opened & scenario.anomalies)} of {len(scenario.anomalies)} anomalies, "
-        f"with {counted(len(opened - scenario.anomalies), 'false alarm')}."
-    )
+    anomalies, false = scenario.anomalies, counted(len(opened - scenario.anomalies.keys()), "false alarm")
+    caught = {anomalies[at] for at in opened & anomalies.keys()}
+    return f"{line} Caught {len(caught)} of {len(set(anomalies.values()))} anomalies, with {false}."

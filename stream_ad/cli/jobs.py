@@ -171,31 +171,6 @@ def _topic_source(
     return source, partial(history.sample, SAMPLE_MESSAGES)
 
 
-def describe_input(job: Job) -> Iterator[str]:
-    """How the events were understood, and which messages were not."""
-    stats = job.stats
-    yield from max(job.partitions.values(), key=lambda partition: partition.events).describe()
-    for cause, count in stats.dead_letters.most_common():
-        yield f"{counted(count, 'dead letter')}, {cause} (first at {stats.first_dead_letters[cause]})"
-    for name, noun, fate in (
-        ("non_numeric_values", "non-numeric value", "in numeric fields, counted as missing"),
-        ("tombstones", "tombstone", "skipped"),
-        ("filtered", "event", "skipped by the filter"),
-        ("empty_messages", "empty message", "skipped"),
-        ("windowed_events", "event", "counted in windows"),
-        ("open_window_events", "event", "left in windows that the input ends within"),
-        ("late_events", "event", "left out, as too late for their window"),
-        ("future_events", "event", "left out, as dated far ahead"),
-        ("overflow_events", "event", "left out, since too many windows were open"),
-        ("skipped_windows", "window", "passed over in jumps of time"),
-        ("evicted_keys", "key", "evicted, as idle or for want of `memory`"),
-        ("evicted_templates", "template", "forgotten, to stay within the limit"),
-        ("evicted_sessions", "session", "forgotten before their end, to stay within the limit"),
-    ):
-        if stats.counts[name]:
-            yield f"{counted(stats.counts[name], noun)} {fate}"
-
-
 def describe_silenced(job: Job) -> Iterator[str]:
     """What would have alerted, but for feedback or the alert policy."""
     counts = job.stats.counts
@@ -211,8 +186,10 @@ def describe_silenced(job: Job) -> Iterator[str]:
 
 
 def describe_replay(job: Job, trained: bool) -> Iterator[str]:
+    from stream_ad.offline.budget_table import BudgetTable
+
     stats, counts = job.stats, job.stats.counts
-    yield from describe_input(job)
+    yield from job.describe_input()
     yield ""
     of_keys = f" of {counted(job.keys, 'key')}" if job.config.settings.key else ""
     yield (
@@ -231,21 +208,26 @@ def describe_replay(job: Job, trained: bool) -> Iterator[str]:
             f"Not judged: {whose} {job.noun}s, up to offset {stats.last_warming_up:,}. "
             "The model warmed up on them, so no fault among them could alert."
         )
+    yield from describe_silenced(job)
+    yield from _describe_incidents(job)
+    if trained and not (counts["incidents"] or job.config.settings.learn):
+        yield "A frozen model is only as sure as its training set is large, so it may need a wider budget."
+    if job.config.label or counts["scored"]:
+        yield ""
     if job.config.label:
         yield from job.evaluation.describe()
-    yield from describe_silenced(job)
+    if counts["scored"]:
+        yield from BudgetTable(job).describe()
+
+
+def _describe_incidents(job: Job) -> Iterator[str]:
+    stats, counts = job.stats, job.stats.counts
     if not counts["incidents"]:
-        yield "No incidents. To flag a fixed share of events instead, add --set alerts.top_percent=1"
-        if trained and not job.config.settings.learn:
-            yield (
-                "A frozen model is only as sure as its training set is large: "
-                "try a wider budget, such as --set alerts.false_alarms=1e-3"
-            )
         places = (
             f"{score:.1f} at offset {offset}" + (f" of partition {part}" if job.source.partitions > 1 else "")
             for score, part, offset in stats.highest
         )
-        yield f"Highest scores: {', '.join(places)}"
+        yield f"No incidents. Highest scores: {', '.join(places)}"
         return
     shown = f"; the {len(stats.incidents)} strongest" if len(stats.incidents) < counts["incidents"] else ""
     yield f"{counted(counts['incidents'], 'incident')}, {stats.grouper.open:,} still open{shown}:"

@@ -7,7 +7,6 @@ import typer
 
 from stream_ad.cli.jobs import (
     JobFlags,
-    describe_input,
     describe_replay,
     describe_silenced,
     start_job,
@@ -66,7 +65,7 @@ def command(
                 page.observe(scored)
         if page and files.report:
             used = [f"model: {model.name}"] if model else []
-            files.report.write(page.html([*used, *describe_input(job), *describe_silenced(job)]))
+            files.report.write(page.html([*used, *job.describe_input(), *describe_silenced(job)]))
 
     tell = say if STANDARD_STREAM in paths.values() else show
     if model:

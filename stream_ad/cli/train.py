@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_ad.cli.jobs import JobFlags, describe_input, start_job, with_job_flags
+from stream_ad.cli.jobs import JobFlags, start_job, with_job_flags
 from stream_ad.cli.terminal import note, progress, show
 from stream_ad.errors import UserError
 from stream_ad.wording import counted
@@ -72,7 +72,7 @@ def command(
         trainer = Trainer(job, rule_set if rule_set.examples else None, feedback.faults)
         with progress("Training", "messages") as advance:
             version = trainer.train(folder, advance, advance.training, seconds)
-        for line in [*describe_input(job), *trainer.descriptions]:
+        for line in [*job.describe_input(), *trainer.descriptions]:
             show(line)
     else:
         version = save_rules(config, folder, earlier, rule_set)
@@ -162,7 +162,8 @@ class FeedbackSource:
             sought = [
                 event for event, label in self._labels.items() if label is not None and str(event) not in kept
             ]
-            source = BatchSource(source.name, partial(around, history, sought), history.partitions)
+            if not config.settings.features:  # which take each key's whole history
+                source = BatchSource(source.name, partial(around, history, sought), history.partitions)
         else:  # every file numbers its events from 0, so the same id may now name another
             again = {str(event) for event, label in self._labels.items() if label is not None}
             earlier = replace(earlier, examples=[it for it in earlier.examples if it.id not in again])

@@ -9,14 +9,12 @@ from typing import Any
 import msgspec
 from river import datasets
 
+from stream_ad.demo import cards
 from stream_ad.demo.logs import Fleet
 from stream_ad.demo.tickets import tickets
 from stream_ad.neural import require_neural
 from stream_ad.neural.settings import DEFAULT_ENCODER
 
-CLEAN_HISTORY = 20_000
-NORMAL_BETWEEN_ANOMALIES = 2_000
-GLITCHING_SENSORS = ["f2", "f4", "f6"]
 _MONDAY, _STEP, _PER_DAY, _DAYS = 1_767_571_200, 300, 288, 6
 _SHOPS = ("berlin", "lyon", "porto", "turin")
 _TICKETS, _SPAM = 1_000, range(900, 906)
@@ -32,15 +30,15 @@ class Scenario:
     settings: Mapping[str, Any]  # as in a topology, less the topics
     introduction: Sequence[str]
     messages: Sequence[bytes]
-    anomalies: frozenset[int] | None = None  # their positions, where the data has labels
+    anomalies: Mapping[int, str] | None = None  # by position, which one it is part of, if the data has labels
 
 
 def records_scenarios() -> list[Scenario]:
-    """Real data that ships with River."""
-    return [_water_flow(), _shuttle()]
+    return [_water_flow(), _cards()]
 
 
 def _water_flow() -> Scenario:
+    """Real data that ships with River."""
     messages = [
         msgspec.json.encode({"time": when["Time"], "litres_a_second": flow})
         for when, flow in datasets.WaterFlow()  # type: ignore[no-untyped-call]
@@ -51,38 +49,32 @@ def _water_flow() -> Scenario:
         [
             f"{len(messages):,} hourly readings from a water main (Tecnojest s.r.l.), "
             "with a budget of one false alarm a month.",
-            "The flow drops three times, first while the model is still warming up, and has one small peak.",
+            "The flow drops three times: twice while the model is young, and once when it knows better.",
         ],
         messages,
     )
 
 
-def _shuttle() -> Scenario:
-    """7% of the data set is anomalous. In a stream that would be the norm, so most are held back."""
-    messages: list[bytes] = []
-    anomalies = set()
-    next_anomaly = CLEAN_HISTORY
-    for readings, anomalous in datasets.Shuttle():
-        if anomalous:
-            if len(messages) < next_anomaly:
-                continue
-            anomalies.add(len(messages))
-            next_anomaly = len(messages) + NORMAL_BETWEEN_ANOMALIES
-        messages.append(msgspec.json.encode(readings))
+def _cards() -> Scenario:
+    payments = cards.payments(days=10, frauds=3, sorts=("card_testing", "impossible_travel"))
+    frauds = {at: str(payment.pop("fraud")) for at, payment in enumerate(payments) if payment.pop("is_fraud")}
+    features = {
+        "uses": {"count": True, "over": "1m"},
+        "kmh": {"speed": ["lat", "lon"]},
+        "times_usual": {"ratio_to_usual": "amount"},
+    }
+    keyed = {"key": "card_id", "routing": "never"}  # they all go to one partition anyway
     return Scenario(
-        "shuttle",
-        # The records have no time, so a budget for each day would go by the speed of the demo.
-        {"kind": "records", "ignore": GLITCHING_SENSORS, "alerts": {"false_alarms": "1e-3"}},
+        "cards",
+        {"kind": "records", "time": "at", "features": features, "fields": list(features), **keyed},
         [
-            f"{len(messages):,} records of nine space shuttle sensors (UCI Statlog), "
-            "with a budget of one false alarm in 1,000.",
-            f"The topology ignores {', '.join(GLITCHING_SENSORS)}: they glitch in records labelled normal, "
-            "and would drown out the rest.",
-            f"After {CLEAN_HISTORY:,} normal ones, {len(anomalies)} anomalies are let in. "
-            "The worker never sees the labels.",
+            f"{len(payments):,} made-up payments of 2,000 cards in ten days, under the default budget.",
+            "The topology asks for each card's uses a minute, its speed, and its amount beside the usual.",
+            "Three cards are tested by a script, and three are copied and used far away.",
+            "While it learns, in the first two days, a few honest trips and large amounts alert too.",
         ],
-        messages,
-        frozenset(anomalies),
+        list(map(msgspec.json.encode, payments)),
+        frauds,
     )
 
 
@@ -167,7 +159,7 @@ def images_scenarios() -> list[Scenario]:
                 *(f"Plate {at} has a {flaw} in the box {plates[at].flaw}." for at, flaw in FLAWED.items()),
             ],
             [one.file() for one in plates],
-            frozenset(FLAWED),
+            FLAWED,
         )
     ]
 

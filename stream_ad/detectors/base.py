@@ -82,6 +82,15 @@ class Detector(ABC):
         """A key's model as a two-dimensional array. `window` has a column for each event, oldest first."""
         return np.zeros((0, 0), np.float32)
 
+    def fit_clean(self, reference: Singles, seed: int) -> Singles:
+        """For `stream-ad train`, whose events are all normal. They are in no order."""
+        return self.fit(reference, seed)
+
+    @property
+    def clean_window(self) -> int:
+        """The most events that `fit_clean` is given."""
+        return int(self.settings.window)
+
     @abstractmethod
     def score(self, queries: Queries, models: Blocks) -> Floats:
         """A finite score for each query, higher when more anomalous.

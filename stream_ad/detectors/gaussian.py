@@ -42,6 +42,11 @@ class RobustGaussian(Detector):
                 distances = _distances_under(rows, model)
         return model
 
+    def fit_clean(self, reference: Singles, seed: int) -> Singles:
+        return _estimate(
+            np.ascontiguousarray(reference.T), np.arange(reference.shape[1]), self.settings.ridge
+        )
+
     def score(self, queries: Queries, models: Blocks) -> Floats:
         return _distances(queries, models)
 

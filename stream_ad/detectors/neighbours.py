@@ -121,17 +121,6 @@ def squared_distances(block: Singles, start: int, end: int, row: Singles, out: S
             out[next_at] = reduce_min(a)
 
 
-@kernel
-def nearest_in_window(
-    block: Singles, end: int, row: Singles, k: int, distances: Singles, scratch: Singles
-) -> Singles:
-    """The squared distances to the k nearest events before `end`, rising. `distances` is a window long."""
-    start = max(0, end - len(distances))
-    squared_distances(block, start, end, row, distances)
-    kth_smallest(distances, end - start, k, scratch, np.empty(len(distances), np.uint32))
-    return scratch[: min(k, end - start)]
-
-
 @kernel(allocates=False)
 def kth_smallest(values: Singles, count: int, k: int, scratch: Singles, indices: Indices) -> float:
     """Of the first `count` values, or their largest when there are fewer than k.
@@ -208,12 +197,21 @@ def indices_below(values: Singles, count: int, limit: np.float32, indices: Indic
     return found
 
 
-@kernel
 def kth_distances(queries: Queries, window: int, k: int) -> Floats:
     """From each row to the k-th nearest of the `window` events before it."""
+    return _distances(queries, window, k, False)
+
+
+def mean_distances(queries: Queries, window: int, k: int) -> Floats:
+    """Likewise, to the k nearest."""
+    return _distances(queries, window, k, True)
+
+
+@kernel
+def _distances(queries: Queries, window: int, k: int, is_mean: bool) -> Floats:
     scores = np.empty(len(queries.rows))
     workspace = _Workspace(empty_tile(window), scratch_for(k), np.empty(window, np.uint32))
-    _search(queries, window, k, workspace, scores)
+    _search(queries, window, k, is_mean, workspace, scores)
     return scores
 
 
@@ -224,7 +222,9 @@ def kth_distances_to_models(queries: Queries, models: Blocks, widest: int, k: in
 
 
 @kernel(allocates=False)
-def _search(queries: Queries, window: int, k: int, workspace: _Workspace, scores: Floats) -> None:
+def _search(
+    queries: Queries, window: int, k: int, is_mean: bool, workspace: _Workspace, scores: Floats
+) -> None:
     first, ends, (distances, smallest, indices) = 0, queries.ends, workspace
     while first < len(scores):
         after, start = first + tile_size(queries, first), max(0, ends[first] - window)
@@ -234,4 +234,8 @@ def _search(queries: Queries, window: int, k: int, workspace: _Workspace, scores
             count = min(ends[event], window)
             own = distances[event - first, ends[event] - count - start :]
             scores[event] = math.sqrt(kth_smallest(own, count, k, smallest, indices))
+            if is_mean:
+                scores[event] = 0
+                for squared in smallest[: min(k, count)]:
+                    scores[event] += math.sqrt(squared) / min(k, count)
         first = after

@@ -12,6 +12,7 @@ from stream_ad.state.migrations import as_records
 from stream_ad.state.stateful import SavedState, Stateful, stored
 from stream_ad.stats.calendar import HOUR
 
+LONGEST_INTERVAL = 512  # events from one maintenance to the next
 _RATE_EVENTS, _RATE_TIME = 8192, HOUR / 6  # the rate looks back over at least both
 
 
@@ -34,7 +35,7 @@ class Clock(Stateful):
 
     @property
     def until_maintenance(self) -> int:
-        interval = 32 if self.age < 512 else 128 if self.age < 4096 else 512
+        interval = 32 if self.age < 512 else 128 if self.age < 4096 else LONGEST_INTERVAL
         return interval - self.age % interval
 
     @property

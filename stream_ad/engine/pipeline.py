@@ -7,7 +7,6 @@ depend on how the sequence is cut into batches.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.decisions import decide
 from stream_ad.alerting.storms import AlertOutputs
 from stream_ad.engine.clock import stand_in
+from stream_ad.engine.observers import Observer
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.scores import ScoreWriter, waits
 from stream_ad.engine.state import PartitionState
 from stream_ad.engine.windows import ClosedWindows, Measures, for_series
 from stream_ad.inputs.chunks import Chunk
-from stream_ad.inputs.events import Events, Prepared, Routes
+from stream_ad.inputs.events import Prepared, Routes
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.kernels import Floats
 from stream_ad.kinds.base import Diagnostics, EventState, Progress, ignore_progress
@@ -28,6 +28,8 @@ from stream_ad.kinds.registry import kind_for
 from stream_ad.models.version import ModelVersion
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.settings.reading import event_reader
+
+LastEvent = tuple[int, int, int | None, int]  # its partition, offset, index in its message, and time
 
 
 class Pipeline:
@@ -84,7 +86,8 @@ class Pipeline:
 class Partition:
     def __init__(self, pipeline: Pipeline, state: PartitionState) -> None:
         self.pipeline, self._state = pipeline, state
-        self._last: tuple[MessageBatch, Events] | None = None  # the latest event, and its message
+        self.observers: list[Observer] = []
+        self.last: LastEvent | None = None  # no snapshot holds it, since a worker never finishes
 
     def apply(self, prepared: Prepared, progress: Progress = ignore_progress, past: bool = False) -> Outputs:
         """Takes long, and tells `progress`, when the events complete a network's warm-up.
@@ -94,7 +97,12 @@ class Partition:
         state, batch, events = self._state, prepared.batch, prepared.events
         outputs = Outputs(dead_letters=prepared.dead_letters, counts=prepared.skipped.copy())
         for source in events.sources[-1:]:
-            self._last = batch[source : source + 1], replace(events[-1:], sources=[0])
+            self.last = (
+                batch.partitions[source],
+                batch.offsets[source],
+                events.indexes[-1],
+                int(events.times[-1]),
+            )
         watermarks = state.sources.watermarks(batch, events, self.partitions, past)
         whole = Chunk(batch, events, watermarks, np.full(len(events), past))
         if state.windows:  # the windows that the events close take their place
@@ -117,10 +125,13 @@ class Partition:
     def _score(self, chunk: Chunk, outputs: Outputs, progress: Progress) -> Floats:
         state, diagnostics = self._state, Diagnostics(outputs.notices, outputs.counts, progress=progress)
         slots = state.admit(chunk.events)
+        outputs.notices += state.add_features(chunk.events, slots)
         scored = state.scorer.score(chunk.events, slots, diagnostics)
         decided = decide(chunk, slots, scored, state.budget, state.rules)
         self.pipeline.score_writer.write(decided, state.scorer.detector_names, waits(scored, state), outputs)
         self._publish(state.alerts.step(decided, state.clock.rate), outputs)
+        for observer in self.observers:
+            observer.step(decided, state)
 
         if diagnostics.touched_all_keys:
             state.sections.touch_all()
@@ -142,6 +153,8 @@ class Partition:
         self._publish(
             state.alerts.maintain(chunk, len(state.keys), evicted.tolist(), state.is_stale), outputs
         )
+        for observer in self.observers:
+            observer.maintain(chunk, evicted, state)
         state.evict(evicted)
         outputs.counts["evicted_keys"] += len(evicted)
 
@@ -155,13 +168,15 @@ class Partition:
     def finish(self) -> tuple[MessageBatch, Outputs]:
         """For the end of a file: what was waiting for further events. Its positions refer to that batch."""
         outputs = Outputs()
-        if self._last is None:
+        if self.last is None:
             return MessageBatch.numbered([]), outputs
-        batch, events = self._last
-        last = Chunk(batch, events, events.times, np.zeros(len(events), np.bool_))
+        last = stand_in(*self.last, False, self.events)
+        batch = last.batch
         if windows := self._state.windows:
             self._score_in_chunks(self._as_chunk(windows.finish(last, outputs), batch, outputs), outputs)
         self._publish(self._state.alerts.finish(last), outputs)
+        for observer in self.observers:
+            observer.finish(last)
         return batch, outputs
 
     def rest(self, source: int, arrival: int) -> Outputs:

@@ -9,15 +9,17 @@ from stream_ad import limits
 from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.budget import Budget
 from stream_ad.alerting.manager import AlertManager
-from stream_ad.engine.clock import Clock, SourceWatermarks
+from stream_ad.engine.clock import LONGEST_INTERVAL, Clock, SourceWatermarks
 from stream_ad.engine.keys import Keys
 from stream_ad.engine.windows import Aggregator
 from stream_ad.errors import UserError
+from stream_ad.features.history import FeatureHistory
 from stream_ad.feedback.rule_filter import RuleFilter
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Kind
 from stream_ad.models.version import ModelVersion
+from stream_ad.settings.features import changed_feature
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.settings.window import TumblingWindowSettings
 from stream_ad.state.snapshot import Snapshot, State
@@ -29,6 +31,7 @@ _MISSED_ROUNDS = 3  # a series may report more slowly than that, so it must also
 _IDLE_AFTER = 35 * DAY  # and after which the key is forgotten: longer than any month
 _NO_MODEL = {"windows", "windows.frontier", "limits"}  # sections that start afresh and change no model
 _EVICT_DOWN_TO = 0.97  # of the limit, so that eviction is not needed at every maintenance
+_KEYS_PER_EVENT = 200  # that the search for idle keys may look at
 
 
 def _require_fit(model: ModelVersion, settings: PipelineSettings) -> None:
@@ -37,6 +40,13 @@ def _require_fit(model: ModelVersion, settings: PipelineSettings) -> None:
     window = model.pipeline.get("window") and TumblingWindowSettings(**model.pipeline["window"])
     if (window and window.fingerprint) != (settings.window and settings.window.fingerprint):
         raise UserError(f"model {model.name} was trained with another `window` than the pipeline has")
+    if name := changed_feature(model.pipeline, settings.features):
+        raise UserError(
+            f"model {model.name} was trained with a feature {name} that the pipeline lacks, or defines "
+            "otherwise: make them agree, or train again"
+        )
+    if model.pipeline.get("features") and model.pipeline["key"] != list(settings.key):
+        raise UserError(f"model {model.name} was trained with the features of another `key`: train again")
 
 
 class PartitionState:
@@ -73,6 +83,11 @@ class PartitionState:
             )
             self._lasting |= {"windows": self.windows, "windows.frontier": self.windows.watermark}
         self._learned = {"keys": self.keys, **self.scorer.sections()}  # what a model folder holds
+        self._features = FeatureHistory(settings) if settings.features else None
+        self._most_keys = limits.KEYS_PER_PARTITION
+        if self._features:  # the keys and their history are then the stream's, and outlast any model
+            self._lasting |= {"keys": self._learned.pop("keys"), **self._features.sections()}
+            self._most_keys = limits.KEYS_WITH_FEATURES
         others = {"origin": self._origin, "feedback": self.rules, **self.alerts.key_sections()}
         if taken := self.scorer.sections().keys() & {"keys", *others, *self._lasting}:
             raise ValueError(f"the engine has a section named {min(taken)}: give the scorer's another name")
@@ -87,6 +102,10 @@ class PartitionState:
         self.clock.advance(events.times)
         return slots
 
+    def add_features(self, events: Events, slots: Ints) -> list[str]:
+        """Writes them into the admitted events' documents, and returns any notices."""
+        return self._features.add_to(events, slots, self.clock.watermark) if self._features else []
+
     def maintain(self, diagnostics: Diagnostics) -> None:
         recent = (self.keys.last_event.data > self.clock.maintained_at).nonzero()[0]
         self.clock.maintain()
@@ -100,9 +119,11 @@ class PartitionState:
     def keys_to_evict(self) -> Ints:
         """The idle keys, and as many of the least recently seen as it takes to be within the limits."""
         keys = len(self.keys)
-        fullness = max(self.sections.bytes_for(keys) / self._memory, keys / limits.KEYS_PER_PARTITION)
+        fullness = max(self.sections.bytes_for(keys) / self._memory, keys / self._most_keys)
         surplus = math.ceil(keys * (1 - _EVICT_DOWN_TO / fullness)) if fullness > 1 else 0
-        if not surplus and self.clock.elapsed <= _IDLE_AFTER:
+        # The search for idle keys takes time for each key, so with very many it comes less often.
+        is_due = self.clock.events % max(keys // _KEYS_PER_EVENT, 1) < LONGEST_INTERVAL
+        if not surplus and (self.clock.elapsed <= _IDLE_AFTER or not is_due):
             return np.zeros(0, np.int64)
         slots = self.keys.evictable()
         count = max(surplus, int((self.keys.last_time.data[slots] < self.clock.elapsed - _IDLE_AFTER).sum()))
@@ -148,33 +169,43 @@ class PartitionState:
                 f"model {self._model.name} was trained with another {differing} than the pipeline has: "
                 "make them agree, or train again"
             )
-        self.keys.trained.data[:] = (self.keys.last_event.data > 0) & (not self.learning)
+        self.keys.trained.data[:] = (self.keys.last_event.data > 0) & (
+            not self.learning and not self._features
+        )
         return self._after_loading(reset)
 
     def load_snapshot(self, parts: Mapping[str, bytes]) -> list[str]:
         saved = Snapshot(parts)
         same_origin = saved.fitting("origin", self._origin) is not None
+        reset = self.sections.load(saved, self.sections.by_name if same_origin else self._lasting)
+        of_features = []
+        if self._features:
+            of_features = self._features.restored(reset)
+            reset -= self._features.sections().keys()
+            self.keys.trained.data[:] = False
+            self.keys.restored()
         if same_origin:
-            reset = self.sections.load(saved, self.sections.by_name) - _NO_MODEL
+            reset -= _NO_MODEL
             if reset and not self.learning:
                 self.load_model()  # says how the topology no longer fits the frozen model
             if "keys" in reset:  # the slots will stand for other keys
                 self.sections.clear(np.arange(1, saved.slots), among=self._learned)
             notices = self._after_loading(reset)
         else:
-            reset = self.sections.load(saved, self._lasting) | {"keys"}
+            reset |= {"keys"}
             source = f"model {self._model.name}" if self._model else "nothing"
             changed = "the kind, the window or the model" if self.windows else "the kind or the model"
+            kept = ", but for the features' history" if self._features else ""
             notices = [
-                f"{changed} changed: the state starts afresh from {source}",
+                f"{changed} changed: the state starts afresh from {source}{kept}",
                 *self.load_model(),
             ]
         self.alerts.restored(same_keys="keys" not in reset)
-        if "keys" in reset and same_origin:
+        if "keys" in reset and same_origin and not self._features:
             notices.insert(0, "the key changed: each key's own model starts afresh")
         if reset:
             self.clock.age = 0
-        return notices
+        return of_features + notices
 
     def _after_loading(self, reset: set[str]) -> list[str]:
         self.keys.restored()

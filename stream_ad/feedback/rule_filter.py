@@ -58,7 +58,9 @@ class RuleFilter(Stateful):
         super().__init__()
         self._rule_set = rule_set_of(model)
         if model and self._rule_set.rules and not is_compatible(model, kind.settings):
-            raise UserError(f"the rules of model {model.name} are for another kind or key: train again")
+            raise UserError(
+                f"the rules of model {model.name} are for another kind or key, or other features: train again"
+            )
         self._extractor = FeatureExtractor(kind) if self._rule_set.rules else None
         self._numeric_fields = set(self._rule_set.numeric_fields)
 

@@ -10,6 +10,7 @@ from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Flags, Ints
 from stream_ad.models.version import FEEDBACK_FILE, ModelVersion
+from stream_ad.settings.features import changed_feature
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.stats.calendar import MINUTES_A_DAY, minute_of_day
 from stream_ad.supervised.conditions import Condition, EventColumns, all_hold
@@ -86,4 +87,6 @@ def rule_set_of(model: ModelVersion | None) -> RuleSet:
 
 def is_compatible(model: ModelVersion, settings: PipelineSettings) -> bool:
     """Whether events and keys still mean what they did when the rules were learned."""
+    if changed_feature(model.pipeline, settings.features):
+        return False
     return (model.pipeline.get("kind"), model.pipeline.get("key")) == (settings.kind, list(settings.key))

@@ -1,7 +1,8 @@
 """What a topology says about fields."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stream_ad.inputs.paths import Path, covers, parse_path
 from stream_ad.redaction import Redaction
@@ -14,6 +15,7 @@ class FieldRules:
     never: Sequence[Path]
     types: Mapping[Path, str]
     redaction: Redaction
+    features: Mapping[Path, str] = field(default_factory=dict)  # the definition of each
 
     def allows(self, path: Path) -> bool:
         wanted = not self.only or any(covers(rule, path) for rule in self.only)
@@ -28,9 +30,16 @@ class FieldRules:
 
 def field_rules(settings: PipelineSettings) -> FieldRules:
     never = (*settings.ignore, *settings.key, *([settings.time] if settings.time else []))
+    # Coordinates serve a speed. By themselves they would make each traveller unusual.
+    never += tuple(
+        it for feature in settings.features.values() for it in feature.speed if it not in settings.fields
+    )
+    features = {(name,): feature for name, feature in settings.features.items()}
+    types: dict[Path, str] = {path: feature.field_type for path, feature in features.items()}
     return FieldRules(
         only=[parse_path(text) for text in settings.fields],
         never=[parse_path(text) for text in never],
-        types={parse_path(text): kind for text, kind in settings.types.items()},
+        types=types | {parse_path(text): kind for text, kind in settings.types.items()},
         redaction=settings.redaction,
+        features={path: json.dumps([settings.key, it.fingerprint]) for path, it in features.items()},
     )

@@ -16,7 +16,7 @@ from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, leaves
 from stream_ad.inputs.values import as_text, column, is_missing, number_table
 from stream_ad.kernels import Floats, Ints
-from stream_ad.state.stateful import Stateful, stored
+from stream_ad.state.stateful import SavedState, Stateful, stored
 from stream_ad.stats.sampling import sampled
 from stream_ad.stats.scaling import IDENTITY, NUMBER, RARITY, Roles
 
@@ -40,6 +40,7 @@ class Field(msgspec.Struct):
     certain: bool  # or still profiled: its first values may have been misleading
     retired: bool = False  # its columns stay, always missing
     names: dict[int, str] = {}  # of categories, by code
+    definition: str = ""  # of a feature
 
 
 def category_code(text: str) -> int:
@@ -67,6 +68,7 @@ def category_columns(values: Sequence[Any]) -> Floats:
 class RecordSchema(Stateful):
     """Profiles a sample of the events, and each event with a name not yet decided."""
 
+    version = 2
     events = stored("events", 0)
     full = stored("full", False)
 
@@ -77,6 +79,9 @@ class RecordSchema(Stateful):
         self.left_out: dict[Path, str] = {}
         self.profiles: dict[Path, FieldProfile] = {}
         self._index()
+
+    def migrate(self, version: int, saved: SavedState) -> None:
+        """Version 1 had no features, and a field's `definition` is empty by default."""
 
     def _index(self) -> None:
         self._used = {field.path: field for field in self.fields if not field.retired}
@@ -179,8 +184,12 @@ class RecordSchema(Stateful):
     def decide_types(self) -> list[str]:
         """Decides the fields of which enough was seen, and returns what the user should be told."""
         # Sorted, so that the order of a record's fields never shows in a score.
-        ready = sorted(path for path, profile in self.profiles.items() if profile.values >= MIN_VALUES)
-        notices = [self._decide(path, self.profiles.pop(path)) for path in ready]
+        profiled = {path for path, profile in self.profiles.items() if profile.values >= MIN_VALUES}
+        # A feature's type is known, and its values may be long in coming: a key's first event has few.
+        ready = sorted(
+            profiled | set(filter(self.rules.allows, self.rules.features.keys() - self._used.keys()))
+        )
+        notices = [self._decide(path, self.profiles.pop(path, FieldProfile())) for path in ready]
         if len(self.profiles) >= _MAX_PROFILES:  # names that never recur, such as ids
             self.profiles = {path: one for path, one in self.profiles.items() if one.values > 2}
         if ready:
@@ -213,20 +222,27 @@ class RecordSchema(Stateful):
             told, self.full = self.full, True
             return None if told else f"only {len(self.fields):,} fields are scored: choose with `fields`"
         certain = bool(chosen or field or self.left_out.pop(path, None))
-        self.fields.append(Field(path, field_type, len(self.roles()), certain))
+        definition = self.rules.features.get(path, "")
+        self.fields.append(Field(path, field_type, len(self.roles()), certain, definition=definition))
         return f"{name} is scored as a {field_type} from now on" if self.events > 8 * MIN_VALUES else None
 
     def apply_rules(self) -> list[str]:
         """After a change of topology: retires the fields that it no longer wants as they are."""
         notices = []
         for field in self.used:
+            name = self.rules.redaction.public_name(field.path)
             if not self.rules.allows(field.path) or self.rules.type_of(field.path) not in (None, field.kind):
                 field.retired = True
-                notices.append(
-                    f"{self.rules.redaction.public_name(field.path)} is no longer scored as a {field.kind}"
-                )
+                notices.append(f"{name} is no longer scored as a {field.kind}")
+            elif self.rules.features.get(field.path, "") != field.definition:
+                field.retired = True
+                notices.append(f"what was usual for {name} is forgotten, since its definition changed")
         self.profiles = {path: one for path, one in self.profiles.items() if self.rules.allows(path)}
-        self.left_out = {path: why for path, why in self.left_out.items() if self.rules.allows(path)}
+        self.left_out = {
+            path: why
+            for path, why in self.left_out.items()
+            if self.rules.allows(path) and path not in self.rules.features
+        }
         self._index()
         return notices
 

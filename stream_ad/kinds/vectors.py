@@ -1,6 +1,6 @@
 """Scores vectors against their key's history, or against the pooled one while the key is young.
 
-A `Baseline` takes an event through scaling, the detectors, drift, daily regimes and calibration.
+A `Baseline` takes an event through scaling, the detectors, drift and calibration.
 `VectorScorer` chooses between the two baselines, and schedules their refits.
 """
 
@@ -13,21 +13,22 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_ad.detectors.base import Detector, Queries
+from stream_ad.detectors.core import model_of
 from stream_ad.errors import UserError
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Flags, Floats, Ints, Singles
 from stream_ad.kinds.base import Diagnostics
-from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows, Store
-from stream_ad.stats.calibration import Calibrated, Calibrator, Signals
+from stream_ad.stats.calibration import Calibrated, EventCalibrator, Signals
 from stream_ad.stats.drift import Drift
 from stream_ad.stats.pooling import PooledAndOwn, Scope
-from stream_ad.stats.regimes import RegimeFit, Regimes, TimedEvents
-from stream_ad.stats.sampling import generator, sampled, shuffle_front
-from stream_ad.stats.scaling import Roles, deviations_of
+from stream_ad.stats.sampling import generator, sample_of, sampled, shuffle_front
+from stream_ad.stats.scaling import MISSING, Roles, deviations_of
 from stream_ad.stats.windows import Windows, field_columns
 
 _SHORTEST_INTERVAL = 64
+_FOLDS = 8
 _PROBES = np.arange(32) * 0.618034 % 1  # spread over a window, in step with no pattern in it
 
 _POOL_FIRST_FIT, _KEY_FIRST_FIT = 32, 64
@@ -40,12 +41,17 @@ _SHARE_FOR_LONG_WINDOWS = 1 / 8
 class DetectorModels(Stateful):
     """What each detector's `fit` returned, and the scores that are common among the window's own events."""
 
+    version = 2
     common_up_to = stored("familiar scores", Rows(np.float64, 0))  # a score for each detector
 
     def __init__(self, names: list[str], fingerprint: Fingerprint, keyed: bool) -> None:
         super().__init__(fingerprint, keyed)
         self.of = {name: Blocks(np.float32) for name in names}
         self.common_up_to.widen(len(names))
+
+    def migrate(self, version: int, saved: SavedState) -> None:
+        if cores := saved.per_key.get("core"):  # no field was shrunk
+            saved.per_key["core"] = [it if it is None else model_of(it.copy(), np.inf) for it in cores]
 
     def stores(self) -> dict[str, Store]:
         return super().stores() | self.of
@@ -59,7 +65,6 @@ class BaselineScores:
     queries: Queries
     scores: Floats
     calibrated: Calibrated
-    regimes: RegimeFit
 
 
 class Baseline:
@@ -70,17 +75,16 @@ class Baseline:
         fingerprint, keyed = scope.fingerprint, scope.keyed
         choices = {"detectors": [(name, one.settings) for name, one in detectors.items()]}
         self.windows = Windows(fingerprint, keyed)
-        self.drift, self.regimes = Drift(fingerprint, keyed), Regimes(fingerprint, keyed)
+        self.drift = Drift(fingerprint, keyed)
         self.models = DetectorModels(list(detectors), {**fingerprint, **choices}, keyed)
-        self.calibrator = Calibrator([one.resolution for one in detectors.values()], scope, choices)
-        self.ensemble, self.fields = self.calibrator.ensemble, self.calibrator.fields
+        self.calibrator = EventCalibrator([one.resolution for one in detectors.values()], scope, choices)
+        self.ensemble, self.fields = self.calibrator.detectors, self.calibrator.fields
 
     def sections(self, prefix: str) -> dict[str, Stateful]:
         return {
             f"{prefix}.windows": self.windows,
             f"{prefix}.fields": self.fields,
             f"{prefix}.drift": self.drift,
-            f"{prefix}.regimes": self.regimes,
             f"{prefix}.models": self.models,
             f"{prefix}.ensemble": self.ensemble,
         }
@@ -89,32 +93,29 @@ class Baseline:
         if len(roles) > len(self.windows.roles):
             self.windows.widen(roles)
             self.fields.widen(field_columns(roles))
-        # An older snapshot has these empty beside its windows.
-        self.drift.widen(self.fields.width)
-        self.regimes.widen(self.fields.width)
+        self.drift.widen(self.fields.width)  # an older snapshot has it empty beside its windows
 
-    def score(self, raw: Floats, slots: Ints, times: Ints, wanted: Flags, learning: bool) -> BaselineScores:
+    def score(self, raw: Floats, keys: Ints, times: Ints, wanted: Flags, learning: bool) -> BaselineScores:
         """Learns all the events, and scores the wanted ones whose slot has a model."""
+        slots, keys = keys * self.windows.keyed, keys * self.fields.keyed
         rows, ends = self.windows.add(raw, slots, learning)
         events = (wanted & (ends > 0)).nonzero()[0]
         queries = Queries(rows[events], slots[events], ends[events], self.windows.blocks)
         scores = self._scores_of(queries)
-        scaling = self.windows.scaling
-        deviations = deviations_of(scaling, queries.rows, queries.slots, self.fields.width)
-        drifted = learning and self.drift.discount(deviations, queries.slots, scaling)
-        timed = TimedEvents(queries.rows, deviations, queries.slots, queries.ends, times[events])
-        regimes = self.regimes.match(timed, self.windows, learning)
-        explained = drifted | regimes.explained
-        signals = Signals(
-            queries.slots,
-            scores=np.where(explained[:, None], np.nan, scores),  # the detectors know only the window
-            common=scores <= self.models.common_up_to.data[queries.slots],
-            deviations=deviations,
-        )
+        signals = self._signals(queries, keys[events], scores, times[events])
+        if learning:  # the detectors know only the window
+            signals.scores[self.drift.discount(signals.deviations, queries.slots, self.windows.scaling)] = (
+                np.nan
+            )
         calibrated = self.calibrator.calibrate_signals(signals, learning)
-        if learning and calibrated.faults.any():
+        if learning and not self._training and calibrated.faults.any():
             self.windows.mark_faults(queries.slots[calibrated.faults], queries.ends[calibrated.faults])
-        return BaselineScores(events, queries, scores, calibrated, regimes)
+        return BaselineScores(events, queries, scores, calibrated)
+
+    def _signals(self, queries: Queries, keys: Ints, scores: Floats, times: Ints) -> Signals:
+        common = scores <= self.models.common_up_to.data[queries.slots]
+        by_field = deviations_of(self.windows.scaling, queries.rows, queries.slots, self.fields.width)
+        return Signals(queries.slots, keys, scores.copy(), common, *by_field, times)
 
     def _scores_of(self, queries: Queries) -> Floats:
         scores = np.empty((len(queries.rows), len(self._detectors)))
@@ -131,6 +132,8 @@ class Baseline:
         interval = len(kept) // 2 if len(kept) < window else max(window // 2, _SHORTEST_INTERVAL)
         refit = self.windows.refit(slot, kept, interval, pooled_scales)
         self.fit_models(slot, refit.reference, seed)
+        for column, divisor in () if self.windows.keyed else refit.resting.items():
+            self.fields.rescale(column, divisor)  # what it knows of their sizes is worth more
         if not first and (refit.spread_fell or refit.new_columns):
             self.ensemble.relearn_level(slot)
             if any(self.fields.is_new(column) for column in refit.new_columns if column < self.fields.width):
@@ -138,17 +141,47 @@ class Baseline:
 
     def fit_models(self, slot: int, reference: Singles, seed: int) -> None:
         for name, detector in self._detectors.items():
-            latest = np.ascontiguousarray(reference[:, -detector.settings.window :])
-            model = np.asarray(detector.fit(latest, seed), np.float32)
-            if model.ndim != 2:
-                raise UserError(f"the detector {name} must return a two-dimensional array from `fit`")
-            self.models.of[name][slot] = model
+            self._keep_model(name, slot, detector.fit(_latest(reference, detector.settings.window), seed))
         # A robust fit can drop a whole mode that the last one kept. Its events must not turn into anomalies.
         rows = reference.T[(_PROBES * reference.shape[1]).astype(np.int64)]
         slots, ends = np.full(len(rows), slot), np.full(len(rows), self.windows.fitted_sizes.data[slot])
         probes = Queries(np.ascontiguousarray(rows), slots, ends, self.windows.blocks)
         scores = np.sort(self._scores_of(probes), axis=0)
         self.models.common_up_to.data[slot] = scores[-2] + (scores[-2] - scores[len(scores) // 2]) / 4
+
+    def _keep_model(self, name: str, slot: int, model: Singles) -> None:
+        if np.ndim(model) != 2:
+            raise UserError(f"the detector {name} must return a two-dimensional array from `fit`")
+        self.models.of[name][slot] = np.asarray(model, np.float32)
+
+    def fit_to_clean_windows(self) -> None:
+        """Fits the models to the whole windows, and calibrates on each part with that part held out."""
+        parts = []
+        for slot in self.windows.blocks.slots():
+            reference, block = self.windows.reference(slot), self.windows.blocks[slot]
+            self.models.common_up_to.data[slot] = -np.inf  # no mode is dropped
+            # Detectors take the latest events, which must be a sample of them all.
+            order = sample_of(size := reference.shape[1], size, seed=size)
+            # A part is one stretch, since an event's neighbours in time may be nearly its copies.
+            for held_out in [*np.array_split(np.arange(size), _FOLDS), order[:0]]:
+                rest = reference[:, order[~np.isin(order, held_out)]]
+                block[: len(rest), : rest.shape[1]] = rest
+                for name, detector in self._detectors.items():
+                    self._keep_model(
+                        name, slot, detector.fit_clean(_latest(rest, detector.clean_window), size)
+                    )
+                slots, ends = np.full(len(held_out), slot), np.full(len(held_out), rest.shape[1])
+                rows = np.where(self.windows.usable.data[slot], reference[:, held_out].T, MISSING)
+                queries = Queries(np.ascontiguousarray(rows), slots, ends, self.windows.blocks)
+                parts.append(
+                    self._signals(queries, slots, self._scores_of(queries), np.full(len(slots), NO_TIME))
+                )
+        if parts:
+            self.calibrator.fit_signals(Signals(*map(np.concatenate, zip(*parts, strict=True))))
+
+
+def _latest(events: Singles, count: int) -> Singles:
+    return np.ascontiguousarray(events[:, -count:])
 
 
 def _reservoir_sample(old: int, size: int, passed: int, window: int) -> Ints:
@@ -174,12 +207,13 @@ class VectorScores:
 
     def __init__(self, events: int, detectors: int) -> None:
         self.surprise, self.detectors = np.full(events, np.nan), np.full((events, detectors), np.nan)
-        self.own = np.zeros(events, np.bool_)
+        self.own, self.in_flood = np.zeros(events, np.bool_), np.zeros(events, np.bool_)
         self._sources: list[tuple[Baseline, BaselineScores, Ints]] = []
 
     def take(self, baseline: Baseline, scored: BaselineScores, events: Ints, taken: Flags) -> None:
         self.surprise[events[taken]] = scored.calibrated.surprise[taken]
         self.detectors[events[taken]] = scored.scores[taken]
+        self.in_flood[events[taken]] = scored.calibrated.in_flood[taken]
         self.own[events[taken]] = baseline.windows.keyed
         self._sources.insert(0, (baseline, scored, np.where(taken, events, -1)))
 
@@ -202,11 +236,15 @@ class VectorScorer:
         memory: int,
         learning: bool,
         training: bool,
+        only_pooled: bool = False,
     ) -> None:
         """`vectors` and `key` are fingerprints of what the columns and the slots mean."""
         self._detectors, self._memory, self._learning = detectors, memory, learning
-        self._window: int = max(_POOL_SMALLEST_WINDOW, *(one.settings.window for one in detectors.values()))
-        self._baselines = PooledAndOwn(partial(Baseline, detectors, training=training), vectors, key)
+        windows = (one.clean_window if training else one.settings.window for one in detectors.values())
+        self._window: int = max(_POOL_SMALLEST_WINDOW, *windows)
+        self._baselines = PooledAndOwn(
+            partial(Baseline, detectors, training=training), vectors, key, only_pooled
+        )
         self.pooled, self.own = self._baselines.pooled, self._baselines.own
 
     @property
@@ -226,9 +264,7 @@ class VectorScorer:
         for baseline in self._baselines if self._learning else []:
             baseline.ensemble.shorten()
 
-    def score(self, raw: Floats, slots: Ints, times: Ints | None = None) -> VectorScores:
-        """With `times`, levels that recur at the same time each day are learned."""
-        times = np.full(len(raw), NO_TIME) if times is None else times
+    def score(self, raw: Floats, slots: Ints, times: Ints) -> VectorScores:
         scores = VectorScores(len(raw), len(self._detectors))
         present = ~np.isnan(raw)
         events = np.flatnonzero(present.any(axis=1))
@@ -249,8 +285,7 @@ class VectorScorer:
             for_pool = ~scores.own[events] | unknown
             seen = self.pooled.windows.passed.data[0] + self.pooled.windows.sizes.data[0]
             asked = for_pool | (sampled(seen + np.arange(len(events)), _POOL_ONE_IN) & self._learning)
-        pool = np.zeros(len(events), np.int64)
-        scored = self.pooled.score(raw[events], pool, times[events], asked, self._learning)
+        scored = self.pooled.score(raw[events], slots[events], times[events], asked, self._learning)
         positions = events[scored.events]
         higher = ~scores.own[positions] | (scored.calibrated.surprise > scores.surprise[positions])
         scores.take(self.pooled, scored, positions, for_pool[scored.events] & higher)
@@ -288,11 +323,12 @@ class VectorScorer:
             )
 
     def finish_training(self, keys: int) -> None:
+        self.pooled.calibrator.refresh()
+        if not self.pooled.calibrator.ready:
+            raise UserError("too few events to train on: it takes at least 128, and thousands are better")
         for baseline in self._baselines:
-            baseline.calibrator.refresh()
             self._refit(baseline, baseline.windows.blocks.slots(), keys)
             young = np.array(baseline.windows.raw.slots(), np.int64)
             baseline.windows.raw.clear(young)
             baseline.windows.sizes.clear(young)
-        if not self.pooled.calibrator.ready:
-            raise UserError("too few events to train on: it takes at least 128, and thousands are better")
+            baseline.fit_to_clean_windows()

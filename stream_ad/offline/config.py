@@ -30,7 +30,7 @@ _DEPLOYMENT = {"topic", "routing", "outputs", "model", "learn"}
 
 
 def named_fields(settings: PipelineSettings) -> dict[str, str]:
-    """Each field that the settings name, with the setting that names it."""
+    """Each field of the input that the settings name, with the setting that names it."""
     uses: dict[str, Iterable[str]] = {
         "alerts": [
             *settings.alerts.quoted_fields,
@@ -41,9 +41,11 @@ def named_fields(settings: PipelineSettings) -> dict[str, str]:
         if settings.window
         else [],
         "time": [settings.time] if settings.time else [],
-        **{setting: getattr(settings, setting) for setting in ("types", "redact", "ignore", "fields", "key")},
+        **{setting: getattr(settings, setting) for setting in ("types", "redact", "ignore")},
+        "features": [field for feature in settings.features.values() for field in feature.inputs],
+        **{setting: getattr(settings, setting) for setting in ("fields", "key")},
     }
-    return {field: setting for setting, fields in uses.items() for field in fields}
+    return {it: setting for setting, fields in uses.items() for it in fields if it not in settings.features}
 
 
 class FieldCheck:
@@ -133,7 +135,8 @@ def resolve_config(
     elif model:
         base = {key: value for key, value in load_model(model).pipeline.items() if key not in _DEPLOYMENT}
         uses = named_fields(apply_overrides(base, Overrides()))
-        optional = frozenset(field for field, use in uses.items() if use not in ("key", "time", "fields"))
+        needed = ("key", "time", "fields", "features")
+        optional = frozenset(field for field, use in uses.items() if use not in needed)
     if model:
         base["model"] = model
     settings = apply_overrides(base, overrides)
@@ -149,6 +152,9 @@ def _without_label(settings: PipelineSettings, label: str) -> PipelineSettings:
         raise UserError(f"--label: {error}") from None
     if any(covers(parse_path(key), path) for key in settings.key) or settings.fields == (label,):
         raise UserError(f"--label: {label} cannot also be the key, or the only field")
+    for name, feature in settings.features.items():
+        if name == label or path in map(parse_path, feature.inputs):
+            raise UserError(f"--label: {label} cannot also be the name or an input of the feature {name}")
     fields = tuple(field for field in settings.fields if field != label)
     ignore = tuple(dict.fromkeys([*settings.ignore, label]))
     return settings.model_copy(update={"fields": fields, "ignore": ignore})

@@ -5,23 +5,26 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_ad.alerting.alerts import Alert
 from stream_ad.engine.outputs import Score
 from stream_ad.inputs.paths import lookup, parse_path
 from stream_ad.inputs.times import to_millis
 from stream_ad.inputs.values import as_truth, as_word, is_missing
 from stream_ad.kernels import Floats, Ints
 from stream_ad.limits import KEYS_PER_PARTITION
-from stream_ad.offline.results import ScoredBatch
+from stream_ad.offline.results import RecentAnomalies, ScoredBatch, is_new
 from stream_ad.offline.sampling import StreamSampler
 from stream_ad.wording import counted
 
 NORMAL, ANOMALOUS, UNKNOWN = 0, 1, -1
 _NORMAL_WORDS = ("normal", "benign", "ok", "good", "inlier", "legit", "legitimate", "negative", "none")
+
+_VERDICTS = {True: "true_alerts", False: "false_alerts", None: "other_alerts"}
 
 KEPT_PER_CLASS = 1_000_000
 HEADINGS = ("", "AUROC", "Average precision", "Alert precision", "Alert recall")
@@ -83,6 +86,14 @@ class Ranking:
         return [self.name, *("-" if figure is None else f"{figure:.4f}" for figure in figures)]
 
 
+class Catch(NamedTuple):
+    """A budget's flagged events, by their labels."""
+
+    caught: int
+    false: int
+    runs: int  # of a key's consecutive labelled anomalies, those with a flagged event
+
+
 class Evaluation:
     """Counts are exact. Rankings rest on an even sample of any class that has too many events."""
 
@@ -92,21 +103,50 @@ class Evaluation:
         self._samples = [StreamSampler(KEPT_PER_CLASS), StreamSampler(KEPT_PER_CLASS)]  # by label
         self._tables: list[list[Floats]] = [[], []]  # the score, then each detector's
         self._counts = Counter[str]()
-        self._runs: dict[tuple[int, str | None], bool] = {}  # those going on, and whether flagged
+        self._catches = Counter[tuple[str, int]]()  # by the field of a `Catch`, and the budget
+        # The runs that are going on, each with a bit for every budget that has flagged an event of it.
+        self._runs: dict[tuple[int, str | None], int] = {}
+        self._recent = RecentAnomalies[int]()
+
+    @property
+    def normal(self) -> int:
+        return self._samples[NORMAL].seen
+
+    @property
+    def anomalous(self) -> int:
+        return self._samples[ANOMALOUS].seen
+
+    @property
+    def runs(self) -> int:
+        return self._counts["runs"]
+
+    @property
+    def marks_stretches(self) -> bool:
+        """Whether anomalies come in runs twice as long as by chance. One flagged event then tells each."""
+        return self.anomalous * self.normal >= 2 * self.runs * (self.anomalous + self.normal) > 0
+
+    def catch(self, budget: int = 0) -> Catch:
+        """By its row in `ScoredBatch.flags`."""
+        return Catch(*(self._catches[name, budget] for name in Catch._fields))
+
+    def is_true(self, alert: Alert) -> bool | None:
+        """Whether it opened on a labelled anomaly. None if it has no one event, or that has no label."""
+        label = self._recent.of(alert)
+        return None if label in (None, UNKNOWN) else label == ANOMALOUS
 
     def add(self, scored: ScoredBatch, labels: NDArray[np.int8]) -> None:
         """`labels` has one for each of the batch's scores."""
+        self._recent.add(scored, lambda at: int(labels[at]))
+        self._counts.update(_VERDICTS[self.is_true(it)] for it in filter(is_new, scored.outputs.alerts))
         scores = scored.outputs.event_scores
         self._counts["early"] += int((np.isnan(scores) & (labels == ANOMALOUS)).sum())
         labels = np.where(np.isnan(scores), UNKNOWN, labels)
         for label in (NORMAL, ANOMALOUS):
             events = np.flatnonzero(labels == label)
             self._keep(label, [scored.scores[at] for at in events[self._samples[label].offer(len(events))]])
-        for score, label in zip(scored.scores, labels.tolist(), strict=True):
-            if label == ANOMALOUS or (label == NORMAL and (score.anomaly or self._runs)):
-                self._count(
-                    (scored.partition, score.key), label == ANOMALOUS, score, score.id in scored.reasons
-                )
+            for budget, count in enumerate(scored.flags[:, events].sum(axis=1).tolist()):
+                self._catches["caught" if label == ANOMALOUS else "false", budget] += count
+        self._count_runs(scored, labels.tolist())
 
     def _keep(self, label: int, scores: list[Score]) -> None:
         if not scores:
@@ -117,19 +157,22 @@ class Evaluation:
         if (staying := self._samples[label].thin()) is not None:
             tables[:] = [np.concatenate(tables)[staying]]
 
-    def _count(self, series: tuple[int, str | None], anomalous: bool, score: Score, opens: bool) -> None:
-        counts = self._counts
-        if score.anomaly:
-            counts.update(flagged=1, hits=anomalous, alerts=opens, true_alerts=opens and anomalous)
-        if not anomalous:
-            self._runs.pop(series, None)
-            return
-        counts["runs"] += series not in self._runs
-        found = self._runs.get(series, False)
-        counts["found"] += score.anomaly and not found
-        self._runs[series] = found or score.anomaly
-        if len(self._runs) > KEYS_PER_PARTITION:  # keys that never come again
-            self._runs.clear()
+    def _count_runs(self, scored: ScoredBatch, labels: list[int]) -> None:
+        budgets, runs, first_found = range(len(scored.flags)), self._runs, Counter[int]()
+        bits = ((1 << np.array(budgets)) @ scored.flags).tolist()
+        for score, label, flagged in zip(scored.scores, labels, bits, strict=True):
+            if label == NORMAL and runs:
+                runs.pop((scored.partition, score.key), None)
+            elif label == ANOMALOUS:
+                series = scored.partition, score.key
+                self._counts["runs"] += series not in runs
+                found = runs.get(series, 0)
+                first_found[flagged & ~found] += 1
+                runs[series] = found | flagged
+                if len(runs) > KEYS_PER_PARTITION:  # keys that never come again
+                    runs.clear()
+        for budget in budgets:
+            self._catches["runs", budget] += sum(n for it, n in first_found.items() if it >> budget & 1)
 
     @cached_property
     def rankings(self) -> list[Ranking]:
@@ -141,7 +184,7 @@ class Evaluation:
         labels = np.repeat([NORMAL, ANOMALOUS], [sample.kept for sample in self._samples])
         whole = "ensemble" if self._names[1:] else "pipeline"
         return [
-            self._ranking(whole, labels, table[:, 0], self._counts["hits"]),
+            self._ranking(whole, labels, table[:, 0], self.catch().caught),
             *(self._ranking(name, labels, table[:, at]) for at, name in enumerate(self._names, 1)),
         ]
 
@@ -149,13 +192,13 @@ class Evaluation:
         """`hits` are the flagged events that are labelled anomalous; by default, among the highest scores."""
         from sklearn import metrics  # slow to import, and only labels need it
 
-        normal, anomalous = (sample.seen for sample in self._samples)
+        normal, anomalous = self.normal, self.anomalous
         weights = np.array([sample.seen / sample.kept for sample in self._samples])[labels]
         false_rates, recalls, _ = metrics.roc_curve(labels, scores)
         precisions, at_recalls, _ = metrics.precision_recall_curve(
             labels, scores, sample_weight=weights, drop_intermediate=True
         )
-        flagged = self._counts["flagged"]
+        flagged = self.catch().caught + self.catch().false
         if hits is None:
             # Equal scores share the last places, which a straight line between thresholds expresses.
             hits = float(np.interp(flagged, false_rates * normal + recalls * anomalous, recalls * anomalous))
@@ -170,8 +213,29 @@ class Evaluation:
             alert_false_positive_rate=(flagged - hits) / normal,
         )
 
+    def caught(self) -> str | None:
+        """Under the budget in force. None if there was nothing to catch."""
+        if not self.anomalous:
+            return None
+        if self.marks_stretches:
+            events = f"{self.catch().caught:,} of {counted(self.anomalous, self._noun)}"
+            return f"Caught {self.catch().runs:,} of {counted(self.runs, 'labelled run')} ({events})"
+        noun = "labelled anomaly" if self.anomalous == 1 else "labelled anomalies"
+        return f"Caught {self.catch().caught:,} of {self.anomalous:,} {noun}"
+
+    def false(self) -> str:
+        return f"and flagged {self.catch().false:,} of {counted(self.normal, 'normal ' + self._noun)}"
+
+    def details(self) -> Iterator[str]:
+        """What goes with `caught`."""
+        counts = self._counts
+        if judged := counts["true_alerts"] + counts["false_alerts"]:
+            yield f"Alerts that opened on a labelled anomaly: {counts['true_alerts']:,} of {judged:,}."
+        if counts["early"]:
+            yield f"Not judged: {counted(counts['early'], 'labelled ' + self._noun)} during the warm-up."
+
     def headline(self) -> str:
-        normal, anomalous = (sample.seen for sample in self._samples)
+        normal, anomalous = self.normal, self.anomalous
         scored = counted(normal + anomalous, f"scored {self._noun}")
         if self.rankings:
             whole = self.rankings[0]
@@ -182,38 +246,34 @@ class Evaluation:
         elif early := self._counts["early"]:
             cause = f"all that is labelled anomalous ({counted(early, self._noun)}) came during the warm-up"
         elif normal:
-            cause = f"all {scored} are labelled normal, and {self._counts['flagged']:,} were flagged"
+            cause = f"all {scored} are labelled normal, and {self.catch().false:,} were flagged"
         else:
             cause = f"no scored {self._noun} has a label"
         return f"No AUROC, which needs both classes: {cause}"
 
     def remarks(self) -> Iterator[str]:
         """What the table of rankings means, and what it leaves out."""
-        counts = self._counts
-        if counts["flagged"]:
+        catch = self.catch()
+        if flagged := catch.caught + catch.false:
             yield (
-                f"The pipeline flagged {counted(counts['flagged'], self._noun)}. "
+                f"The pipeline flagged {counted(flagged, self._noun)}. "
                 "A single detector's alerts are as many of its own highest scores."
             )
         else:
             yield f"No {self._noun} was flagged, so the alerts have no precision."
-        yield (
-            f"Alerts that opened on a labelled anomaly: {counts['true_alerts']:,} of "
-            f"{counts['alerts']:,}. Runs of labelled anomalies with a flagged {self._noun}: "
-            f"{counts['found']:,} of {counts['runs']:,}."
-        )
-        if counts["early"]:
-            yield f"Not judged: {counted(counts['early'], 'labelled ' + self._noun)} during the warm-up."
+        yield f"Runs of labelled anomalies with a flagged {self._noun}: {catch.runs:,} of {self.runs:,}."
+        yield from self._sampling()
+
+    def _sampling(self) -> Iterator[str]:
         if any(sample.kept < sample.seen for sample in self._samples):
             kept = counted(sum(sample.kept for sample in self._samples), self._noun)
-            yield f"The pipeline's alerts are counted exactly. The other figures rest on a sample of {kept}."
+            yield f"Caught and false are counted exactly. The other figures rest on a sample of {kept}."
 
     def describe(self) -> Iterator[str]:
         yield self.headline()
-        if not self.rankings:
-            return
-        rows = [HEADINGS, *(ranking.cells() for ranking in self.rankings)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for name, *figures in rows:
-            yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
-        yield from self.remarks()
+        if len(detectors := self.rankings[1:]) > 1:
+            yield f"AUROC of each detector: {', '.join(f'{it.name} {it.auroc:.4f}' for it in detectors)}"
+        yield from self._sampling()
+        if caught := self.caught():
+            yield f"{caught}, {self.false()}."
+            yield from self.details()

@@ -19,6 +19,7 @@ from stream_ad.kinds.registry import kind_for
 from stream_ad.models.folder import MANIFEST, load_model, save_model, version_folders
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.config import JobConfig
+from stream_ad.offline.features import FeatureReader
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.redaction import REDACTED
 from stream_ad.stats.calendar import MINUTES_A_DAY
@@ -42,7 +43,8 @@ def earlier_rules(config: JobConfig, earlier: ModelVersion | None, notify: Calla
     """Those of the version before, unless the pipeline's events have come to mean something else."""
     rule_set = rule_set_of(earlier)
     if earlier and rule_set.examples and not is_compatible(earlier, config.settings):
-        notify(f"the rules from feedback of {earlier.name} are not kept: they are for another kind or key")
+        cause = "they are for another kind or key, or other features"
+        notify(f"the rules from feedback of {earlier.name} are not kept: {cause}")
         return RuleSet(FORMAT)
     return rule_set
 
@@ -107,14 +109,14 @@ def _search(
 ) -> tuple[dict[str, list[Observation]], list[Observation]]:
     """The wanted events, each with its key's next ones; and a sample of all events."""
     pipeline = Pipeline(config.name, config.settings)
-    extractor = FeatureExtractor(pipeline.kind)
+    extractor, reader = FeatureExtractor(pipeline.kind), FeatureReader(pipeline)
     origins = {(event.partition, event.offset) for event in wanted}
     found: dict[str, list[Observation]] = {}
     following: dict[str | None, list[list[Observation]]] = {}
     latest: dict[str | None, tuple[Any, int]] = {}
     sample: Reservoir[Observation] = Reservoir(_SAMPLE)
     for batch in batches:
-        events = pipeline.read(batch).events
+        events = reader.read(batch)
         columns = (
             extractor.extract(events),
             events.keys,

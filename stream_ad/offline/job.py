@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.events import Events
-from stream_ad.inputs.messages import MessageBatch
+from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.kinds.base import Progress, ignore_progress
 from stream_ad.models.version import ModelVersion
+from stream_ad.offline.budgets import BudgetTrials
 from stream_ad.offline.config import FieldCheck, JobConfig
 from stream_ad.offline.evaluation import Evaluation, WindowLabels, read_labels
 from stream_ad.offline.results import RunStats, ScoredBatch
 from stream_ad.offline.source import BatchSource, by_key, by_partition, keys_are_spread
 from stream_ad.settings.reading import event_reader
+from stream_ad.wording import counted
 
 OnProgress = Callable[[int], None]
 
@@ -34,6 +36,7 @@ class Job:
     def __post_init__(self) -> None:
         self.noun = "window" if self.config.settings.window else "event"  # what gets a score
         self.evaluation = Evaluation(self.noun)
+        self.budgets = BudgetTrials(self.config.settings.alerts)
 
     @property
     def keys(self) -> int:
@@ -67,6 +70,8 @@ class Job:
             for batch in rebatched([whole], pipeline):
                 prepared = pipeline.prepare(batch)
                 self.field_check.observe(prepared.events.documents)
+                if len(times := prepared.events.times):
+                    self.budgets.follow(self.partitions[number], timed=bool((times != NO_TIME).any()))
                 outputs = self.record(batch, self.partitions[number].apply(prepared, progress))
                 yield self._scored(number, batch, prepared.events, outputs)
                 advance(len(batch))
@@ -77,7 +82,7 @@ class Job:
         self.finish()
 
     def _scored(self, number: int, batch: MessageBatch, events: Events, outputs: Outputs) -> ScoredBatch:
-        scored = ScoredBatch(number, batch, events, outputs)
+        scored = ScoredBatch(number, batch, events, outputs, *self.budgets.take(self.partitions[number]))
         if self.config.label:
             scored.labels = read_labels(events.documents, self.config.label)
             if self.config.settings.window:
@@ -93,6 +98,30 @@ class Job:
                 self._notices.add(notice)
                 self.notify(notice)
         return outputs
+
+    def describe_input(self) -> Iterator[str]:
+        """How the events were understood, and which messages were not."""
+        stats = self.stats
+        yield from max(self.partitions.values(), key=lambda partition: partition.events).describe()
+        for cause, count in stats.dead_letters.most_common():
+            yield f"{counted(count, 'dead letter')}, {cause} (first at {stats.first_dead_letters[cause]})"
+        for name, noun, fate in (
+            ("non_numeric_values", "non-numeric value", "in numeric fields, counted as missing"),
+            ("tombstones", "tombstone", "skipped"),
+            ("filtered", "event", "skipped by the filter"),
+            ("empty_messages", "empty message", "skipped"),
+            ("windowed_events", "event", "counted in windows"),
+            ("open_window_events", "event", "left in windows that the input ends within"),
+            ("late_events", "event", "left out, as too late for their window"),
+            ("future_events", "event", "left out, as dated far ahead"),
+            ("overflow_events", "event", "left out, since too many windows were open"),
+            ("skipped_windows", "window", "passed over in jumps of time"),
+            ("evicted_keys", "key", "evicted, as idle or for want of `memory`"),
+            ("evicted_templates", "template", "forgotten, to stay within the limit"),
+            ("evicted_sessions", "session", "forgotten before their end, to stay within the limit"),
+        ):
+            if stats.counts[name]:
+                yield f"{counted(stats.counts[name], noun)} {fate}"
 
     def finish(self) -> None:
         """Refuses an input that had no events, or lacked a named field."""

@@ -7,14 +7,14 @@ import os
 import stat
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from io import BufferedIOBase
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
-from typing import cast
+from typing import Generic, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -27,18 +27,32 @@ from stream_ad.errors import UserError
 from stream_ad.explanations import Reason
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import BadRow, MessageBatch, Rejection
+from stream_ad.kernels import Flags, Floats
 from stream_ad.settings.pipeline import PipelineSettings
 
 _decode_score = msgspec.json.Decoder(Score).decode
 
 KEPT_ALERTS = 20
 KEPT_EVENTS = 5
+_KEPT_ANOMALIES = 20_000
+
+Fact = TypeVar("Fact")
 
 STANDARD_STREAM = Path("-")
 
 
 def decode_scores(outputs: Outputs) -> list[Score]:
     return list(map(_decode_score, outputs.scores))
+
+
+def as_datetimes(times: list[str | None]) -> NDArray[np.datetime64]:
+    """The times of scores or alerts, in UTC."""
+    return np.array([time and time.removesuffix("Z") for time in times], "datetime64[ms]")
+
+
+def is_new(alert: Alert) -> bool:
+    """Whether this message opens an alert, and neither escalates nor resolves one."""
+    return alert.status == "firing" and alert.escalated_at is None
 
 
 @dataclass
@@ -49,6 +63,8 @@ class ScoredBatch:
     batch: MessageBatch
     events: Events
     outputs: Outputs
+    flags: Flags  # a row for each budget, of which the first is in force, and a column for each score
+    thresholds: Floats  # the p-value in force at each score
     labels: NDArray[np.int8] | None = None  # one for each score
 
     @cached_property
@@ -56,10 +72,37 @@ class ScoredBatch:
         """One for each event, or for each window that the events closed."""
         return decode_scores(self.outputs)
 
+    def is_true(self, at: int) -> bool | None:
+        """Whether that score's event is labelled anomalous. None if it has no label."""
+        return None if self.labels is None or self.labels[at] < 0 else bool(self.labels[at])
+
     @cached_property
     def reasons(self) -> dict[str, list[Reason]]:
         """Of the events that opened an incident, by id."""
         return {alert.id: alert.reasons for alert in self.outputs.alerts if alert.status == "firing"}
+
+
+class RecentAnomalies(Generic[Fact]):
+    """A fact about each event that may open an alert, since one that is held fires in a later batch."""
+
+    def __init__(self) -> None:
+        self._facts: dict[str, Fact] = {}
+
+    def add(self, scored: ScoredBatch, fact_at: Callable[[int], Fact]) -> None:
+        for old in list(islice(self._facts, max(len(self._facts) - _KEPT_ANOMALIES, 0))):
+            del self._facts[old]
+        events = np.flatnonzero(scored.flags[0]).tolist()
+        if limits := {_event_of(alert) for alert in scored.outputs.alerts if alert.type == "limit"}:
+            events += [at for at, score in enumerate(scored.scores) if score.id in limits]
+        self._facts.update((scored.scores[at].id, fact_at(at)) for at in events)
+
+    def of(self, alert: Alert) -> Fact | None:
+        """Of the event that opened it. A storm or a silence has none."""
+        return self._facts.get(_event_of(alert))
+
+
+def _event_of(alert: Alert) -> str:
+    return alert.id.rpartition("/")[0] if alert.type == "limit" else alert.id
 
 
 @dataclass
@@ -83,7 +126,7 @@ class RunStats:
             self.first_dead_letters.setdefault(cause, f"offset {batch.offsets[letter.message]}: {detail}")
 
         for alert in outputs.alerts:
-            if alert.status == "firing" and alert.escalated_at is None:
+            if is_new(alert):
                 self.counts.update(["alerts", *filter(None, [alert.type])])
                 self.alerts.append(alert)
             elif alert.status == "firing":

@@ -24,6 +24,7 @@ from stream_ad.kinds.records.supervised import CalibratedClassifier, supervised_
 from stream_ad.models.folder import save_model
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.evaluation import ANOMALOUS, NORMAL, read_labels
+from stream_ad.offline.features import FeatureReader
 from stream_ad.offline.job import BATCH_SIZE, Job, OnProgress, rebatched
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.offline.source import merged, take
@@ -62,12 +63,19 @@ class Trainer:
         progress: Progress = ignore_progress,
         time_limit: float | None = None,
     ) -> ModelVersion:
-        """`time_limit` counts from when the pipeline's libraries and encoder are loaded."""
+        return save_model(folder, self._job.config.trained_with, self.fit(advance, progress, time_limit))
+
+    def fit(
+        self, advance: OnProgress, progress: Progress = ignore_progress, time_limit: float | None = None
+    ) -> dict[str, bytes]:
+        """The model's files. `time_limit` counts from when the libraries and the encoder are loaded."""
         job = self._job
         ignore = (*job.config.settings.ignore, *self._left_out_by_workers())
         settings = job.config.settings.model_copy(update={"model": None, "learn": None, "ignore": ignore})
         pipeline = Pipeline(job.config.name, settings)
         partition = job.partitions[0] = pipeline.start(training=True)
+        # Examples need the features that a worker would give them, with the anomalies in each key's past.
+        read = FeatureReader(pipeline).read if self._choices else lambda batch: pipeline.read(batch).events
         began = time.monotonic()
         reading = math.inf if time_limit is None else time_limit
         reading *= _READING_SHARE if pipeline.kind.trains_a_network else 1
@@ -75,7 +83,7 @@ class Trainer:
             if job.stats.counts["events"] >= _MIN_EVENTS and time.monotonic() - began > reading:
                 job.notify("the time limit leaves the rest of the input unread")
                 break
-            normal = self._without_anomalies(batch, pipeline)
+            normal = self._without_anomalies(batch, read(batch))
             job.record(normal, partition.apply(pipeline.prepare(normal), progress))
             advance(len(batch))
         if job.stats.counts["labelled"] and not job.stats.counts["events"]:
@@ -84,9 +92,7 @@ class Trainer:
             )
         job.finish()
         left = time_limit and max(time_limit - (time.monotonic() - began), 0.0)
-        return save_model(
-            folder, job.config.trained_with, self._files() | partition.trained_files(left, progress)
-        )
+        return self._files() | partition.trained_files(left, progress)
 
     def _left_out_by_workers(self) -> Iterator[str]:
         """Training merges the partitions, and a serial number is in order only within each."""
@@ -106,9 +112,9 @@ class Trainer:
                 job.notify(f"{rules.redaction.public_name(path)} is left out: it looks like {cause}")
                 yield format_path(path)
 
-    def _without_anomalies(self, batch: MessageBatch, pipeline: Pipeline) -> MessageBatch:
+    def _without_anomalies(self, batch: MessageBatch, events: Events) -> MessageBatch:
         """A known anomaly in the reference would make its like look normal."""
-        job, events = self._job, pipeline.read(batch).events
+        job = self._job
         job.field_check.observe(events.documents)
         if self._choices:
             self._collect_examples(batch, events)

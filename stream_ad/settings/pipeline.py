@@ -7,6 +7,7 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, ByteSize, Field, ValidationInfo, field_validator, model_validator
 
+from stream_ad import limits
 from stream_ad.inputs.formats import REGISTERED, Format
 from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.texts import USUAL_FIELDS, TextReader
@@ -15,6 +16,7 @@ from stream_ad.settings import Settings
 from stream_ad.settings.alerts import AlertSettings
 from stream_ad.settings.conditions import Conditions
 from stream_ad.settings.detectors import DetectorChoice, DetectorFamily, choose_detectors
+from stream_ad.settings.features import FeatureName, FeatureSettings, require_own_names
 from stream_ad.settings.formats import CsvSettings, RegistrySettings, default_entity, with_format_defaults
 from stream_ad.settings.section import FieldPath, FieldPaths, Misplaced, NearbyPath, Section, suggestion
 from stream_ad.settings.warm_up import WarmUpSettings
@@ -22,6 +24,8 @@ from stream_ad.settings.window import TumblingWindowSettings
 
 # A label is a decision that someone took, so it outlives the event.
 LABELS_TOPIC_SETTINGS = {"retention.ms": "-1"}
+
+_MEMORY_WITH_FEATURES = 640 * 2**20  # holds a million keys
 
 
 def _kafka_name(text: str) -> str:
@@ -64,6 +68,8 @@ class PipelineSettings(Section):
     # What the rest of the program may know of a kind.
     content: ClassVar[Literal["fields", "text", "image"]] = "fields"  # what it scores of an event
     is_series: ClassVar[bool] = False  # a key reports regularly: it has counters, windows and silences
+    is_independent: ClassVar[bool] = False  # an odd event is a fault by itself, and has its own alert
+    takes_features: ClassVar[bool] = False
     raw_field: ClassVar[str] = "message"  # the name of a raw line's text
     # The detectors that `detectors` can name. Those of one family can share a pipeline.
     detector_families: ClassVar[tuple[DetectorFamily, ...]] = ()
@@ -81,6 +87,7 @@ class PipelineSettings(Section):
     time: FieldPath | None = None
     time_zone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
     window: TumblingWindowSettings | None = None
+    features: dict[FeatureName, FeatureSettings] = Field(default_factory=dict)
     fields: FieldPaths = ()  # when given, only these are scored; of logs and text, they hold the text
     ignore: FieldPaths = ()
     types: dict[FieldPath, Literal["number", "category", "counter"]] = Field(default_factory=dict)
@@ -99,6 +106,13 @@ class PipelineSettings(Section):
     def _as_the_format_suggests(cls, given: Any) -> Any:
         return with_format_defaults(given, cls.content == "text") if isinstance(given, dict) else given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_room_for_features(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("features") and given.get("memory") is None:
+            return given | {"memory": _MEMORY_WITH_FEATURES}
+        return given
+
     @field_validator("detectors", mode="before")
     @classmethod
     def _of_this_kind(cls, given: Any, info: ValidationInfo) -> list[DetectorChoice]:
@@ -108,6 +122,26 @@ class PipelineSettings(Section):
     def _routes_by_a_key(self) -> Self:
         if self.routing == "always" and not self.key:
             raise Misplaced(("routing",), "routing needs a `key` to route by")
+        return self
+
+    @model_validator(mode="after")
+    def _can_have_its_features(self) -> Self:
+        if not self.features:
+            return self
+        if self.window:
+            raise Misplaced(
+                ("features",), "features belong to single events, so they do not go with `window`"
+            )
+        if not self.takes_features:
+            raise Misplaced(("features",), "only `kind: records` has features")
+        if not self.key:
+            raise Misplaced(("features",), "features need a `key`, such as the card whose past they describe")
+        if len(self.features) > limits.FEATURES_PER_PIPELINE:
+            raise Misplaced(("features",), f"a pipeline has at most {limits.FEATURES_PER_PIPELINE}")
+        for name in (name for name in self.types if name in self.features):
+            raise Misplaced(("types", name), "a feature has its own type")
+        read = {"key": self.key, "time": [self.time] if self.time else [], "filter": list(self.filter)}
+        require_own_names(self.features, read)
         return self
 
     @model_validator(mode="after")
@@ -141,7 +175,10 @@ class PipelineSettings(Section):
 
     @property
     def redaction(self) -> Redaction:
-        return Redaction(self.redact)
+        """Of the fields in `redact`, and of the features that would give them away."""
+        named = Redaction(self.redact)
+        derived = [name for name, it in self.features.items() if any(map(named.hides, it.reveals(self.time)))]
+        return Redaction([*self.redact, *derived]) if derived else named
 
     @property
     def hides_key(self) -> bool:

@@ -18,17 +18,17 @@ def _length(text: str) -> str:
     return text
 
 
-_Length = Annotated[str, AfterValidator(_length)]
+WindowLength = Annotated[str, AfterValidator(_length)]
 
 
 class TumblingWindowSettings(Section):
-    every: _Length
+    every: WindowLength
     count: bool = False  # true when nothing else is asked for
     sum: FieldPaths = ()
     mean: FieldPaths = ()
     share: dict[str, Annotated[Conditions, Field(min_length=1)]] = Field(default_factory=dict)
     min_events: int = Field(20, ge=1)  # a mean or a share of fewer waits for the key's next window
-    lateness: _Length | None = None
+    lateness: WindowLength | None = None
 
     @model_validator(mode="before")
     @classmethod

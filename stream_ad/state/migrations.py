@@ -23,6 +23,8 @@ def upgrade(sections: Sections, written_format: int) -> None:
         for name, section in sections.items():
             section.fingerprint = as_stored(_parse_fingerprint(name, str(section.fingerprint)))
         sections.pop("series.history", None)  # of a raw score that no longer exists
+        for scope in ("pooled", "own"):  # nor do the daily levels of records
+            sections.pop(f"{scope}.regimes", None)
         if "incidents" in sections:  # a model folder has none
             _gather_incident_state(sections)
             _gather_alerts(sections)

@@ -39,7 +39,7 @@ class Store(ABC):
         """The memory in use. It decides evictions, so it never depends on how the arrays grew."""
 
 
-def _lengthened(array: NDArray[Any], slots: int) -> NDArray[Any]:
+def lengthened(array: NDArray[Any], slots: int) -> NDArray[Any]:
     if slots <= len(array):
         return array
     longer = np.zeros((max(slots, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
@@ -47,7 +47,7 @@ def _lengthened(array: NDArray[Any], slots: int) -> NDArray[Any]:
     return longer
 
 
-def _require_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+def require_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
     if array.dtype != dtype:
         raise TypeError(f"a store of {dtype} was given {array.dtype}")
 
@@ -64,7 +64,7 @@ class Rows(Store):
             self.data = np.concatenate([self.data, added], axis=1, dtype=self.data.dtype)
 
     def reserve(self, slots: int) -> None:
-        self.data = _lengthened(self.data, slots)
+        self.data = lengthened(self.data, slots)
 
     def clear(self, slots: Ints) -> None:
         self.data[slots] = 0
@@ -73,7 +73,7 @@ class Rows(Store):
         return self.data[first:last]
 
     def load(self, saved: NDArray[Any]) -> None:
-        _require_dtype(saved, self.data.dtype)
+        require_dtype(saved, self.data.dtype)
         if saved.ndim == 2:
             self.widen(saved.shape[1])
         self.data[: len(saved)] = saved
@@ -106,7 +106,7 @@ class Blocks(Store):
         return self._blocks[slot]
 
     def __setitem__(self, slot: int, block: NDArray[Any]) -> None:
-        _require_dtype(block, self.dtype)
+        require_dtype(block, self.dtype)
         if block.ndim != self._dimensions:
             raise TypeError(f"a store of arrays with {self._dimensions} dimensions was given {block.ndim}")
         self.discard(slot)
@@ -131,7 +131,7 @@ class Blocks(Store):
             self._index[slot] = 0
 
     def reserve(self, slots: int) -> None:
-        self._index = _lengthened(self._index, slots)
+        self._index = lengthened(self._index, slots)
         self._index_address = self._index.ctypes.data
 
     def clear(self, slots: Ints) -> None:

@@ -1,13 +1,14 @@
-"""One p-value for an event, from four kinds of evidence that are each calibrated on their own.
+"""One p-value for an event, from named statistics that are each calibrated on their own (`exceedances.py`).
 
-- The ensemble: the mean surprise of the detectors' scores. It orders ordinary events.
-- The fields: each one's deviation, in each direction. It is unbounded, so a gross fault is seen even when
-  the detectors' scores are bounded or another field has a heavy tail.
-- The breadth: the sum of those fields' surprises, for when several are odd at once.
-- Persistence: how long a run of surprising values has lasted.
+detectors  each one's score
+fields     each one's deviation, in each direction. So a gross fault is seen even when the detectors'
+           scores are bounded, or another field has a heavy tail
+breadth    the sum of those fields' surprises, for when several are odd at once
+run        how long the detectors, or one field, have been odd without a break
+share      how many of the latest events have been odd
 
-The four share the p-value by fixed weights, so no two p-values are ever multiplied. Events without fields,
-such as texts and images, have only the first and the last.
+They share the p-value by fixed weights, so no two p-values are ever multiplied. What that wastes, since they
+overlap, is measured and given back. Events without fields, such as pictures, have no second and third.
 """
 
 import math
@@ -17,34 +18,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.kernels import Flags, Floats, Ints, Record, Records, Singles, kernel
-from stream_ad.state.migrations import as_records
+from stream_ad.inputs.messages import NO_TIME
+from stream_ad.kernels import Flags, Floats, Ints, Record, Records, Singles, kernel, record_dtype
 from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.state.stores import Rows
-from stream_ad.stats import tails
-from stream_ad.stats.calibrator import sidak
+from stream_ad.stats import calibration_migration, exceedances, floods
+from stream_ad.stats.calibrator import PEERS, sidak
+from stream_ad.stats.exceedances import BLOCK_CLOCK, EXCEEDANCES, FAULT, LEAST_SIZE, Learning, judge
+from stream_ad.stats.floods import FLOODS, ODD
 from stream_ad.stats.pooling import PooledAndOwn, Scope
-from stream_ad.stats.tails import FAULT_ODDS, TAIL, learn, learn_ordinary, sample_size, surprise_of
 
-ENSEMBLE, FIELDS, BREADTH, PERSISTENCE = range(4)  # the kinds of evidence
-_WEIGHTS = np.array([0.5, 0.15, 0.3, 0.05])
+DETECTORS, FIELDS, BREADTH, RUN, SHARE = range(5)  # the kinds of evidence
+_DETECTORS, _FIELDS, _BREADTH, _RUN, _SHARE = 0.6, 0.2, 0.1, 0.08, 0.02  # their weights
+
+# The rows of a `FieldHistory`: these, and then two for each field.
+_RUN_ROW, _SHARE_ROW, _BREADTH_ROW, _FIELD_ROWS = range(4)
 
 _BURN_IN = 16  # a key's first scores only show what is typical for it
 _SMALLEST_SAMPLE = 24
 _MEMORY = 256  # of a key's typical score
-_ORDINARY_DEVIATION = 2.0
-_TAIL_BEGINS = math.log(100)  # events commoner than this are ordered by the ensemble alone
-_ACCEPTED_AFTER = 1024  # a fault that lasts this many of a key's events is learned as its new normal
+_COMMON = math.log(100)  # a common score that is more surprising shows that a refit has moved the scores
 
-# A run is a CUSUM of surprises.
-_NOTABLE = 3.0  # a surprise of about 1 in 20
-_LARGEST_STEP = 7.0  # no one event adds more, so a run takes many
-# Less than this would hardly ever alert, and would only shuffle the order of a stretch of odd events.
-_DECISIVE = math.log(200_000)
-_LONG_RUN, _MANY_RUNS = 64.0, 16  # so many runs this long are normal for the stream
+# The overlap is measured by how many events pass this surprise.
+_CHECKED, _CHECKS_ASSUMED, _CHECKS_KEPT = math.log(50), 4, 2**16
 
-# The highest that any of the key's runs has reached, and the run of the detectors' surprises.
-_RUN = np.dtype([("peak", np.float32), ("ensemble", np.float32)])
+_LARGEST_GAIN = 8  # times an event's own surprise, so that a flood's events keep their order
+# Events of a flood: so many count as one occasion, then it is accepted, and then it is noise.
+_FLOOD_BEGUN, _ACCEPTED_AFTER, _NOISE_AFTER = 64, 1024, 4096
+
+# What can be learned. Each rests on those before it.
+_LEVELS, _SIZES, _SUMS, _OVERLAP, _RUNS = (1 << bit for bit in range(5))
+_EVERYTHING = 2 * _RUNS - 1
+
+_CHECKS = record_dtype(events="f8", passed="f8", correction="f8")
 
 
 class Calibrated(NamedTuple):
@@ -52,22 +58,25 @@ class Calibrated(NamedTuple):
 
     surprise: Floats  # -ln p, or NaN while warming up
     evidence: Ints  # which kind gave the p-value
-    by_field: Singles  # each field's own surprise, plus its run when the evidence is persistence
+    by_field: Singles  # each field's own surprise, plus its run when that is the evidence
     faults: Flags  # to be kept out of learning
+    in_flood: Flags  # it is one of many odd events
 
 
 class Signals(NamedTuple):
     """What is calibrated, with a row for each event."""
 
-    slots: Ints
+    slots: Ints  # of its models
+    keys: Ints  # the slot of its key, which differs if the keys share their models
     scores: Floats  # by detector. Where they are NaN, the fields alone count
     common: Flags  # the scores that are known to be common, whatever the history says
     deviations: Singles  # by field: signed, in units of its spread, and NaN where it is missing
+    common_fields: Flags
+    times: Ints
 
 
-class _Ensemble(NamedTuple):
-    detector_tails: Records
-    mean_tail: Records  # just one, since a lone record is slow to pass to a kernel
+class _Detectors(NamedTuple):
+    statistics: Records
     resolutions: Floats
     levels: Floats
     spreads: Floats
@@ -76,25 +85,28 @@ class _Ensemble(NamedTuple):
 
 
 class _Fields(NamedTuple):
-    run_tail: Records  # just one
-    breadth_tail: Records  # just one
-    field_tails: Records  # by field: its rises, then its drops
-    runs: Records
-    field_runs: Singles
-    faulty_for: Ints
+    statistics: Records
+    keys: Records
+    # Just one of each, since a lone record is slow to pass to a kernel.
+    clock: Records
+    checks: Records
 
 
 class _Mode(NamedTuple):
-    learning: bool
+    learns: int
+    is_clean: bool  # no event is a fault
     sequential: bool
+    ready: bool
+    no_peers: Records
 
 
-class EnsembleHistory(Stateful):
-    """Tails are shared by all keys, since no one key has enough history. Each key's scores are first
+class DetectorHistory(Stateful):
+    """All keys share the statistics, since no one key has enough history. Each key's scores are first
     put on a common scale by their typical level and spread."""
 
     version = 2
-    tails = stored("tails", np.zeros(0, TAIL))  # of each detector, then of their mean
+    statistics = stored("statistics", np.zeros(0, EXCEEDANCES))
+    ready = stored("ready", False)
     levels = stored("levels", Rows(np.float64, 0))
     spreads = stored("spreads", Rows(np.float64, 0))
     counts = stored("scored", Rows(np.int64))  # of the scores behind those
@@ -103,12 +115,17 @@ class EnsembleHistory(Stateful):
     def __init__(self, resolutions: Sequence[float], fingerprint: Fingerprint, keyed: bool) -> None:
         super().__init__(fingerprint, keyed)
         self.resolutions = np.array(resolutions, np.float64)
-        self.tails = tails.new_tails(len(resolutions) + 1)
+        self.statistics = exceedances.fresh(len(resolutions))
         self.levels.widen(len(resolutions))
         self.spreads.widen(len(resolutions))
 
     def migrate(self, version: int, saved: SavedState) -> None:
-        saved.shared["tails"] = as_records(saved.shared["tails"], TAIL)
+        tails = saved.shared.pop("tails")
+        statistics = calibration_migration.of_detectors(tails)
+        saved.shared |= {
+            "statistics": statistics,
+            "ready": calibration_migration.sample_size(tails) >= _SMALLEST_SAMPLE,
+        }
 
     def relearn_level(self, slot: int) -> None:
         """The key's scores are about to jump, for a reason that is not in its events."""
@@ -116,120 +133,135 @@ class EnsembleHistory(Stateful):
         self.spreads.data[slot] = np.maximum(self.spreads.data[slot], 20 * self.resolutions)
 
     def shorten(self) -> None:
-        tails.shorten_history(self.tails, 4 * _SMALLEST_SAMPLE)
+        exceedances.shorten(self.statistics, 2 * _SMALLEST_SAMPLE)
 
-    def arrays(self) -> _Ensemble:
+    def arrays(self) -> _Detectors:
         per_key = self.levels.data, self.spreads.data, self.counts.data, self.usual_fields.data
-        return _Ensemble(self.tails[:-1], self.tails[-1:], self.resolutions, *per_key)
+        return _Detectors(self.statistics, self.resolutions, *per_key)
+
+
+def _field_statistics(fields: int) -> Records:
+    lasting = exceedances.fresh(2, least_scale=1.5, heaviest=0.15)  # the peaks of a CUSUM have a light tail
+    return exceedances.joined(lasting, exceedances.fresh(1, least_scale=1.0), exceedances.fresh(2 * fields))
 
 
 class FieldHistory(Stateful):
-    """The tails of all evidence but the ensemble, and each key's runs."""
+    """All that lasts when the detectors change."""
 
     version = 2
-    tails = stored("tails", np.zeros(0, TAIL))  # of the runs, of the breadth, then two for each field
-    runs = stored("runs", Rows(_RUN))
-    field_runs = stored("field_runs", Rows(np.float32, 0))
-    faulty_for = stored("faulty_for", Rows(np.int64))
+    statistics = stored("statistics", np.zeros(0, EXCEEDANCES))
+    clock = stored("clock", np.zeros(1, BLOCK_CLOCK))
+    checks = stored("checks", np.zeros(1, _CHECKS))
+    keys = stored("keys", Rows(FLOODS))
 
     def __init__(self, fingerprint: Fingerprint, keyed: bool) -> None:
         super().__init__(fingerprint, keyed)
-        self.tails = tails.new_tails(2)
+        self.statistics = _field_statistics(0)
 
     def migrate(self, version: int, saved: SavedState) -> None:
-        saved.shared["tails"] = as_records(saved.shared["tails"], TAIL)
-        runs = saved.per_key["runs"]
-        saved.per_key |= {"runs": as_records(runs[:, :2], _RUN), "field_runs": runs[:, 2:]}
+        old, keys = saved.per_key["runs"], np.zeros(len(saved.per_key["runs"]), FLOODS)
+        keys["run_peak"], keys["detectors_run"] = old[:, 0], old[:, 1]
+        runs, keys["run_flood"] = np.c_[old[:, 2:], np.zeros(len(old))], saved.per_key["faulty_for"]
+        keys["field_run"], keys["field"] = runs.max(axis=1), runs.argmax(axis=1)
+        statistics, saved.per_key = _field_statistics(old.shape[1] - 2), {"keys": keys}
+        calibration_migration.fill_fields(statistics, saved.shared["tails"])
+        saved.shared = {"statistics": statistics, "clock": self.clock.copy(), "checks": self.checks.copy()}
 
     @property
     def width(self) -> int:
-        return len(self.tails) // 2 - 1
+        return (len(self.statistics) - _FIELD_ROWS) // 2
 
     def widen(self, fields: int) -> None:
-        self.tails = np.concatenate([self.tails, tails.new_tails(2 * (fields - self.width))])
-        self.field_runs.widen(fields)
+        self.statistics = exceedances.joined(self.statistics, exceedances.fresh(2 * (fields - self.width)))
 
-    def refresh(self) -> None:
-        # Runs have their own allowance of faults, which a few lasting changes would otherwise use up.
-        tails.refresh(self.tails[:1], independent=False)
-        tails.refresh(self.tails[1:], independent=True)
+    def rescale(self, field: int, divisor: float) -> None:
+        exceedances.rescale(self.statistics[_FIELD_ROWS + 2 * field :][:2], divisor)
 
     def is_new(self, field: int) -> bool:
-        return sample_size(self.arrays().field_tails[field, 0]) < _ACCEPTED_AFTER
+        return bool(self.statistics["events"][_FIELD_ROWS + 2 * field] < _ACCEPTED_AFTER)
 
     def arrays(self) -> _Fields:
-        per_key = self.runs.data, self.field_runs.data, self.faulty_for.data
-        return _Fields(self.tails[:1], self.tails[1:2], self.tails[2:].reshape(-1, 2), *per_key)
+        return _Fields(self.statistics, self.keys.data, self.clock, self.checks)
 
 
-class Calibrator:
+class EventCalibrator:
     """Turns scores and deviations into p-values, for the events of one scope."""
 
     def __init__(
         self, resolutions: Sequence[float], scope: Scope, detectors: Fingerprint | None = None
     ) -> None:
         """There is a resolution for each detector. A change to `detectors` resets only their history."""
-        self.ensemble = EnsembleHistory(resolutions, {**scope.fingerprint, **(detectors or {})}, scope.keyed)
-        self.fields = FieldHistory(scope.fingerprint, scope.keyed)
-        self._sequential = scope.sequential
+        self.detectors = DetectorHistory(resolutions, {**scope.fingerprint, **(detectors or {})}, scope.keyed)
+        self.fields = FieldHistory({**scope.fingerprint, **(scope.key or {})}, scope.keyed or bool(scope.key))
+        self._sequential, self._no_peers = scope.sequential, np.zeros(1, PEERS)
 
     @property
     def ready(self) -> bool:
-        return sample_size(self.ensemble.tails[-1]) >= _SMALLEST_SAMPLE
+        return self.detectors.ready
 
     def calibrate_signals(self, signals: Signals, learning: bool) -> Calibrated:
-        events = len(signals.slots)
+        return self._calibrate(signals, _EVERYTHING * learning, is_clean=False)
+
+    def _calibrate(self, signals: Signals, learns: int, is_clean: bool) -> Calibrated:
+        events, done = len(signals.slots), 0
+        flags = np.zeros(events, np.bool_), np.zeros(events, np.bool_)
         out = Calibrated(
-            surprise=np.empty(events),
-            evidence=np.zeros(events, np.int64),
-            by_field=np.zeros_like(signals.deviations),
-            faults=np.zeros(events, np.bool_),
+            np.empty(events), np.zeros(events, np.int64), np.zeros_like(signals.deviations), *flags
         )
-        _calibrate(
-            self.ensemble.arrays(), self.fields.arrays(), signals, _Mode(learning, self._sequential), out
-        )
+        mode = _Mode(learns, is_clean, self._sequential, self.ready, self._no_peers)
+        while (
+            done := _calibrate(self.detectors.arrays(), self.fields.arrays(), signals, done, mode, out)
+        ) > 0:
+            tables = [self.detectors.statistics, self.fields.statistics]
+            exceedances.end_block(self.fields.clock[0], int(signals.times[done - 1]), tables)
         return out
 
-    def refresh(self) -> None:
-        """P-values change only here."""
-        tails.refresh(self.ensemble.tails, independent=False)
-        self.fields.refresh()
+    def refresh(self, is_clean: bool = False) -> None:
+        for history in (self.detectors, self.fields):
+            exceedances.refresh(history.statistics, is_clean)
+        self.detectors.ready |= bool(self.detectors.statistics["events"][0] >= _SMALLEST_SAMPLE)
+        checks = self.fields.checks[0]
+        if checks["events"] > _CHECKS_KEPT:
+            checks["events"], checks["passed"] = checks["events"] / 2, checks["passed"] / 2
+        spent = (checks["passed"] + _CHECKS_ASSUMED) / (
+            checks["events"] / math.exp(_CHECKED) + _CHECKS_ASSUMED
+        )
+        checks["correction"] = -math.log(min(max(spent, 1 / 4), 2))
+
+    def fit_signals(self, signals: Signals) -> None:
+        """Starts afresh from clean events, none of which its reference held. None is lost to the burn-in."""
+        detectors, fields = self.detectors, self.fields
+        detectors.statistics = exceedances.fresh(len(detectors.statistics))
+        fields.statistics, fields.clock[:], fields.checks[:] = _field_statistics(fields.width), 0, 0
+        detectors.counts.data[signals.slots] = 0
+        for learns in (_LEVELS, _LEVELS, _SIZES, _SUMS, _OVERLAP, _RUNS):
+            self._calibrate(signals, learns, is_clean=True)
+            self.refresh(is_clean=True)
+            fields.keys.data[:] = 0
 
 
-class ScoreCalibrator(Calibrator):
-    """For events that have scores and no fields."""
+class ScoreCalibrator(EventCalibrator):
+    """For events that have scores and no fields. `scores` have a column for each resolution."""
 
     def sections(self, prefix: str) -> dict[str, Stateful]:
-        return {f"{prefix}.scores": self.ensemble, f"{prefix}.runs": self.fields}
+        return {f"{prefix}.scores": self.detectors, f"{prefix}.runs": self.fields}
 
     def calibrate(self, scores: Floats, slots: Ints, learning: bool) -> Calibrated:
-        """`scores` has a column for each resolution."""
-        no_fields = np.zeros((len(scores), 0), np.float32)
-        return self.calibrate_signals(
-            Signals(slots, scores, np.zeros(scores.shape, np.bool_), no_fields), learning
-        )
+        return self.calibrate_signals(_only_scores(scores, slots), learning)
 
     def fit(self, scores: Floats, slots: Ints) -> None:
-        """Learns from a small sample without wasting any of it on the burn-in.
+        self.fit_signals(_only_scores(scores, slots))
 
-        Each layer rests on the one before, so each has its own pass: the levels, the detectors' tails, their
-        mean's tail, and the runs. A pass keeps only its own layer, so that no event counts twice.
-        """
-        ensemble, fields, detectors = self.ensemble, self.fields, scores.shape[1]
-        for finished in (0, 0, detectors, detectors + 1):
-            ensemble.tails[finished:] = tails.new_tails(detectors + 1 - finished)
-            fields.tails[:] = tails.new_tails(len(fields.tails))
-            kept = ensemble.tails[:finished].copy()
-            self.calibrate(scores, slots, learning=True)
-            self.refresh()
-            ensemble.tails[:finished] = kept
-            fields.runs.data[:], fields.faulty_for.data[:] = 0, 0
+
+def _only_scores(scores: Floats, slots: Ints) -> Signals:
+    no_fields, no_times = np.zeros((len(scores), 0), np.float32), np.full(len(scores), NO_TIME)
+    return Signals(slots, slots, scores, np.zeros(scores.shape, np.bool_), no_fields, no_fields > 0, no_times)
 
 
 class KeyedSurprise(NamedTuple):
     surprise: Floats
     own: Flags  # whether the key's own history gave it
-    lasting: Flags  # whether a run is the evidence
+    lasting: Flags  # whether a run or a share is the evidence
 
 
 class KeyedCalibrator(PooledAndOwn[ScoreCalibrator]):
@@ -246,11 +278,11 @@ class KeyedCalibrator(PooledAndOwn[ScoreCalibrator]):
             by_key = self.own.calibrate(column[keyed], slots[keyed], learning)
             own[keyed] = ready = ~np.isnan(by_key.surprise)
             found.surprise[own], found.evidence[own] = by_key.surprise[ready], by_key.evidence[ready]
-        return KeyedSurprise(found.surprise, own, found.evidence == PERSISTENCE)
+        return KeyedSurprise(found.surprise, own, found.evidence >= RUN)
 
     def refresh(self) -> None:
-        for calibrator in self:
-            calibrator.refresh()
+        for one in self:
+            one.refresh()
 
 
 def odds(scores: Floats, ceiling: float) -> Floats:
@@ -259,73 +291,82 @@ def odds(scores: Floats, ceiling: float) -> Floats:
 
 
 @kernel(allocates=False)
-def _calibrate(ensemble: _Ensemble, fields: _Fields, signals: Signals, mode: _Mode, out: Calibrated) -> None:
-    ready = sample_size(ensemble.mean_tail[0]) >= _SMALLEST_SAMPLE
-    fault_surprise = math.log(FAULT_ODDS * (sample_size(ensemble.mean_tail[0]) + _SMALLEST_SAMPLE))
-    faulty_for = fields.faulty_for
-    for event in range(len(signals.slots)):
+def _calibrate(
+    detectors: _Detectors, fields: _Fields, signals: Signals, start: int, mode: _Mode, out: Calibrated
+) -> int:
+    """Goes on until a block ends, and returns where. Returns zero when all is done."""
+    for event in range(start, len(signals.slots)):
         slot, by_field = signals.slots[event], out.by_field[event]
-        out.surprise[event] = np.nan
-        # A fault's first event is learned, as a fault. The rest of it is not, until it has lasted.
-        learns = mode.learning and not 0 < faulty_for[slot] < _ACCEPTED_AFTER
-        # Nor may one long run fill the tails: they would stay dull long after the models had adapted.
-        learns_tails = learns and not _in_rare_run(fields.runs[slot], fields.run_tail[0])
-        burnt_in, together = ensemble.counts[slot] >= _BURN_IN, 0.0
+        key, scope, out.surprise[event] = fields.keys[signals.keys[event]], fields.keys[slot], np.nan
+        goes_on = signals.keys[event] != slot and floods.goes_on(key, signals.times[event])
+        flood = max(key.run_flood, scope.share_flood)
+        # A flood would leave the statistics dull long after the models had adapted. And one key's run must
+        # not outweigh the other keys.
+        learns = 0 if goes_on or 0 < flood < _NOISE_AFTER else mode.learns
+        notes = mode.learns >= _RUNS and not _FLOOD_BEGUN < flood < _NOISE_AFTER
+        sizes = Learning(learns & _SIZES > 0, notes, mode.is_clean, mode.no_peers)
+        burnt_in, together, alone = detectors.counts[slot] >= _BURN_IN, 0.0, 0.0
         if burnt_in:
-            together = _ensemble_surprise(ensemble, signals, event, learns_tails)
-        _follow_levels(ensemble, signals, event, learns)
+            together, alone = _detectors_surprise(detectors, signals, event, sizes)
+        follows = mode.learns & _LEVELS > 0 and not 0 < flood < _ACCEPTED_AFTER
+        _follow_levels(detectors, signals, event, follows)
         if not burnt_in:
             continue
 
-        strongest = _field_surprise(fields.field_tails, signals.deviations[event], learns_tails, by_field)
-        broad = _breadth_surprise(fields.breadth_tail[0], by_field, learns_tails)
-        lasting = _run_surprise(fields, slot, together, by_field, learns) if mode.sequential else 0.0
-
-        best = sidak(together, _WEIGHTS[ENSEMBLE])
-        for kind, surprise in ((FIELDS, strongest), (BREADTH, broad), (PERSISTENCE, lasting)):
-            if surprise > best and sidak(surprise, _WEIGHTS[kind]) > max(best, _TAIL_BEGINS):
-                best, out.evidence[event] = sidak(surprise, _WEIGHTS[kind]), kind
-        if out.evidence[event] == PERSISTENCE:
-            for field in range(len(by_field)):
-                by_field[field] += fields.field_runs[slot, field]
-        if ready:
+        best = sidak(alone, _DETECTORS / len(detectors.statistics))
+        strongest = _fields_surprise(fields.statistics, signals, event, sizes, out)
+        sums = Learning(learns & _SUMS > 0, notes, mode.is_clean, mode.no_peers)
+        broad = _breadth_surprise(fields.statistics[_BREADTH_ROW], by_field, sums)
+        for kind, surprise in ((FIELDS, strongest), (BREADTH, broad)):
+            if surprise > best:
+                best, out.evidence[event] = surprise, kind
+        is_checked = learns & _OVERLAP > 0 and not math.isnan(signals.scores[event, 0])
+        lasting = 0.0
+        if mode.sequential:
+            lasting = _flood_surprise(
+                fields.statistics, key, scope, goes_on, event, best, together, mode, out
+            )
+        best = max(
+            _without_overlap(fields.checks[0], best, is_checked and (mode.is_clean or best <= FAULT)), lasting
+        )
+        if mode.ready:
             out.surprise[event] = best
-        faulty_for[slot] = faulty_for[slot] + 1 if best > fault_surprise else 0
-        out.faults[event] = 0 < faulty_for[slot] <= _ACCEPTED_AFTER
+        is_fault = out.faults[event] or best > FAULT or out.in_flood[event] or (goes_on and best > ODD)
+        out.faults[event] = is_fault and flood <= _ACCEPTED_AFTER
+        if mode.learns >= _RUNS and exceedances.is_block_over(fields.clock[0], signals.times[event]):
+            return event + 1
+    return 0
 
 
 @kernel(allocates=False)
-def _ensemble_surprise(ensemble: _Ensemble, signals: Signals, event: int, learns: bool) -> float:
-    slot, scores = signals.slots[event], signals.scores[event]
-    scored, mean, highest = not math.isnan(scores[0]), 0.0, 0.0
-    for detector in range(len(scores) if scored else 0):
-        spread = max(ensemble.spreads[slot, detector], ensemble.resolutions[detector])
-        value = math.asinh((scores[detector] - ensemble.levels[slot, detector]) / spread + 1)
-        surprise = surprise_of(ensemble.detector_tails[detector], value)
-        if signals.common[event, detector]:
-            surprise = min(surprise, _TAIL_BEGINS)
+def _detectors_surprise(
+    detectors: _Detectors, signals: Signals, event: int, learning: Learning
+) -> tuple[float, float]:
+    """Their mean, which is steadier in a run, and the highest."""
+    slot, scores, mean, highest = signals.slots[event], signals.scores[event], 0.0, 0.0
+    for at in range(0 if math.isnan(scores[0]) else len(scores)):
+        statistic, spread = detectors.statistics[at], detectors.spreads[slot, at]
+        size = (scores[at] - detectors.levels[slot, at]) / max(spread, detectors.resolutions[at])
+        surprise = judge(statistic, size, learning)
+        if size <= LEAST_SIZE:  # so that the ordinary events are in order too
+            surprise = min(statistic.rarity, 1.0) * math.exp(size - LEAST_SIZE)
+        elif signals.common[event, at] and surprise > _COMMON:
+            surprise = ODD
         mean, highest = mean + surprise / len(scores), max(highest, surprise)
-        if learns:
-            learn(ensemble.detector_tails[detector], value, surprise)
-    together = surprise_of(ensemble.mean_tail[0], mean / 4)
-    if learns and scored and sample_size(ensemble.detector_tails[0]) > 0:
-        learn(ensemble.mean_tail[0], mean / 4, together)
-    # A mean would dilute a fault that only one of the detectors can see.
-    alone = highest - math.log(2 * len(scores))
-    return max(together, alone) if alone > _TAIL_BEGINS else together
+    return mean, highest
 
 
 @kernel(allocates=False)
-def _follow_levels(ensemble: _Ensemble, signals: Signals, event: int, learns: bool) -> None:
+def _follow_levels(detectors: _Detectors, signals: Signals, event: int, learns: bool) -> None:
     """Updates the typical level and spread of the key's scores."""
     slot, scores = signals.slots[event], signals.scores[event]
-    levels, spreads, count = ensemble.levels[slot], ensemble.spreads[slot], ensemble.counts[slot]
+    levels, spreads, count = detectors.levels[slot], detectors.spreads[slot], detectors.counts[slot]
     # Distances shrink when fields are missing. Were that learned, their return would be an anomaly.
     present = 0
     for deviation in signals.deviations[event]:
         present += not math.isnan(deviation)
-    ensemble.usual_fields[slot] = max(present, ensemble.usual_fields[slot] * (1 - 1e-4))
-    sparse = count >= _BURN_IN and present < 0.75 * ensemble.usual_fields[slot]
+    detectors.usual_fields[slot] = max(present, detectors.usual_fields[slot] * (1 - 1e-4))
+    sparse = count >= _BURN_IN and present < 0.75 * detectors.usual_fields[slot]
     if not learns or sparse or math.isnan(scores[0]):
         return
     for detector in range(len(scores)):
@@ -333,83 +374,73 @@ def _follow_levels(ensemble: _Ensemble, signals: Signals, event: int, learns: bo
         if count < 3:  # the least of three, since any one may be a fault
             levels[detector] = min(level, score) if count else score
         else:
-            spread = max(spreads[detector], ensemble.resolutions[detector])
+            spread = max(spreads[detector], detectors.resolutions[detector])
             rate, gap = 1 / min(count - 1, _MEMORY), score - level
             levels[detector] += rate * min(max(gap, -2 * spread), 2 * spread)
             spreads[detector] += rate * (min(abs(gap), 4 * spread) - spreads[detector])
-    ensemble.counts[slot] += 1
+    detectors.counts[slot] += 1
 
 
 @kernel(allocates=False)
-def _field_surprise(field_tails: Records, deviations: Singles, learns: bool, by_field: Singles) -> float:
-    """Of the most surprising field. Fills `by_field`."""
-    strongest, tests = 0.0, 0
-    for field in range(len(deviations)):
-        deviation = deviations[field]
-        if math.isnan(deviation):
-            continue
-        tests += 2
-        side = int(deviation < 0)
-        if abs(deviation) > _ORDINARY_DEVIATION:
-            value = math.asinh(abs(float(deviation)))
-            surprise = surprise_of(field_tails[field, side], value)
-            by_field[field], strongest = surprise, max(strongest, surprise)
-            if learns:
-                learn(field_tails[field, side], value, surprise)
-        elif learns:
-            learn_ordinary(field_tails[field, side])
-        if learns:
-            learn_ordinary(field_tails[field, 1 - side])
-    return sidak(strongest, 1 / tests) if strongest > 0 else 0.0
+def _fields_surprise(
+    statistics: Records, signals: Signals, event: int, learning: Learning, out: Calibrated
+) -> float:
+    """Of the most surprising field. Fills in each one's, and marks an early fault."""
+    by_field, strongest, tests = out.by_field[event], 0.0, 0
+    for field, deviation in enumerate(signals.deviations[event]):
+        if not math.isnan(deviation):
+            side, size, tests = _FIELD_ROWS + 2 * field + (deviation < 0), abs(float(deviation)), tests + 2
+            if not signals.common_fields[event, field]:
+                out.faults[event] |= exceedances.is_early_fault(statistics[side], size)
+                by_field[field] = judge(statistics[side], size, learning)
+                strongest = max(strongest, by_field[field])
+            elif learning.fits:
+                exceedances.learn(statistics[side], size, False, learning.no_peers[0])
+            if learning.fits:
+                exceedances.learn_zero(statistics[_FIELD_ROWS + 2 * field + (deviation >= 0)])
+    return sidak(strongest, _FIELDS / tests) if strongest > ODD else 0.0
 
 
 @kernel(allocates=False)
-def _breadth_surprise(tail: Record, by_field: Singles, learns: bool) -> float:
+def _breadth_surprise(statistic: Record, by_field: Singles, learning: Learning) -> float:
     total = 0.0
     for surprise in by_field:
-        total += max(surprise - _NOTABLE, 0.0)
-    value = math.sqrt(total) / 2
-    surprise = surprise_of(tail, value) if total > 0 else 0.0
+        total += max(surprise - ODD, 0.0)
+    surprise = judge(statistic, total, learning)
+    return sidak(surprise, _BREADTH) if surprise > ODD else 0.0
+
+
+@kernel(allocates=False)
+def _without_overlap(checks: Record, surprise: float, learns: bool) -> float:
     if learns:
-        learn(tail, value, surprise)
-    return surprise
+        checks.events += 1
+        checks.passed += surprise > _CHECKED
+    return float(surprise + checks.correction * min(2 * surprise / _CHECKED, 1.0))
 
 
 @kernel(allocates=False)
-def _run_surprise(fields: _Fields, slot: int, together: float, by_field: Singles, learns: bool) -> float:
-    """Extends a key's runs by one event, and returns the surprise of the longest that it is part of."""
-    run, field_runs, tail = fields.runs[slot], fields.field_runs[slot], fields.run_tail[0]
-    run.ensemble = _extended(run.ensemble, together)
-    longest, lingering = run.ensemble if together > _NOTABLE else 0.0, np.float64(run.ensemble)
-    for field in range(len(by_field)):
-        field_runs[field] = _extended(field_runs[field], np.float64(by_field[field]))
-        if by_field[field] > _NOTABLE:
-            longest = max(longest, field_runs[field])
-        lingering = max(lingering, field_runs[field])
-
-    # Only a run's peak is learned: its other values would fill the tail with one episode.
-    over = lingering < _LONG_RUN / 4 if _in_rare_run(run, tail) else longest < run.peak / 4
-    if learns and over:
-        value = math.sqrt(run.peak) / 2
-        learn(tail, value, surprise_of(tail, value))
-        run.peak = 0
-    elif learns:
-        learn_ordinary(tail)
-    run.peak = max(run.peak, longest)
-    lasting = surprise_of(tail, math.sqrt(longest) / 2) if longest > _LARGEST_STEP else 0.0
-    return lasting if lasting > _DECISIVE else 0.0
-
-
-@kernel(allocates=False)
-def _extended(run: float, surprise: float) -> float:
-    if surprise > _NOTABLE:
-        return run + (min(surprise, _LARGEST_STEP) - _NOTABLE)
-    return run / 2 if run > 1 else 0.0
-
-
-@kernel(allocates=False)
-def _in_rare_run(run: Record, tail: Record) -> bool:
-    """Whether the key is in a long run, and those are rare."""
-    if run.peak <= _LONG_RUN:
-        return False
-    return sample_size(tail) * math.exp(-surprise_of(tail, math.sqrt(_LONG_RUN) / 2)) < _MANY_RUNS
+def _flood_surprise(
+    statistics: Records,
+    key: Record,
+    scope: Record,
+    goes_on: bool,
+    event: int,
+    surprise: float,
+    together: float,
+    mode: _Mode,
+    out: Calibrated,
+) -> float:
+    """Of the key's run, or of the share in the scope of its models, if that is more than the event's own."""
+    by_field, learns = out.by_field[event], mode.learns >= _RUNS
+    learning = Learning(learns, learns, mode.is_clean, mode.no_peers)
+    of_run, own = floods.run_surprise(statistics[_RUN_ROW], key, together, by_field, learning)
+    of_share = 0.0 if goes_on else floods.share_surprise(statistics[_SHARE_ROW], scope, surprise, learning)
+    out.in_flood[event] = (key.run_flood > 0 and of_run > 0) or (scope.share_flood > 0 and surprise > ODD)
+    lasting = max(sidak(of_run * (of_run > FAULT), _RUN), sidak(of_share * (of_share > FAULT), _SHARE))
+    lasting = min(lasting, _LARGEST_GAIN * max(own, surprise))
+    if lasting <= surprise:
+        return 0.0
+    out.evidence[event] = RUN if of_run > FAULT else SHARE
+    if of_run > FAULT and key.field_run:
+        by_field[key.field] += key.field_run
+    return lasting

@@ -54,7 +54,7 @@ NOISE = record_dtype(
     counts=("u2", _BINS),
     pending=("u2", _BINS),  # since the last fit. They may yet turn out to be the start of a fault
 )
-_PEERS = record_dtype(counts=("f8", _BINS), independent="f8", fitted_to="f8", tail_index="f8", scale="f8")
+PEERS = record_dtype(counts=("f8", _BINS), independent="f8", fitted_to="f8", tail_index="f8", scale="f8")
 
 
 class TailPrior(NamedTuple):
@@ -70,15 +70,15 @@ class Calibrator(Stateful):
     """What groups of peers share. Their own `NOISE` records are for a scorer to keep with its keys."""
 
     optional = True
-    peers = stored("peers", np.zeros((0, 0), _PEERS))  # a row for each group, a column for each statistic
+    peers = stored("peers", np.zeros((0, 0), PEERS))  # a row for each group, a column for each statistic
 
     def __init__(self, statistics: int, fingerprint: Fingerprint) -> None:
         super().__init__(fingerprint)
-        self.peers = np.zeros((0, statistics), _PEERS)
+        self.peers = np.zeros((0, statistics), PEERS)
 
     def reserve(self, groups: int) -> None:
         if (missing := groups - len(self.peers)) > 0:
-            self.peers = np.concatenate([self.peers, np.zeros((missing, self.peers.shape[1]), _PEERS)])
+            self.peers = np.concatenate([self.peers, np.zeros((missing, self.peers.shape[1]), PEERS)])
 
     def refit(self, prior: TailPrior) -> None:
         _refit_peers(self.peers.reshape(-1), prior)

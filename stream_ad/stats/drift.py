@@ -41,26 +41,17 @@ class Drift(Stateful):
         self.streaks.widen(columns)
 
     def discount(self, deviations: Singles, slots: Ints, scaling: Scaling) -> Flags:
-        """Shrinks the deviations that the drift accounts for, and marks the events that it explains."""
+        """Shrinks the deviations that the drift accounts for, and marks the events for which the window is stale."""
         state = _Medians(self.medians.data, self.streaks.data, self.histories.data)
-        explained = np.zeros(len(slots), np.bool_)
-        _discount(state, scaling, deviations, slots, explained)
-        return explained
+        stale = np.zeros(len(slots), np.bool_)
+        _discount(state, scaling, deviations, slots, stale)
+        return stale
 
 
 @kernel(allocates=False)
-def lack_of_fit(deviations: Singles) -> float:
-    """How badly a centre and spread suit an event: the sum of squares of the deviations that are large."""
-    total = 0.0
-    for deviation in deviations:
-        total += float(deviation) ** 2 if abs(deviation) > _REACH else 0.0
-    return total
-
-
-@kernel(allocates=False)
-def _discount(state: _Medians, scaling: Scaling, deviations: Singles, slots: Ints, explained: Flags) -> None:
+def _discount(state: _Medians, scaling: Scaling, deviations: Singles, slots: Ints, stale: Flags) -> None:
     for event in range(len(slots)):
-        slot, before, largest = slots[event], lack_of_fit(deviations[event]), 0.0
+        slot, largest = slots[event], 0.0
         medians, streaks, history = state.medians[slot], state.streaks[slot], state.histories[slot]
         allowed = _LOST if history.events < _YOUNG else _NOISE + 1.1 * history.largest_before
         for column in range(deviations.shape[1]):
@@ -78,7 +69,7 @@ def _discount(state: _Medians, scaling: Scaling, deviations: Singles, slots: Int
                 rest = deviation - math.copysign(size - _NOISE, drift)
                 deviations[event, column] = rest if abs(rest) < abs(deviation) else deviation
                 largest = max(largest, size)
-        explained[event] = largest > _FAR and lack_of_fit(deviations[event]) < before / 2
+        stale[event] = largest > _FAR
         _remember(history, largest)
 
 

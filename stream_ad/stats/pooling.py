@@ -11,7 +11,8 @@ class Scope(NamedTuple):
 
     fingerprint: Fingerprint
     keyed: bool  # whether it has a slot for each key. If not, all events go to slot 0
-    sequential: bool  # whether a slot's events are one sequence, so that a run among them means something
+    sequential: bool  # whether it sees all of a key's events, so that a run among them means something
+    key: Fingerprint | None = None  # of the pipeline's key, if it has one and this pools the keys for good
 
 
 class _History(Protocol):
@@ -28,11 +29,19 @@ class PooledAndOwn(Generic[History]):
     """
 
     def __init__(
-        self, make: Callable[[Scope], History], fingerprint: Fingerprint, key: Fingerprint | None
+        self,
+        make: Callable[[Scope], History],
+        fingerprint: Fingerprint,
+        key: Fingerprint | None,
+        only_pooled: bool = False,
     ) -> None:
         """`key` is the fingerprint of the pipeline's key, or None if it has none."""
-        self.pooled = make(Scope(fingerprint, keyed=False, sequential=key is None))
-        self.own = None if key is None else make(Scope({**fingerprint, **key}, keyed=True, sequential=True))
+        self.own: History | None = None
+        if key is None or only_pooled:
+            self.pooled = make(Scope(fingerprint, keyed=False, sequential=True, key=key))
+        else:
+            self.pooled = make(Scope(fingerprint, keyed=False, sequential=False))
+            self.own = make(Scope({**fingerprint, **key}, keyed=True, sequential=True))
 
     def __iter__(self) -> Iterator[History]:
         return iter(self.by_name().values())

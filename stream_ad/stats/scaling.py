@@ -19,7 +19,8 @@ LARGEST_RAW = 1e150
 _FEWEST_VALUES = 8
 _FEWEST_DEPARTURES, _TRUSTED_DEPARTURES = 3, 32
 _UNKNOWN_SCALE = 2.0**40  # a field with no known spread is stored this small, so that no distance feels it
-_OUT_OF_RANGE = 2.1  # just beyond the deviations that calibration passes over
+_OUT_OF_RANGE = 2.1  # spreads
+_FARTHEST_MODE = 4.0  # spreads. One that is further holds too few values to become the median
 
 COLUMN_STATS = np.dtype(
     [
@@ -27,9 +28,11 @@ COLUMN_STATS = np.dtype(
         ("measured", np.float32),  # 1 if the spread was measured, and 0 if it was only guessed
         ("low", np.float32),  # the scaled values beyond which the window has hardly any
         ("high", np.float32),
+        ("common_low", np.float32),  # and those beyond which it has a twentieth
+        ("common_high", np.float32),
     ]
 )
-_RESCALING = np.dtype([("shift", np.float64), ("divisor", np.float64)])
+_RESCALING = np.dtype([("shift", np.float64), ("divisor", np.float64), ("rests", np.bool_)])
 
 Roles = NDArray[np.int8]
 
@@ -48,7 +51,7 @@ class SortedValues(NamedTuple):
     """A row for each column of a window, rising, with NaN last."""
 
     clean: Floats  # without the faults
-    every: Floats
+    with_onsets: Floats  # and with the first event of each
     rounding: float  # their relative error
 
 
@@ -123,7 +126,7 @@ def rescale(scaling: Scaling, slot: int, window: SortedValues, pooled: Floats) -
     roles, centres, scales = scaling.roles, scaling.centres[slot], scaling.scales[slot]
     changes = np.empty(len(roles), _RESCALING)
     for column in range(len(roles)):
-        changes[column].shift, changes[column].divisor = 0, 1
+        changes[column].shift, changes[column].divisor, changes[column].rests = 0, 1, False
         values = drop_nan(window.clean[column])
         if len(values) < _FEWEST_VALUES:
             continue
@@ -134,8 +137,9 @@ def rescale(scaling: Scaling, slot: int, window: SortedValues, pooled: Floats) -
         tolerance = stats.rounding + window.rounding * abs(middle)
         centre = centres[column] + middle * scales[column]
         spread, departures = _spread(values, tolerance)
-        if spread == 0 and not stats.measured:  # in a field that rests, all departures look like faults
-            spread, departures = _spread(drop_nan(window.every[column]), tolerance)
+        if departures < _TRUSTED_DEPARTURES:  # in a field that rests, all departures may look like faults
+            changes[column].rests = True
+            spread, departures = _spread(drop_nan(window.with_onsets[column]), tolerance)
         scale = spread * scales[column]
         if scale < 1 / LARGEST_RAW:
             scale = scales[column] if stats.measured else _guessed_spread(centre, pooled[column])
@@ -148,6 +152,8 @@ def rescale(scaling: Scaling, slot: int, window: SortedValues, pooled: Floats) -
         stats.measured = max(stats.measured, spread > 0)
         stats.low = _stored((values[edge] - middle) / divisor)
         stats.high = _stored((values[len(values) - 1 - edge] - middle) / divisor)
+        stats.common_low = max((values[len(values) // 20] - middle) / divisor, -_FARTHEST_MODE)
+        stats.common_high = min((values[-1 - len(values) // 20] - middle) / divisor, _FARTHEST_MODE)
     return changes
 
 
@@ -206,9 +212,12 @@ def copy_rescaled(old: Singles, kept: Ints, changes: Records, new: Singles) -> N
 
 
 @kernel
-def deviations_of(scaling: Scaling, rows: Singles, slots: Ints, columns: int) -> Singles:
-    """How far each of the first columns is from its centre, or NaN where that has no meaning."""
-    deviations = np.empty((len(rows), columns), np.float32)
+def deviations_of(scaling: Scaling, rows: Singles, slots: Ints, columns: int) -> tuple[Singles, Flags]:
+    """How far each of the first columns is from its centre, or NaN where that has no meaning.
+
+    And whether it is common in the window, whatever the history says: a median can jump between modes.
+    """
+    deviations, common = np.empty((len(rows), columns), np.float32), np.empty((len(rows), columns), np.bool_)
     for event in range(len(rows)):
         for column in range(columns):
             value, role, stats = (
@@ -216,6 +225,7 @@ def deviations_of(scaling: Scaling, rows: Singles, slots: Ints, columns: int) ->
                 scaling.roles[column],
                 scaling.stats[slots[event], column],
             )
+            common[event, column] = stats.common_low * 1.001 <= value <= stats.common_high * 1.001
             if is_missing(value) or role == IDENTITY:
                 value = np.nan
             elif role == RARITY:
@@ -226,4 +236,4 @@ def deviations_of(scaling: Scaling, rows: Singles, slots: Ints, columns: int) ->
             elif value > stats.high * 1.001 + 1e-4:
                 value = max(value, _OUT_OF_RANGE)
             deviations[event, column] = value
-    return deviations
+    return deviations, common

@@ -29,6 +29,7 @@ class Refit(NamedTuple):
     reference: Singles  # the window without its faults
     new_columns: list[int]  # that count from now on
     spread_fell: bool  # whether some field's spread fell sharply
+    resting: dict[int, float]  # the columns whose spread is little more than a guess, and its change
 
 
 class _Events(NamedTuple):
@@ -56,7 +57,8 @@ class Windows(Stateful):
 
     def migrate(self, version: int, saved: SavedState) -> None:
         old = saved.per_key.pop("notes")
-        saved.per_key["column_stats"] = as_records(old.reshape(len(old), -1, 4), COLUMN_STATS)
+        stats = np.pad(old.reshape(len(old), -1, 4), [(0, 0), (0, 0), (0, 2)])  # the next refit fills those
+        saved.per_key["column_stats"] = as_records(stats, COLUMN_STATS)
 
     @property
     def scaling(self) -> Scaling:
@@ -103,16 +105,17 @@ class Windows(Stateful):
         clean = kept[old[_FAULT, kept] == 0]
         if 2 * len(clean) < len(kept):  # what fills most of the window is no longer a fault
             old[_FAULT], clean = 0, kept
-        values = every = _sorted_values(old, clean)
+        values = with_onsets = _sorted_values(old, clean)
         if len(clean) < len(kept):
-            every = _sorted_values(old, kept)
-        changes = rescale(self.scaling, slot, SortedValues(values, every, 1e-6), pooled_scales)
+            with_onsets = _sorted_values(old, kept[old[_FAULT, kept] * old[_FAULT, kept - 1] == 0])
+        changes = rescale(self.scaling, slot, SortedValues(values, with_onsets, 1e-6), pooled_scales)
         copy_rescaled(old, kept, changes, self.blocks[slot])
         self.passed.data[slot] += self.sizes.data[slot] - len(kept)
         self.sizes.data[slot] = self.fitted_sizes.data[slot] = len(kept)
         self.due_sizes.data[slot] = len(kept) + interval
         new_columns = (self.usable.data[slot] > was_usable).nonzero()[0].tolist()
-        return Refit(self.reference(slot), new_columns, bool(changes["divisor"].min() < 1 / 3))
+        resting = {at: it for at, (_, it, rests) in enumerate(changes.tolist()) if rests and it != 1}
+        return Refit(self.reference(slot), new_columns, bool(changes["divisor"].min() < 1 / 3), resting)
 
     def reference(self, slot: int) -> Singles:
         """The window as of its last refit, without its faults."""

@@ -19,7 +19,7 @@ _NUMERAL = {"type": "string", "pattern": r"\$\{|^[-+.0-9eE]+$"}
 _SWITCH = {"type": "string", "pattern": r"\$\{|^(on|off|yes|no)$"}
 _SHORT_FORM = {"type": ["string", "number", "boolean", "array"], "items": _TEXT}
 _NOTHING = {"type": "null"}
-_WITH_NO_SHORT_FORM = {"_empty_means_default", "_as_the_format_suggests"}
+_WITH_NO_SHORT_FORM = {"_empty_means_default", "_as_the_format_suggests", "_with_room_for_features"}
 
 
 def topology_schema() -> dict[str, Any]:

@@ -9,8 +9,21 @@ import yaml
 
 from stream_ad.wording import safe
 
-_ORDER = ("kind", "format", "csv", "split", "key", "time", "fields", "images", "ignore", "redact", "alerts")
-_PLAIN = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_ORDER = (
+    "kind",
+    "format",
+    "csv",
+    "split",
+    "key",
+    "time",
+    "features",
+    "fields",
+    "images",
+    "ignore",
+    "redact",
+    "alerts",
+)
+_PLAIN = re.compile(r"[A-Za-z_][\w.-]*|\d+[mh]", re.ASCII)
 _CHOICES = {
     "key": "# key: FIELD # one model for each value",
     "time": "# time: FIELD # by default, Kafka's time stamp",
@@ -46,6 +59,10 @@ def topology_lines(
     yield f"    topic: {_flow(topic)}"
     for setting in (it for it in _ORDER if it in settings):
         value = settings[setting]
+        if setting == "features":
+            yield f"    features: # {safe(reasons[setting])}"
+            yield from (f"      {name}: {_flow(feature)}" for name, feature in value.items())
+            continue
         one = value[0] if setting == "key" and isinstance(value, list) and len(value) == 1 else value
         yield f"    {setting}: {_flow(one)} # {safe(reasons[setting])}"
     yield ""
@@ -57,6 +74,8 @@ def _flow(value: Any) -> str:
         return "{" + ", ".join(f"{name}: {_flow(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, bool):
+        return str(value).lower()
     is_plain = _PLAIN.fullmatch(value) and yaml.safe_load(value) == value
     return value if is_plain else _quoted(value.replace("${", "$${"))
 

@@ -80,7 +80,7 @@ def test_a_new_fatal_message_is_told_during_a_wave_of_errors(seed):
 def test_another_field_of_records_is_told_too():
     random = np.random.default_rng(0)
     rows = [{"at": MONDAY + at, "x": random.normal(100, 3), "y": random.normal(100, 3)} for at in range(5000)]
-    for row in rows[4500:4800:3]:
+    for row in rows[4500:4800:2]:
         row["x"] += 100
     rows[4700]["y"] = 5000
     assert told(run(rows, time="at").firing) == [(4500, "x"), (4700, "y")]

@@ -124,7 +124,7 @@ def test_calm_goes_by_the_streams_pace(dictated, step, alerts, calm):
 def test_a_fault_that_keeps_returning_in_a_fast_stream_becomes_one_incident(dictated):
     values = np.full(60_000, 100)
     values[10_000:25_000:500] = 300  # every five seconds
-    result = run(readings(values.tolist(), step=0.01), time="at")
+    result = run(readings(values.tolist(), step=0.01), time="at", alerts={"for": 1})
     assert [alert.events for alert in result.resolved] == [1, 1, 1, 27]
     assert result.resolved[-1].offset == 24_500 + 30_000
 

@@ -44,10 +44,8 @@ def test_the_demo_prints_real_alerts_and_ends_by_itself(tmp_path):
         out, err = process.communicate()
     assert (process.returncode, err) == (0, ""), out
     assert re.search(r"^2022-.* water-flow  litres_a_second is", out, re.MULTILINE)
-    opened = len(re.findall(r"(WARNING|CRITICAL) +shuttle ", out))
-    caught, false = re.search(r"Caught (\d+) of \d+ anomalies, with (\d+) false", out).groups()
-    assert int(caught) + int(false) == opened
-    assert int(caught) > 0
+    assert re.search(r"(WARNING|CRITICAL) +cards\[c-\w+\]  kmh is \d+,\d{3}", out)
+    assert re.search(r"Caught 6 of 6 anomalies, with \d false", out)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -96,6 +94,6 @@ def test_an_anomaly_is_caught_only_if_it_opens_an_alert():
             ("other", "firing", 7),
         )
     ]
-    assert outcome(Scenario("p", {}, [], [b""] * 9, frozenset({1, 5, 7})), alerts) == (
+    assert outcome(Scenario("p", {}, [], [b""] * 9, {0: "a", 1: "a", 5: "b", 7: "c"}), alerts) == (
         "p: 9 events, 2 alerts. Caught 1 of 3 anomalies, with 1 false alarm."
     )

@@ -1,12 +1,14 @@
 import json
 import math
 import random
+import re
 
 import pytest
 from confluent_kafka import Producer
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from stream_ad.demo import cards
 from stream_ad.inputs.paths import format_path
 from stream_ad.topology.loading import load_topology
 from tests.support.commands import json_lines, stream_ad, write_lines, write_table
@@ -42,6 +44,38 @@ def test_payments_get_their_key_and_time_and_neither_a_label_nor_a_card_number_l
     assert (pipeline.key, pipeline.time) == (("merchant.id",), "created_at")
     assert (pipeline.ignore, pipeline.redact) == (("is_fraud",), ("cardNumber",))
     assert "payment_id" in path.read_text() and "4111" not in path.read_text()
+
+
+def test_cards_get_features_and_no_field_is_listed_as_scored_that_replay_leaves_out(tmp_path):
+    file = write_lines(tmp_path / "cards.jsonl", cards.payments(days=2))
+    path, pipeline = initialised(tmp_path, file)
+    assert pipeline.key == ("card_id",)
+    assert {it.function: it.inputs for it in pipeline.features.values()} == {
+        "count": (),
+        "distinct": ("merchant_id",),
+        "sum": ("amount",),
+        "since_last": (),
+        "speed": ("lat", "lon"),
+        "ratio_to_usual": ("amount",),
+        "first_seen": ("country",),
+    }
+    replayed = stream_ad("replay", file, "--topology", path)
+    left_out = set(re.findall(r"left out: (\w+)", replayed.out))
+    listed = re.findall(r"# Not scored, as .*: (.*)", path.read_text())
+    assert replayed.status == 0 and "merchant_id" in left_out
+    assert set(", ".join(listed).split(", ")) == left_out
+
+
+def test_features_fit_what_the_sample_has_and_take_no_name_that_a_field_has(tmp_path):
+    chance = random.Random(0)
+    rows = [
+        {"user": {"id": chance.randrange(200)}, "price": chance.random(), "times_usual": chance.random()}
+        for _ in range(600)
+    ]
+    pipeline = initialised(tmp_path, write_lines(tmp_path / "untimed.jsonl", rows))[1]
+    assert (pipeline.key, list(pipeline.features)) == (("user.id",), ["key_times_usual"])
+    once_each = [row | {"user": {"id": f"u{at}"}} for at, row in enumerate(rows)]
+    assert not initialised(tmp_path, write_lines(tmp_path / "once.jsonl", once_each))[1].features
 
 
 def test_private_fields_are_found_by_their_values_too_and_however_far_back_they_stand(tmp_path):

@@ -26,8 +26,8 @@ def test_a_model_brings_its_settings_and_scores_from_the_first_event(tmp_path):
 def test_a_quiet_backtest_of_a_frozen_model_suggests_a_wider_budget(tmp_path):
     stream_ad("train", "history.csv", "--out", "m", "--label", "fraud")
     calm = write_table(tmp_path / "calm.csv", payments(300, seed=1))
-    assert "alerts.false_alarms" in stream_ad("replay", calm, "--model", "m").out
-    assert "alerts.false_alarms" not in stream_ad("replay", calm).out
+    assert "wider budget" in stream_ad("replay", calm, "--model", "m").out
+    assert "wider budget" not in stream_ad("replay", calm).out
 
 
 def test_a_time_limit_ends_the_reading_and_says_so(history):

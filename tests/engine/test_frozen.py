@@ -60,7 +60,8 @@ def test_a_running_pipeline_can_be_frozen_and_thawed_without_a_model():
     shifted = records(noise(4000, seed=1) + 40)
     assert (running.restore_notices, running.feed(shifted).scores[-4000:].min() > 6) == ([], True)
     running.restart(pipeline(alerts=STRICT)).feed(shifted)
-    assert [alert.cause for alert in running.resolved] == ["accepted"]
+    assert {alert.cause for alert in running.resolved} == {"accepted"}
+    assert running.partition.open_incidents == 0
 
 
 def test_nothing_learned_cannot_be_frozen():

@@ -17,6 +17,7 @@ def test_a_schema_is_stored_under_the_names_of_earlier_releases():
     stored = msgspec.msgpack.encode(infer_schema(ROWS, [None] * len(ROWS), NO_RULES).dump_shared())
     fields, left_out, _ = msgspec.msgpack.decode(stored)["tables"]
     names = {category_code(name): name for name in "ab"}
+    assert [field.pop("definition") for field in fields] == [""] * len(fields)  # since version 2
     assert fields == [
         {"path": ["amount"], "kind": "number", "column": 0, "certain": False, "retired": False, "names": {}},
         {

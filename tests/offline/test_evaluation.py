@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, precision_score, recall_score, roc_auc_score
 
-from stream_ad.offline import evaluation
+from stream_ad.offline import evaluation, job
 from stream_ad.offline.sampling import StreamSampler
 from tests.support.commands import json_lines, payments, stream_ad, write_lines
 
@@ -14,9 +14,12 @@ TOP = ("--set", "alerts.top_percent=5")
 @pytest.fixture
 def replay(tmp_path):
     def replay(rows, *flags):
-        result = stream_ad("replay", write_lines(tmp_path / "p.jsonl", rows), "--label", "fraud", *flags)
+        """The summary, and then the report's section on labels as text."""
+        path, report = write_lines(tmp_path / "p.jsonl", rows), tmp_path / "report.html"
+        result = stream_ad("replay", path, "--label", "fraud", "--report", report, *flags)
         assert result.status == 0, result.err
-        return result.out
+        section = report.read_text().partition('id="labels"')[2].partition("</section>")[0]
+        return result.out + (" ".join(re.sub("<[^>]*>", " ", section).split()) if "<table" in section else "")
 
     return replay
 
@@ -30,15 +33,15 @@ def overlapping(count=3000):
 
 
 def figures(summary):
-    rows = re.findall(r"^  (\w+)((?: +[\d.]+){4})$", summary, re.MULTILINE)
+    rows = re.findall(r"(\w+)((?: \d\.\d{4}){4})", summary)
     return {name: list(map(float, cells.split())) for name, cells in rows}
 
 
 def test_each_detector_and_the_ensemble_get_the_figures_that_scikit_learn_gives(replay, tmp_path):
     rows = overlapping()
-    printed = figures(
-        replay(rows, *TOP, "--detector", "knn", "--detector", "gaussian", "--scores", tmp_path / "s")
-    )
+    summary = replay(rows, *TOP, "--detector", "knn", "--detector", "gaussian", "--scores", tmp_path / "s")
+    printed = figures(summary)
+    assert f"AUROC of each detector: knn {printed['knn'][0]:.4f}, gaussian" in summary
     scores = [it for it in json_lines((tmp_path / "s").read_text()) if it["status"] == "scored"]
     truth, flagged = [rows[it["offset"]]["fraud"] for it in scores], [it["anomaly"] for it in scores]
     assert list(printed) == ["ensemble", "knn", "gaussian"]
@@ -75,6 +78,17 @@ def test_alerts_and_labelled_runs_are_counted_by_key(replay):
     summary = replay(rows, "--key", "shop", "--set", "alerts.false_alarms=1e-5")
     assert "opened on a labelled anomaly: 1 of 2" in summary
     assert "with a flagged event: 1 of 2" in summary
+    assert "Caught 1 of 2 labelled runs" in summary and "Runs caught" in summary
+
+
+def test_an_alert_that_was_held_into_the_next_batch_is_judged_by_the_event_that_began_it(replay, monkeypatch):
+    monkeypatch.setattr(job, "BATCH_SIZE", 1000)
+    rows = payments(1100, fault_at=999)
+    for row in rows[1000:1005]:
+        row["amount"] = 1e9
+    assert "opened on a labelled anomaly: 1 of 1" in replay(
+        rows, "--kind", "records", "--set", "alerts.for=3"
+    )
 
 
 @pytest.mark.parametrize(

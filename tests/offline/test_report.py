@@ -93,6 +93,56 @@ def test_an_outlying_record_stands_apart_and_labels_give_curves(report):
     assert "amount is 1,000,000,000" in page.inner_text("tr:has(:target)")
 
 
+def test_it_leads_with_the_catch_and_tells_true_alerts_from_false(report):
+    rows = [
+        row | {"order_id": 7000 + at, "ticket_ref": f"<b>{at * 7919:x}z"} for at, row in enumerate(payments())
+    ]
+    rows[900]["seconds"], rows[600]["fraud"] = 1e9, 1
+    page = report(rows, "--label", "fraud", "--kind", "records", "--set", "alerts.false_alarms=1e-5")
+    assert page.inner_text("#caught").startswith("Caught 1 of 2 labelled anomalies, and flagged 1 of")
+    false, true = page.locator("#alerts tbody tr").all_inner_texts()
+    assert re.search(r"replay/0/900\s+order_id 7900\s+ticket_ref <b>6cc03cz\s+false", false)
+    assert re.search(r"replay/0/1400\s+order_id 8400\s.*\s+true", true)
+    assert re.search(r"replay/0/1400\s+order_id 8400", page.inner_text("#oddest"))
+
+    chart = page.locator("#scores svg")
+    caught, cross, missed, line = (
+        box(chart.locator(it)) for it in (".caught", ".crosses", ".missed", ".threshold")
+    )
+    assert missed["x"] < cross["x"] < caught["x"]
+    assert max(caught["y"], cross["y"]) < line["y"]
+    four, ten = (box(chart.locator("text.end").get_by_text(it, exact=True)) for it in ("4", "10"))
+    assert ten["top"] < line["y"] < four["bottom"]  # 1e-5 is a score of 5
+    assert page.inner_text("#budgets .in-force").split() == ["1e-5", "in", "force", "2", "2", "1", "1"]
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator("#budgets .scroll").evaluate("it => it.scrollWidth <= it.clientWidth")
+
+
+def test_an_id_that_is_redacted_or_no_id_is_not_shown(write):
+    rows = [
+        row
+        | {"card_id": f"secret-{at}", "ref": f"r/secret-{at}", "email": f"ann{at}@x.org", "note": f"a b{at}"}
+        for at, row in enumerate(payments())
+    ]
+    flags = ("--kind", "records", "--ignore", "email", "--ignore", "ref")
+    assert "card_id secret-1400" in write(rows, *flags).read_text()
+    page = write(rows, *flags, "--set", "redact=card_id").read_text()
+    assert "ref r/[redacted]" in page and not re.search("secret-|ann1400|b1400", page)
+
+
+def test_of_many_alerts_the_strongest_are_listed_and_some_false_ones(report):
+    rows = payments(2400, fault_at=None)
+    for at, row in enumerate(rows[400::10]):
+        row |= {"amount": 1e3, "fraud": at % 10 > 0}
+    limit = "alerts={limits: {amount: {above: 500}}, resolve_after: 1}"
+    page = report(rows, "--label", "fraud", "--kind", "records", "--set", limit)
+    assert re.search(r"The 50 strongest of \d{3} alerts", page.inner_text("#alerts"))
+    assert page.locator("#alerts tbody tr").count() <= 60
+    assert page.locator("#alerts .verdict.false").count() >= 10
+
+
 def test_a_faulty_series_among_many_comes_first_with_its_range_and_alert(report, monkeypatch):
     monkeypatch.setattr(job, "BATCH_SIZE", 500)
     page = report(hosts(20, 600, faulty=17), *SERIES)

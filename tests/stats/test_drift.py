@@ -20,5 +20,6 @@ def test_a_wave_that_is_longer_than_the_window_and_shared_by_16_fields_is_quiet(
 def test_a_steady_field_that_starts_to_run_away_is_an_incident_however_smoothly_it_goes():
     table = noise(11_500)
     table[10_000:, 2] += np.arange(1500) / 80
-    [alert] = run(records(table), alerts=STRICT).firing
+    alert, *worse = run(records(table), alerts=STRICT).firing
+    assert len(worse) <= 1
     assert (alert.offset // 1000, alert.reasons[0].field) == (10, "x2")

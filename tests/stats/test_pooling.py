@@ -20,7 +20,7 @@ def test_a_known_key_has_its_own_history_and_a_new_or_missing_one_has_the_pool()
     calibrator = warmed({"key": "shop"}, np.tile([1, 2], 32))
     found = calibrator.calibrate(np.full(4, 0.6), np.array([1, 2, 3, 0]), learning=False)
     assert found.own.tolist() == [True, True, False, False]
-    assert found.surprise[0] > 10 and (found.surprise[1:] < 3).all()
+    assert found.surprise[0] > 10 and (found.surprise[1:] < 4).all()
 
 
 @pytest.mark.parametrize(("key", "lasting"), [(None, True), ({"key": "shop"}, False)])

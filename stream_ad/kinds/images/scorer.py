@@ -22,7 +22,7 @@ from stream_ad.kinds.images.memory_bank import (
 from stream_ad.kinds.images.settings import ImagePipelineSettings
 from stream_ad.kinds.training import BufferLimits, SectionNames, TrainingBuffer, TrainingStage
 from stream_ad.state.stateful import Stateful
-from stream_ad.stats.calibration import PERSISTENCE, ScoreCalibrator
+from stream_ad.stats.calibration import ScoreCalibrator
 from stream_ad.stats.pooling import PooledAndOwn, Scope
 from stream_ad.wording import shortened
 
@@ -39,7 +39,7 @@ class ImageEvidence(NamedTuple):
     surprise: float
     scores: Floats
     distances: Floats  # of each patch
-    lasting: bool  # whether a run of unusual images is the evidence
+    lasting: bool  # whether it is one of many unusual images
     fault: bool
 
 
@@ -67,9 +67,7 @@ class ImageBaseline:
         calibrated = self.calibrator.calibrate(scores[None], np.array([slot]), learning)
         if np.isnan(surprise := float(calibrated.surprise[0])):
             return None
-        return ImageEvidence(
-            surprise, scores, distances, calibrated.evidence[0] == PERSISTENCE, calibrated.faults[0]
-        )
+        return ImageEvidence(surprise, scores, distances, calibrated.in_flood[0], calibrated.faults[0])
 
     def fit(self, images: Sequence[TrainingImage], progress: Progress) -> int:
         """Keeps the images, and calibrates by scoring each against the others. Returns how many were."""
@@ -146,7 +144,8 @@ class ImageScorer(Scorer):
         def explain(event: int) -> Explanation:
             return _explain(self._reader.field_of(documents[event]), files[event], *found[event])
 
-        return replace(scored, explain=explain, files=files)
+        in_flood = np.array([at in found and found[at][1].lasting for at in range(len(events))], np.bool_)
+        return replace(scored, explain=explain, files=files, in_fault=in_flood)
 
     def _score_one(self, slot: int, features: ImageFeatures) -> tuple[ImageEvidence | None, bool]:
         """Also whether the key's own baseline gave the evidence."""

@@ -53,6 +53,7 @@ class ImageSettings(Section):
 class ImagePipelineSettings(PipelineSettings):
     content = "image"
     # The vector detectors take their vectors from the network that they are listed with.
+    is_independent = True
     detector_families = (
         registry.including({"embedding": ImageEmbeddingSettings}),
         registry.including({"e3": E3DetectorSettings}),

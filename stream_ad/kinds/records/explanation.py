@@ -1,6 +1,5 @@
 """Which fields of a record are to blame, and what they usually are."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from stream_ad.inputs.paths import format_path
 from stream_ad.inputs.values import as_number, as_text, column
 from stream_ad.kernels import Floats, Singles
 from stream_ad.kinds.vectors import VectorEvidence
-from stream_ad.stats.calibration import ENSEMBLE, PERSISTENCE
+from stream_ad.stats.calibration import DETECTORS, RUN, SHARE
 from stream_ad.stats.scaling import LARGEST_RAW
 from stream_ad.wording import expected_in_words, in_words, quotable, rounded, shortened
 
 _NEIGHBOURS = 24
-_RARE, _ODD_BY_ITSELF = 4.6, 6.0  # a field's own surprise: about 1 in 100, and 1 in 400
+_ODD, _RARE, _ODD_BY_ITSELF = 3.0, 4.6, 6.0  # a field's own surprise: about 1 in 20, 100 and 400
 _LARGE_DEVIATION = 8.0
-_USUAL = 2.33  # spreads, which hold all but 1% at each end
+_SUFFIXES = {RUN: ". It follows a run of unusual events", SHARE: ". Many of the latest events are unusual"}
 _MOST_REASONS, _SMALLEST_SHARE = 3, 0.15
 
 
@@ -31,8 +30,10 @@ def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema, h
     gaps = np.square((reference - row[:, None]) * present[:, None], dtype=np.float64)
 
     # When no field is odd by itself, the blame goes to those that differ from the most similar events.
-    alone = bool(by_field.max() > _ODD_BY_ITSELF or (evidence != ENSEMBLE and by_field.any()))
-    weights = np.square(by_field, dtype=np.float64)
+    alone = bool(
+        by_field.max() > _ODD_BY_ITSELF or (evidence not in (DETECTORS, SHARE) and by_field.max() > _ODD)
+    )
+    weights = np.square(by_field * (by_field > _ODD), dtype=np.float64)
     if not alone:
         weights = gaps[:, _nearest(gaps)[:5]].mean(axis=1)
         # Of two fields that have come apart, the one at a rare value has more likely moved.
@@ -45,7 +46,7 @@ def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema, h
 
     quoted: int | float | str
     findings: list[Finding] = []
-    large = evidence == PERSISTENCE
+    large = evidence >= RUN
     is_pooled = has_key and not found.baseline.windows.keyed
     whose = " in similar events" * (not alone) + " across all keys" * is_pooled
     for weight, field in blame:
@@ -57,20 +58,13 @@ def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema, h
             quoted, expected = shortened(as_text(value)), _usual(field, peers[field.column + 1])
         else:
             quoted, expected = quotable(as_number(value)), _range(field, peers[field.column], found, slot)
-            deviation = float(row[field.column])
-            if level := _daily_level(field, found):
-                centre, spread = level
-                is_positive = _is_never_negative(field, reference[field.column], found, slot)
-                expected = _ends(
-                    [max(-_USUAL, -centre / spread) if is_positive else -_USUAL, _USUAL], centre, spread
-                )
-                deviation = (as_number(value) - centre) / spread
-            large |= abs(deviation) > _LARGE_DEVIATION
+            large |= abs(row[field.column]) > _LARGE_DEVIATION
         reason = Reason(format_path(field.path), quoted, expected, share)
         findings.append(Finding(_sentence(reason, quoted, whose), [reason], [field.path], share))
     first = findings[0].reasons[0]
-    suffix = ". It follows a run of unusual events" if evidence == PERSISTENCE else ""
-    return Explanation(findings, bool(large), suffix, Cause(first.field, first.value, first.expected))
+    suffix = _SUFFIXES.get(evidence, "")
+    cause = Cause(first.field, first.value, first.expected)
+    return Explanation(findings, bool(large), suffix, cause, is_collective=bool(evidence == SHARE))
 
 
 def _present(values: Singles) -> Any:
@@ -94,19 +88,6 @@ def _range(field: Field, values: Singles, found: VectorEvidence, slot: int) -> l
         float(windows.scales.data[slot, field.column]),
     )
     return _ends(values[[len(values) // 100, -1 - len(values) // 100]].tolist(), centre, scale)
-
-
-def _is_never_negative(field: Field, values: Singles, found: VectorEvidence, slot: int) -> bool:
-    return all(as_number(end) >= 0 for end in _range(field, values, found, slot))
-
-
-def _daily_level(field: Field, found: VectorEvidence) -> tuple[float, float] | None:
-    """The centre and spread that the field was measured by, if they are not the window's."""
-    regimes = found.scored.regimes
-    if not regimes.explained[found.at]:
-        return None
-    centre, spread = regimes.levels[found.at, field.column].tolist()
-    return None if math.isnan(spread) else (centre, spread)
 
 
 def _ends(ends: list[float], centre: float, scale: float) -> list[int | float | str]:

@@ -11,7 +11,9 @@ from stream_ad.supervised.registry import SETTINGS as SUPERVISED
 
 
 class RecordPipelineSettings(PipelineSettings):
+    is_independent = True
     detector_families = (registry.including(SUPERVISED),)
+    takes_features = True
 
 
 class Records(Kind):

@@ -39,6 +39,7 @@ class RecordScorer(Scorer):
             detectors,
             vectors={"vectors": "records"},
             key=settings.key_fingerprint if settings.key else None,
+            only_pooled=bool(settings.features),
             memory=settings.memory,
             learning=learning,
             training=training,
@@ -63,6 +64,7 @@ class RecordScorer(Scorer):
             explain=lambda event: explain_record(
                 documents[event], found.evidence(event), self._fields, bool(slots[event])
             ),
+            in_fault=found.in_flood,
             field_state=lambda event, field: FieldState(*column([documents[event]], parse_path(field))),
         )
 

@@ -20,7 +20,7 @@ from stream_ad.neural import require_neural
 from stream_ad.neural.settings import EncoderSettings
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
-from stream_ad.stats.calibration import PERSISTENCE
+from stream_ad.stats.calibration import RUN
 from stream_ad.stats.scaling import IDENTITY
 
 if TYPE_CHECKING:
@@ -73,12 +73,13 @@ class EmbeddingScorer(Scorer):
     def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
         documents = events.documents
         self._fields = self._source.fields_of(documents[0])
-        found = self._vectors.score(events.encoded.astype(np.float64), slots)
+        found = self._vectors.score(events.encoded.astype(np.float64), slots, events.times)
         return Scored(
             found.surprise,
             found.detectors,
             found.own,
             lambda at: self._explain(documents[at], found.evidence(at)),
+            in_fault=found.in_flood,
         )
 
     def _explain(self, document: Any, evidence: VectorEvidence) -> Explanation:
@@ -91,7 +92,7 @@ class EmbeddingScorer(Scorer):
             nearest = reference[np.argsort(distances, kind="stable")[:_NEIGHBOURS]]
             return [(odd.word, odd.share) for odd in self._encoder.odd_words(text, nearest, count)]
 
-        lasting = bool(evidence.scored.calibrated.evidence[at] == PERSISTENCE)
+        lasting = bool(evidence.scored.calibrated.evidence[at] >= RUN)
         return self._source.explain(document, attribute, lasting)
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:

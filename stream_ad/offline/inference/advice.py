@@ -6,14 +6,20 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_ad.fields.profile import FieldType
+from stream_ad.fields.rules import FieldRules
 from stream_ad.fields.sample import SampledField, ranks, sampled_fields
+from stream_ad.fields.schema import infer_schema
 from stream_ad.inputs.events import KAFKA, Prepared
+from stream_ad.inputs.messages import NO_TIME
+from stream_ad.inputs.paths import Path, lookup, parse_path
 from stream_ad.inputs.texts import USUAL_FIELDS
 from stream_ad.inputs.values import as_text
 from stream_ad.limits import FIELDS_PER_PIPELINE
 from stream_ad.offline.inference.event_time import infer_time
+from stream_ad.offline.inference.features import propose_features
 from stream_ad.offline.inference.findings import Findings
 from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, with_useful_key
+from stream_ad.redaction import Redaction
 from stream_ad.settings.formats import FORMAT_DEFAULTS
 
 _LABEL_NAMES = "label|anomaly|anomalous|outlier|fraud|changepoint|target"
@@ -60,9 +66,21 @@ def advise(prepared: Prepared, findings: Findings, notify: Callable[[str], None]
     if kind != "logs" and "time" not in defaults and (time := infer_time(documents[:512], labels, notify)):
         findings.add("time", time, "it holds times, and they rise")
     columns = [it for it in columns if it.name not in (*labels, findings.get("time"))]
+    if kind == "records":
+        has_time = bool(findings.get("time") or (prepared.events.times != NO_TIME).any())
+        propose_features(columns, has_time, findings)
     if kind != "metrics":
         _advise_key(columns, kafka_key, kind, findings)
     return [it for it in columns if it.name not in (findings.get("key") or ()) and it.path[0] != KAFKA]
+
+
+def left_out_of_records(prepared: Prepared, findings: Findings) -> dict[Path, str]:
+    """With the cause. A worker goes by a field's first values, so it may differ from the whole sample."""
+    documents = prepared.events.documents[:SAMPLE_MESSAGES]
+    paths = [parse_path(field) for field in findings.get("key") or ()]
+    keys = [as_text([lookup(document, path) for path in paths]) for document in documents]
+    never = [parse_path(field) for field in findings.get("ignore") or ()]
+    return infer_schema(documents, keys, FieldRules((), never, {}, Redaction(()))).left_out
 
 
 def _looks_private(column: SampledField) -> bool:

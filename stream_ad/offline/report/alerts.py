@@ -1,6 +1,5 @@
 """The strongest alerts of a backtest, and their marks on charts."""
 
-import heapq
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from stream_ad.alerting.alerts import Alert, rank
 from stream_ad.offline.report.chart import Chart
 from stream_ad.offline.results import ScoredBatch
 
-LISTED = 50
+LISTED, LISTED_FALSE = 50, 10  # the strongest are seldom false, and the false ones are worth a look
 _ROOM_FOR_A_NUMBER = 22  # pixels
 
 
@@ -19,6 +18,7 @@ _ROOM_FOR_A_NUMBER = 22  # pixels
 class ReportedAlert:
     alert: Alert  # with the figures so far
     start: int  # places on the timeline
+    is_true: bool | None  # by the label of the event that opened it
     end: int | None = None
     number: int = 0
 
@@ -26,12 +26,20 @@ class ReportedAlert:
     def link(self) -> str:
         return f"#alert-{self.number}"
 
+    @property
+    def verdict(self) -> str:
+        return {True: "true", False: "false", None: ""}[self.is_true]
+
 
 class AlertTracker:
     """Holds the open ones, of which the engine has as many, and the strongest of the others."""
 
-    def __init__(self, place_of: Callable[[str | None, int], int]) -> None:
-        self._place_of = place_of
+    def __init__(
+        self,
+        place_of: Callable[[str | None, int], int],
+        is_true: Callable[[Alert], bool | None],
+    ) -> None:
+        self._place_of, self._is_true = place_of, is_true
         self._open: dict[str, ReportedAlert] = {}
         self._of_key: dict[tuple[int, str | None], ReportedAlert] = {}  # of the open ones
         self._ended: list[ReportedAlert] = []
@@ -39,9 +47,8 @@ class AlertTracker:
     def observe(self, scored: ScoredBatch) -> None:
         for alert in scored.outputs.alerts:
             if alert.id not in self._open:
-                self._open[alert.id] = ReportedAlert(
-                    copy(alert), self._place_of(alert.started_at, alert.offset)
-                )
+                start = self._place_of(alert.started_at, alert.offset)
+                self._open[alert.id] = ReportedAlert(copy(alert), start, self._is_true(alert))
             reported = self._open[alert.id]
             reported.alert.severity = alert.severity
             if alert.status == "resolved":
@@ -60,7 +67,9 @@ class AlertTracker:
                 continue
             if score.id in self._open:
                 self._of_key[scored.partition, score.key] = self._open[score.id]
-            elif reported := self._of_key.get((scored.partition, score.key)):
+            elif score.id not in scored.reasons and (
+                reported := self._of_key.get((scored.partition, score.key))
+            ):
                 reported.alert.events += 1
                 reported.alert.p_value = min(reported.alert.p_value, score.p_value or 1)
 
@@ -73,7 +82,9 @@ class AlertTracker:
 
 
 def _strongest(alerts: list[ReportedAlert]) -> list[ReportedAlert]:
-    return heapq.nsmallest(LISTED, alerts, key=lambda one: (rank(one.alert), one.start))
+    ranked = sorted(alerts, key=lambda one: (rank(one.alert), one.start))
+    false = [it for it in ranked if it.is_true is False][:LISTED_FALSE]
+    return list({id(it): it for it in (*ranked[:LISTED], *false)}.values())
 
 
 def mark_alerts(chart: Chart, alerts: Sequence[ReportedAlert]) -> None:
@@ -82,7 +93,13 @@ def mark_alerts(chart: Chart, alerts: Sequence[ReportedAlert]) -> None:
         start, end = reported.start, chart.x.high if reported.end is None else reported.end
         if end < chart.x.low or start > chart.x.high:
             continue
-        chart.span("alert", start, end, f"{reported.number}: {reported.alert.summary}", reported.link)
+        chart.span(
+            f"alert {reported.verdict}".strip(),
+            start,
+            end,
+            f"{reported.number}: {reported.alert.summary}",
+            reported.link,
+        )
         if chart.to_x(start) - numbered_at >= _ROOM_FOR_A_NUMBER:
             numbered_at = chart.to_x(start)
-            chart.label_above(start, str(reported.number), reported.link)
+            chart.label_above(f"flag {reported.verdict}".strip(), start, str(reported.number), reported.link)

@@ -129,6 +129,10 @@ class Chart:
         places = dict.fromkeys(zip(self.to_x(xs), self.to_y(ys), strict=True))
         self._path(f"dots {classes}", (f"M{x} {y}h0" for x, y in places))
 
+    def crosses(self, classes: str, xs: Floats, ys: Floats) -> None:
+        places = dict.fromkeys(zip(self.to_x(xs), self.to_y(ys), strict=True))
+        self._path(f"crosses {classes}", (f"M{x} {y}m-3-3l6 6m0-6l-6 6" for x, y in places))
+
     def rug(self, classes: str, xs: Floats) -> None:
         self._path(classes, (f"M{x} {self.bottom + 1}v4" for x in self.to_x(xs)))
 
@@ -143,8 +147,8 @@ class Chart:
         box = {"x": left, "y": self.top, "width": width, "height": height}
         self.marks.append(SvgMark("rect", classes, box, tooltip, link))
 
-    def label_above(self, x: float, text: str, link: str) -> None:
-        self.marks.append(SvgMark("text", "flag", {"x": self.to_x(x), "y": self.top - 6}, text, link))
+    def label_above(self, classes: str, x: float, text: str, link: str) -> None:
+        self.marks.append(SvgMark("text", classes, {"x": self.to_x(x), "y": self.top - 6}, text, link))
 
     def _points(self, xs: Floats, ys: Floats) -> str:
         return " ".join(map("{},{}".format, self.to_x(xs), self.to_y(ys)))

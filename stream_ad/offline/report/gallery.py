@@ -29,6 +29,7 @@ class _Thumbnail(NamedTuple):
     blamed: list[list[int]]  # boxes
     score: Score
     name: str
+    identifiers: dict[str, str]
 
 
 class ImageView(KindView):
@@ -53,7 +54,8 @@ class ImageView(KindView):
             boxes = [it.value for it in scored.reasons.get(score.id, ()) if isinstance(it.value, str)]
             blamed = [list(map(int, box.split(","))) for box in boxes if box != REDACTED]
             name = shortened(score.file or self._timeline.label(places[at]))
-            return _Thumbnail(base64.b64encode(jpeg.getvalue()).decode(), picture.box, blamed, score, name)
+            encoded, names = base64.b64encode(jpeg.getvalue()).decode(), self._identifiers_of(document)
+            return _Thumbnail(encoded, picture.box, blamed, score, name, names)
 
         self._oddest.offer(scored.outputs.event_scores, thumbnail)
         self._ordinary.offer(-scored.outputs.event_scores, thumbnail)

@@ -12,9 +12,10 @@ from markupsafe import Markup
 
 from stream_ad.kernels import Floats
 from stream_ad.kinds.registry import kind_named
+from stream_ad.offline.budget_table import BudgetTable
 from stream_ad.offline.evaluation import HEADINGS, Curve, Ranking
 from stream_ad.offline.job import Job
-from stream_ad.offline.report.alerts import AlertTracker
+from stream_ad.offline.report.alerts import LISTED, AlertTracker
 from stream_ad.offline.report.chart import HALF, Axis, Chart
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView
@@ -37,7 +38,7 @@ _CURVE_STEPS = 500  # of an axis: finer moves of a curve are not drawn
 class HtmlReport:
     def __init__(self, job: Job) -> None:
         self._job, self._timeline = job, Timeline()
-        self._alerts = AlertTracker(self._timeline.place_of)
+        self._alerts = AlertTracker(self._timeline.place_of, job.evaluation.is_true)
         self._view: KindView | None = None
         self._detectors: list[str] = []
 
@@ -46,7 +47,8 @@ class HtmlReport:
         # By now the engine has refused a kind whose packages are missing.
         if self._view is None and (view := kind_named(settings.kind).report_view):
             module, name = _VIEWS[view].split(":")
-            self._view = getattr(import_module(f"{__package__}.{module}"), name)(settings, self._timeline)
+            make = getattr(import_module(f"{__package__}.{module}"), name)
+            self._view = make(settings, self._timeline)
         places = self._timeline.observe(scored)
         if self._view:
             self._view.observe(scored, places)
@@ -76,6 +78,8 @@ class HtmlReport:
                 timeline=self._timeline,
                 scores=self._timeline.plot(alerts),
                 alerts=alerts,
+                strongest=LISTED,
+                budgets=BudgetTable(job) if scored else None,
                 quotes_words=config.settings.content == "text",
                 view=view.context(alerts) if view and scored else None,
                 evaluation=job.evaluation if config.label else None,

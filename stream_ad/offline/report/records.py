@@ -13,7 +13,6 @@ from stream_ad.fields.rules import FieldRules, field_rules
 from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, as_text, is_missing
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.evaluation import ANOMALOUS
 from stream_ad.offline.report.alerts import ReportedAlert
 from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot
 from stream_ad.offline.report.timeline import Timeline
@@ -110,11 +109,12 @@ def _categories(name: str, values: list[Any], sampled: int) -> _ScaledField | No
 class _PlottedRecord(NamedTuple):
     values: Values
     id: str
+    identifiers: dict[str, str]
     key: str | None
     place: int
     score: float
     flagged: bool
-    labelled: bool
+    labelled: bool | None
 
 
 class RecordView(KindView):
@@ -129,10 +129,11 @@ class RecordView(KindView):
 
     def observe(self, scored: ScoredBatch, places: Ints) -> None:
         def record(at: int) -> _PlottedRecord:
-            score, labelled = scored.scores[at], scored.labels is not None and scored.labels[at] == ANOMALOUS
-            values = dict(islice(self._values(scored.events.documents[at]), _MAX_FIELDS))
+            score, document = scored.scores[at], scored.events.documents[at]
+            values, names = dict(islice(self._values(document), _MAX_FIELDS)), self._identifiers_of(document)
+            place, labelled = int(places[at]), scored.is_true(at)
             return _PlottedRecord(
-                values, score.id, score.key, int(places[at]), score.score or 0, score.anomaly, labelled
+                values, score.id, names, score.key, place, score.score or 0, score.anomaly, labelled
             )
 
         self._sample += map(record, self._sampler.offer(len(places)).tolist())
@@ -167,7 +168,7 @@ class RecordView(KindView):
             for along, title in zip(points.T, titles, strict=True)
         )
         chart = Chart("Records in two dimensions", x, y, WIDE, 440)
-        sample, labelled = points[: len(self._sample)], np.array([it.labelled for it in self._sample])
+        sample, labelled = points[: len(self._sample)], np.array([bool(it.labelled) for it in self._sample])
         flagged = np.array([record.flagged for record in self._sample])
         chart.dots("ordinary cloud", *sample[~labelled].T)
         chart.dots("flagged cloud", *sample[flagged & ~labelled].T)
@@ -175,8 +176,9 @@ class RecordView(KindView):
         for at, record in reversed(list(enumerate(marked))):
             classes = ("flagged" if record.flagged else "high") + " true" * bool(record.labelled)
             across, upward = points[len(sample) + at]
+            name = ", ".join([record.id, *map(" ".join, record.identifiers.items())])
             chart.point(
-                classes, across, upward, f"{record.id}, score {record.score:.1f}: {projection.describe(at)}"
+                classes, across, upward, f"{name}, score {record.score:.1f}: {projection.describe(at)}"
             )
         legend = {"ordinary": "sample"}
         if any(record.flagged for record in marked):

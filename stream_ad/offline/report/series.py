@@ -17,7 +17,7 @@ from stream_ad.offline.report.alerts import ReportedAlert, mark_alerts
 from stream_ad.offline.report.chart import HALF, WIDE, Axis, Chart, range_without_outliers
 from stream_ad.offline.report.timeline import MaxDownsampler, Timeline
 from stream_ad.offline.report.view import KindView
-from stream_ad.offline.results import ScoredBatch
+from stream_ad.offline.results import ScoredBatch, is_new
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.wording import shortened
 
@@ -136,7 +136,7 @@ class SeriesRecorder:
             one.readings = np.concatenate([one.readings, table.of(one.name)])[: one.wanted]
 
         for alert in scored.outputs.alerts:
-            if alert.status == "firing" and alert.escalated_at is None:
+            if is_new(alert):
                 self._on_alert(alert, scored.partition)
 
     def _on_alert(self, alert: Alert, partition: int) -> None:

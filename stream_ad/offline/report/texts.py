@@ -23,10 +23,12 @@ class _Quote(NamedTuple):
     text: str
     blamed: list[str]
     id: str
+    identifiers: dict[str, str]
     key: str | None
     place: int
     score: float | None
     flagged: bool
+    labelled: bool | None
 
 
 class TextView(KindView):
@@ -49,7 +51,10 @@ class TextView(KindView):
             text, score = " ".join(self._text_of(documents[at]).split()), scored.scores[at]
             blamed = [str(reason.value) for reason in scored.reasons.get(score.id, ())]
             text = text[:_QUOTED] + "…" * (len(text) > _QUOTED)
-            return _Quote(text, blamed, score.id, score.key, int(places[at]), score.score, score.anomaly)
+            names, place, labelled = self._identifiers_of(documents[at]), int(places[at]), scored.is_true(at)
+            return _Quote(
+                text, blamed, score.id, names, score.key, place, score.score, score.anomaly, labelled
+            )
 
         def group(at: int) -> str:
             return (templates and templates[at]) or self._text_of(documents[at])[:_QUOTED]

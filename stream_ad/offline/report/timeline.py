@@ -6,10 +6,10 @@ import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.evaluation import ANOMALOUS
+from stream_ad.offline.evaluation import ANOMALOUS, NORMAL, UNKNOWN
 from stream_ad.offline.report.alerts import ReportedAlert, mark_alerts
 from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot, range_without_outliers
-from stream_ad.offline.results import ScoredBatch
+from stream_ad.offline.results import ScoredBatch, as_datetimes
 
 _MAX_POINTS = 1000
 
@@ -42,14 +42,18 @@ class Timeline:
     def __init__(self) -> None:
         self.timed: bool | None = None
         self._latest = 0
-        self._maxima = MaxDownsampler(4)
+        self._maxima = MaxDownsampler(7)
 
     def observe(self, scored: ScoredBatch) -> Ints:
         """Returns the place of each score."""
         places, scores = self._places(scored), scored.outputs.event_scores
-        flagged = np.where([score.anomaly for score in scored.scores], scores, np.nan)
-        labelled = np.zeros(len(scores)) if scored.labels is None else scored.labels == ANOMALOUS
-        self._maxima.add(places, np.column_stack([scores, flagged, labelled, places]))
+        labels = np.full(len(scores), UNKNOWN) if scored.labels is None else scored.labels
+        flagged = (
+            np.where(scored.flags[0] & (labels == it), scores, np.nan) for it in (UNKNOWN, ANOMALOUS, NORMAL)
+        )
+        missed = (labels == ANOMALOUS) & ~scored.flags[0] & ~np.isnan(scores)
+        thresholds = np.where(np.isnan(scores), np.nan, -np.log10(scored.thresholds))
+        self._maxima.add(places, np.column_stack([scores, thresholds, missed, *flagged, places]))
         return places
 
     def _places(self, scored: ScoredBatch) -> Ints:
@@ -89,26 +93,31 @@ class Timeline:
         return f"{self.label(self.whole.low)} to {self.label(self.whole.high)} UTC"
 
     def plot(self, alerts: Sequence[ReportedAlert]) -> Plot | None:
-        places, (scores, flagged, labelled, _) = self._maxima.places * 1.0, self._maxima.highest.T
-        scored, odd = ~np.isnan(scores), ~np.isnan(flagged)
-        if not scored.any():
+        places, (scores, thresholds, missed, *flagged, _) = self._maxima.places * 1.0, self._maxima.highest.T
+        if not (scored := ~np.isnan(scores)).any():
             return None
-        top = max(float(scores[scored].max()) * 1.1, 6)
+        top = max(float(np.fmax(scores, thresholds)[scored].max()) * 1.1, 6)
         ticks = [tick for tick in _SCORE_TICKS if tick <= top and (top < 50 or tick != 6)]
         chart = Chart("Scores", self.whole, Axis(0, top, log_ticks=ticks), WIDE, 190)
-        legend = {"ordinary": "highest score nearby", "flagged": "flagged", "alert": "alert open"}
+        legend = {"ordinary": "highest score nearby", "threshold": "threshold"}
         if not scored[0]:
             chart.span("warming", places[0], places[scored.argmax()], "warming up")
             legend["warming"] = "warming up"
         mark_alerts(chart, alerts)
         chart.stems("ordinary stems", places[scored], scores[scored])
-        chart.dots("flagged", places[odd], flagged[odd])
-        if labelled.any():
-            chart.rug("labelled", places[labelled > 0])
-            legend["labelled"] = "labelled anomalous"
+        chart.line("threshold", places[scored], thresholds[scored])
+        for name, highest in zip(("flagged", "caught", "false"), flagged, strict=True):
+            if (odd := ~np.isnan(highest)).any():
+                (chart.crosses if name == "false" else chart.dots)(name, places[odd], highest[odd])
+                legend[name] = name
+        if missed.any():
+            chart.rug("missed", places[missed > 0])
+            legend["missed"] = "missed"
+        for verdict in sorted({it.verdict for it in alerts}, reverse=True):
+            legend[f"alert {verdict}"] = f"{verdict} alert open".strip()
         return Plot(chart, legend)
 
 
 def _milliseconds(times: list[str | None]) -> Ints:
-    parsed = np.array([time and time.removesuffix("Z") for time in times], "datetime64[ms]")
+    parsed = as_datetimes(times)
     return np.where(np.isnat(parsed), NO_TIME, parsed.astype(np.int64))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from stream_ad.fields.identifiers import identifiers_of
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.report.alerts import ReportedAlert
 from stream_ad.offline.report.timeline import Timeline
@@ -22,6 +23,9 @@ class KindView(ABC):
 
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         self._settings, self._timeline = settings, timeline
+
+    def _identifiers_of(self, document: Any) -> dict[str, str]:
+        return identifiers_of(document, self._settings.redaction)
 
     @abstractmethod
     def observe(self, scored: ScoredBatch, places: Ints) -> None: ...

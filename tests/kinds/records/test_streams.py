@@ -58,7 +58,7 @@ def test_a_category_of_hundreds_of_values_is_quiet(random):
     assert run(rows, types={"city": "category"}, alerts=STRICT).firing == []
 
 
-@pytest.mark.parametrize(("key", "share"), [((), 0.002), ("shop", 0.03)])
+@pytest.mark.parametrize(("key", "share"), [((), 0.005), ("shop", 0.03)])
 def test_money_that_is_mostly_zero_is_learned(random, key, share):
     refunds = np.where(random.random(30_000) < share, random.lognormal(3, 0.5, 30_000), 0).round(2)
     refunds[29_000] = 1e7
