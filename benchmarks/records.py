@@ -36,11 +36,12 @@ def print_rows(headings, rows, decimals=1):
     print(f"{'mean':12}", *(f"{it:9.{decimals}f}" for it in np.mean(figures, axis=0)))
 
 
-def ranking(data: Path, detectors: list[str]) -> None:
-    def auroc(table, labels, chosen):
-        scores = np.nan_to_num(run(records(table), detectors=chosen).scores)
-        return 100 * roc_auc_score(labels[NOT_JUDGED:], scores[NOT_JUDGED:])
+def auroc(table, labels, detectors):
+    scores = np.nan_to_num(run(records(table), detectors=detectors).scores)
+    return 100 * roc_auc_score(labels[NOT_JUDGED:], scores[NOT_JUDGED:])
 
+
+def ranking(data: Path, detectors: list[str]) -> None:
     choices = [[], *([it] for it in detectors)]
     rows = ((name, [auroc(*rest, it) for it in choices]) for name, *rest in tables(data, 50_000))
     print_rows(["default", *detectors], rows)

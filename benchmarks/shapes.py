@@ -68,7 +68,11 @@ def main():
         random = np.random.default_rng(0)
         odd = random.random(EVENTS) < 0.02
         table = np.column_stack([shape(random.normal(size=(EVENTS, FIELDS)), odd, random), odd])
-        print(f"{shape.__name__:24}", *(f"{auroc(table, one):8.1f}" for one in choices.values()), flush=True)
+        print(
+            f"{shape.__name__:24}",
+            *(f"{auroc(table[:, :-1], table[:, -1], one):8.1f}" for one in choices.values()),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

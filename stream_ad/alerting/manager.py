@@ -77,6 +77,7 @@ class AlertManager:
         self._alerts: dict[int, KeyAlerts] = self._state.by_slot.data
         self._active: set[int] = set()  # the slots that may have open alerts
         self._unannounced: list[int] = []
+        self._has_features = bool(settings.features)
 
         self._limits = Limits(alerts.limits) if alerts.limits else None
         self._silence_detector: SilenceDetector | None = None
@@ -133,17 +134,27 @@ class AlertManager:
         self._expect(decided.threshold)
         by_chance = decided.threshold * (rate or 0) * FLAPPING_TIME / 1000
         limits = self._limits.check(chunk.events, slots) if self._limits else None
-        found = Symptoms(decided, limits, self._policy, self._outputs.counts, damp=by_chance < _RARE)
+        counts, damp, flood = self._outputs.counts, by_chance < _RARE, decided.scored.across_keys
+        found = Symptoms(decided, limits, self._policy, counts, damp, others=flood)
         places = take_positions(self._state.events.data, slots)
         quiet = self._policy.quiet(times) | chunk.past
         quiet_ends = deque((~quiet & np.append(True, quiet[:-1])).nonzero()[0].tolist())
         done = 0
-        for step in self._steps(chunk, slots, found.may_open):
+        steps = self._key_steps(slots.tolist(), found.may_open)
+        if flood is not None and (flood.any() or 0 in self._active or not slots.all()):
+            # Slot 0 then follows all events, and has the flood's alert besides those of events with no key.
+            of_flood = Symptoms(decided, None, self._policy, counts, damp, others=~flood)
+            of_all = self._key_steps([0] * len(slots), of_flood.may_open | (found.may_open & (slots == 0)))
+            steps = heapq.merge((it for it in steps if it.slot), of_all)
+        for step in self._steps(chunk, slots, steps):
             event = step.event
             done = self._run_timers(chunk, done, event + 1, quiet_ends)
             if isinstance(step, _KeyStep):
-                now, key = Moment(int(places[event]) + 1, chunk.time(event)), self._alerts_of(step.slot)
-                self._tracker.step(KeyEvent(found, event, step.slot, key, now, bool(quiet[event])))
+                place, symptoms, key = int(places[event]), found, self._alerts_of(step.slot)
+                if flood is not None and not step.slot:
+                    place, symptoms = chunk.first + event, of_flood if slots[event] or flood[event] else found
+                now = Moment(place + 1, chunk.time(event))
+                self._tracker.step(KeyEvent(symptoms, event, step.slot, key, now, bool(quiet[event])))
                 if not key.open:
                     self._active.discard(step.slot)
             elif isinstance(step, SilenceChange):
@@ -155,10 +166,10 @@ class AlertManager:
         return self._outputs.take()
 
     def _steps(
-        self, chunk: Chunk, slots: Ints, may_open: Flags
+        self, chunk: Chunk, slots: Ints, of_keys: Iterator[_KeyStep]
     ) -> Iterator[_KeyStep | SilenceChange | _WindowEnd]:
         """In the order of their events."""
-        steps: list[Iterable[Any]] = [self._key_steps(slots.tolist(), may_open)]
+        steps: list[Iterable[Any]] = [of_keys]
         if self._silence_detector:
             steps.append(self._silence_detector.watch(slots, chunk.events.times, chunk.watermarks))
         if chunk.window_ends is not None and self._long_windows:
@@ -217,7 +228,8 @@ class AlertManager:
         """Ends the alerts of keys that are evicted, and all but the silence of keys that are long unheard."""
         self._state.keys, last, gone = keys, len(chunk) - 1, set(evicted)
         for slot, opened in self._open_alerts():
-            if slot in gone or (opened.alert.type != "silence" and is_stale(slot)):
+            may_go_on = opened.alert.type == "silence" or (self._has_features and not slot)
+            if slot in gone or (not may_go_on and is_stale(slot)):
                 cause = "evicted" if slot in gone else "silent"
                 self._tracker.end(slot, self._alerts[slot], opened, chunk, last, cause)
         return self._outputs.take()

@@ -9,6 +9,7 @@ from stream_ad.alerting.lifecycle import STILL_ODD, KeyAlerts
 from stream_ad.alerting.limits import LimitChecks
 from stream_ad.alerting.policy import Policy, excess_of
 from stream_ad.explanations import UNNAMED, Explanation, Symptom
+from stream_ad.kernels import Flags
 from stream_ad.kinds.base import EventState
 
 _CLEAR_BLAME = 0.8  # a field with less of it is not a fault of its own
@@ -17,14 +18,22 @@ _LOOK_EVERY = 16  # anomalies in a row, of a kind that is slow to explain them
 
 class Symptoms:
     def __init__(
-        self, decided: Decisions, limits: LimitChecks | None, policy: Policy, held: Counter[str], damp: bool
+        self,
+        decided: Decisions,
+        limits: LimitChecks | None,
+        policy: Policy,
+        held: Counter[str],
+        damp: bool,
+        others: Flags | None = None,
     ) -> None:
         """An event that a rule or the policy holds back counts as an ordinary one, and is counted in `held`.
 
-        `damp` says that anomalies in quick succession are no accident.
+        `damp` says that anomalies in quick succession are no accident. `others` are left to other alerts.
         """
         self.decided, self._limits, self.damp = decided, limits, damp
         scored, anomalies, ordinary = decided.scored, decided.anomalies, decided.overrides.suppressed.copy()
+        if others is not None:
+            anomalies, ordinary = anomalies & ~others, ordinary | others
         for event in (anomalies & ~decided.overrides.raised).nonzero()[0].tolist() if policy.filters else ():
             if setting := policy.objection(decided.explain(event)):
                 ordinary[event] = True

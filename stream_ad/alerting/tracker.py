@@ -83,6 +83,8 @@ class FaultTracker:
             return
         now, name = seen.now, symptoms[0].name
         alert, entity = self._firing(seen, symptoms, why), self._writer.entity_at(seen.chunk, seen.event)
+        if alert.key is not None and not seen.slot:  # of a flood across keys
+            alert.key, entity = None, self._writer.entity({}, None)
         opened = OpenAlert(alert, entity, now, now, now, cause=why.cause)
         opened.is_flood = bool(seen.found.in_fault[seen.event])
         if opened.is_flood or symptoms[0].is_limit or not self._is_independent:

@@ -61,6 +61,7 @@ class Scored:
 
     # The rest is optional. This bears on alerts:
     in_fault: Flags | None = None  # see `EventState.FAULT`
+    across_keys: Flags | None = None  # part of a flood of all keys, which has one alert and no key
     muted: Flags | None = None  # scored, but never an anomaly
     known_faults: Mapping[int, str] = field(default_factory=dict)  # always anomalies; each with its rule
     field_state: Callable[[int, str], FieldState | None] = lambda event, field: None

@@ -207,13 +207,14 @@ class VectorScores:
 
     def __init__(self, events: int, detectors: int) -> None:
         self.surprise, self.detectors = np.full(events, np.nan), np.full((events, detectors), np.nan)
-        self.own, self.in_flood = np.zeros(events, np.bool_), np.zeros(events, np.bool_)
+        self.own, self.in_flood, self.in_share = np.zeros((3, events), np.bool_)
         self._sources: list[tuple[Baseline, BaselineScores, Ints]] = []
 
     def take(self, baseline: Baseline, scored: BaselineScores, events: Ints, taken: Flags) -> None:
         self.surprise[events[taken]] = scored.calibrated.surprise[taken]
         self.detectors[events[taken]] = scored.scores[taken]
         self.in_flood[events[taken]] = scored.calibrated.in_flood[taken]
+        self.in_share[events[taken]] = scored.calibrated.in_share[taken]
         self.own[events[taken]] = baseline.windows.keyed
         self._sources.insert(0, (baseline, scored, np.where(taken, events, -1)))
 
@@ -239,6 +240,7 @@ class VectorScorer:
         only_pooled: bool = False,
     ) -> None:
         """`vectors` and `key` are fingerprints of what the columns and the slots mean."""
+        self.only_pooled = only_pooled
         self._detectors, self._memory, self._learning = detectors, memory, learning
         windows = (one.clean_window if training else one.settings.window for one in detectors.values())
         self._window: int = max(_POOL_SMALLEST_WINDOW, *windows)
@@ -250,6 +252,13 @@ class VectorScorer:
     @property
     def width(self) -> int:
         return len(self.pooled.windows.roles)
+
+    def common_up_to(self, column: int) -> float:
+        """The highest unscaled value that is common over all keys."""
+        scaling = self.pooled.windows.scaling
+        return float(
+            scaling.centres[0, column] + scaling.scales[0, column] * scaling.stats["common_high"][0, column]
+        )
 
     def sections(self) -> dict[str, Stateful]:
         return self._baselines.sections()

@@ -61,6 +61,7 @@ class Calibrated(NamedTuple):
     by_field: Singles  # each field's own surprise, plus its run when that is the evidence
     faults: Flags  # to be kept out of learning
     in_flood: Flags  # it is one of many odd events
+    in_share: Flags  # and those are a large share of all in its scope
 
 
 class Signals(NamedTuple):
@@ -204,7 +205,7 @@ class EventCalibrator:
 
     def _calibrate(self, signals: Signals, learns: int, is_clean: bool) -> Calibrated:
         events, done = len(signals.slots), 0
-        flags = np.zeros(events, np.bool_), np.zeros(events, np.bool_)
+        flags = np.zeros((3, events), np.bool_)
         out = Calibrated(
             np.empty(events), np.zeros(events, np.int64), np.zeros_like(signals.deviations), *flags
         )
@@ -435,7 +436,8 @@ def _flood_surprise(
     learning = Learning(learns, learns, mode.is_clean, mode.no_peers)
     of_run, own = floods.run_surprise(statistics[_RUN_ROW], key, together, by_field, learning)
     of_share = 0.0 if goes_on else floods.share_surprise(statistics[_SHARE_ROW], scope, surprise, learning)
-    out.in_flood[event] = (key.run_flood > 0 and of_run > 0) or (scope.share_flood > 0 and surprise > ODD)
+    out.in_share[event] = scope.share_flood > 0 and max(surprise, of_share) > ODD
+    out.in_flood[event] = out.in_share[event] or (key.run_flood > 0 and of_run > 0)
     lasting = max(sidak(of_run * (of_run > FAULT), _RUN), sidak(of_share * (of_share > FAULT), _SHARE))
     lasting = min(lasting, _LARGEST_GAIN * max(own, surprise))
     if lasting <= surprise:

@@ -41,7 +41,7 @@ class Drift(Stateful):
         self.streaks.widen(columns)
 
     def discount(self, deviations: Singles, slots: Ints, scaling: Scaling) -> Flags:
-        """Shrinks the deviations that the drift accounts for, and marks the events for which the window is stale."""
+        """Shrinks the deviations that the drift accounts for, and marks where the window is stale."""
         state = _Medians(self.medians.data, self.streaks.data, self.histories.data)
         stale = np.zeros(len(slots), np.bool_)
         _discount(state, scaling, deviations, slots, stale)

@@ -27,6 +27,7 @@ _DEGREES_UNFITTED = 2.0
 _YOUNG = 256  # sizes
 _GROSS, _LARGEST = 8.0, 1e30
 _NOISE_SIZES = "unit", "scale", "own_scale", "bulk", "median"
+_RARE = 0.001  # of the events. Faults count towards a share only beyond this
 _MEMORY = 2.0**17  # events, of the share
 
 # Blocks grow with the history until together they span so long. Events with no time keep the first length.
@@ -40,7 +41,8 @@ EXCEEDANCES = record_dtype(
     least_scale="f4",
     heaviest="f4",  # tail index
     events="f8",
-    above_zero="f8",
+    above_zero="f8",  # faults aside
+    faults="f8",
     was_gross="?",  # the latest size
     rarity="f4",  # the surprise of being above zero, as of the last refresh
     frequent="f4",  # the size that half of the blocks reach, if the fit takes it for much rarer
@@ -105,9 +107,16 @@ def _fitted_surprise(statistic: Record, size: float) -> float:
     least_scale = np.float64(statistic.least_scale)
     if statistic.noise.total:
         return float(statistic.rarity + calibrator.surprise_of(statistic.noise, size, least_scale))
-    # Too few sizes say little of what is large.
+    # With no fit, little says what is large. Then it counts by how rare any size is.
+    most = statistic.rarity / (1 if _times_above_zero(statistic) < 1 else 2)
     surprise = calibrator.surprise_of_t(size / (2 * least_scale), _DEGREES_UNFITTED)
-    return float(statistic.rarity + min(surprise, statistic.rarity / (2 if statistic.above_zero else 1)))
+    return float(statistic.rarity + min(surprise, most))
+
+
+@kernel(allocates=False)
+def _times_above_zero(statistic: Record) -> float:
+    times = statistic.above_zero + statistic.faults
+    return float(times if times > _RARE * statistic.events else statistic.above_zero)
 
 
 @kernel(allocates=False)
@@ -115,7 +124,11 @@ def learn(statistic: Record, size: float, is_fault: bool, no_peers: Record) -> N
     if size <= LEAST_SIZE:
         learn_zero(statistic)
         return
-    statistic.events, statistic.above_zero = statistic.events + 1, statistic.above_zero + 1
+    statistic.events += 1
+    statistic.above_zero, statistic.faults = (
+        statistic.above_zero + (not is_fault),
+        statistic.faults + is_fault,
+    )
     statistic.was_gross = size > _GROSS
     if not is_fault and calibrator.observe(statistic.noise, size):
         _fit(statistic, _UPPER_SHARE, no_peers)
@@ -142,7 +155,8 @@ def refresh(statistics: Records, is_clean: bool) -> None:
     for statistic in statistics:
         if statistic.events > _MEMORY:
             statistic.events, statistic.above_zero = statistic.events / 2, statistic.above_zero / 2
-        statistic.rarity = math.log((statistic.events + 2) / (statistic.above_zero + 1))
+            statistic.faults /= 2
+        statistic.rarity = math.log((statistic.events + 2) / (_times_above_zero(statistic) + 1))
         if is_clean and statistic.noise.total:
             _fit(statistic, _CLEAN_UPPER_SHARE, no_peers)
 

@@ -17,7 +17,7 @@ NUMBER, RARITY, IDENTITY = 0, 1, 2
 LARGEST = 1e12  # of a scaled value: its square, summed over all fields, fits a float32
 LARGEST_RAW = 1e150
 _FEWEST_VALUES = 8
-_FEWEST_DEPARTURES, _TRUSTED_DEPARTURES = 3, 32
+_FEWEST_DEPARTURES, _TOO_MANY_FAULTS, _TRUSTED_DEPARTURES = 3, 8, 32
 _UNKNOWN_SCALE = 2.0**40  # a field with no known spread is stored this small, so that no distance feels it
 _OUT_OF_RANGE = 2.1  # spreads
 _FARTHEST_MODE = 4.0  # spreads. One that is further holds too few values to become the median
@@ -137,9 +137,10 @@ def rescale(scaling: Scaling, slot: int, window: SortedValues, pooled: Floats) -
         tolerance = stats.rounding + window.rounding * abs(middle)
         centre = centres[column] + middle * scales[column]
         spread, departures = _spread(values, tolerance)
-        if departures < _TRUSTED_DEPARTURES:  # in a field that rests, all departures may look like faults
-            changes[column].rests = True
-            spread, departures = _spread(drop_nan(window.with_onsets[column]), tolerance)
+        if departures < _TRUSTED_DEPARTURES:  # it rests, and all its departures may look like faults
+            changes[column].rests, of_all = True, _spread(drop_nan(window.with_onsets[column]), tolerance)
+            if of_all[1] - departures >= _TOO_MANY_FAULTS:
+                spread, departures = of_all
         scale = spread * scales[column]
         if scale < 1 / LARGEST_RAW:
             scale = scales[column] if stats.measured else _guessed_spread(centre, pooled[column])
@@ -194,7 +195,7 @@ def _spread(values: Floats, tolerance: float) -> tuple[float, int]:
 
 @kernel
 def _guessed_spread(centre: float, pooled: float) -> float:
-    own = abs(centre) / 4
+    own = abs(centre) / 10
     if own < 1 / LARGEST_RAW:
         return pooled if pooled > 0 else 1.0
     return min(own, pooled) if pooled > 0 else own

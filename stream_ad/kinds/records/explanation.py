@@ -11,6 +11,7 @@ from stream_ad.inputs.values import as_number, as_text, column
 from stream_ad.kernels import Floats, Singles
 from stream_ad.kinds.vectors import VectorEvidence
 from stream_ad.stats.calibration import DETECTORS, RUN, SHARE
+from stream_ad.stats.exceedances import FAULT
 from stream_ad.stats.scaling import LARGEST_RAW
 from stream_ad.wording import expected_in_words, in_words, quotable, rounded, shortened
 
@@ -33,7 +34,8 @@ def explain_record(document: Any, found: VectorEvidence, fields: RecordSchema, h
     alone = bool(
         by_field.max() > _ODD_BY_ITSELF or (evidence not in (DETECTORS, SHARE) and by_field.max() > _ODD)
     )
-    weights = np.square(by_field * (by_field > _ODD), dtype=np.float64)
+    # Beyond a fault's, a surprise says more of a field's tail than of its part in the event.
+    weights = np.square(by_field.clip(_ODD, FAULT) - _ODD, dtype=np.float64) * (1 + np.log1p(by_field) / 8)
     if not alone:
         weights = gaps[:, _nearest(gaps)[:5]].mean(axis=1)
         # Of two fields that have come apart, the one at a rare value has more likely moved.

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
@@ -34,6 +36,7 @@ class RecordScorer(Scorer):
         detectors = _detectors(settings)
         self.detector_names = list(detectors)
         self._learning = learning
+        self._gaps = {(name,) for name, feature in settings.features.items() if feature.since_last}
         self._fields = RecordSchema(field_rules(settings))
         self._vectors = VectorScorer(
             detectors,
@@ -56,6 +59,11 @@ class RecordScorer(Scorer):
             return warming_up(len(events), len(self.detector_names))
         raw, non_numeric = self._fields.extract(documents)
         diagnostics.counts["non_numeric_values"] += non_numeric
+        for field in self._fields.used if self._gaps and not self._learning else ():
+            if field.path in self._gaps:  # none was longer than the history, which says nothing of long ones
+                raw[:, field.column] = np.minimum(
+                    raw[:, field.column], self._vectors.common_up_to(field.column)
+                )
         found = self._vectors.score(raw, slots, events.times)
         return Scored(
             found.surprise,
@@ -65,6 +73,7 @@ class RecordScorer(Scorer):
                 documents[event], found.evidence(event), self._fields, bool(slots[event])
             ),
             in_fault=found.in_flood,
+            across_keys=found.in_share if self._vectors.only_pooled else None,
             field_state=lambda event, field: FieldState(*column([documents[event]], parse_path(field))),
         )
 

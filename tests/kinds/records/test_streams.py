@@ -64,7 +64,7 @@ def test_money_that_is_mostly_zero_is_learned(random, key, share):
     refunds[29_000] = 1e7
     shops = random.integers(0, 100, 30_000) if key else [0] * 30_000
     result = run(records(noise(30_000, 2), refund=refunds, shop=shops), key=key, alerts=STRICT)
-    assert len(result.firing) <= 3
+    assert len(result.firing) <= 6  # the first few, until they are known to be frequent
     assert [one for one in blamed(result) if one[0] > 15_000] == [(29_000, "refund")]
 
 
@@ -115,3 +115,11 @@ def test_a_redacted_object_shows_no_name_within_it_and_claims_no_recovery():
     )
     assert [alert.cause for alert in result.resolved] == ["accepted"]
     assert "someone" not in repr((result.published, result.partition.describe()))
+
+
+@pytest.mark.parametrize(("usual", "odd"), [(False, True), ("ok", "FAILED"), (200, 0), (0, 50)])
+def test_a_field_that_never_varied_alerts_each_time_that_it_rarely_does(usual, odd):
+    rows, faults = records(noise(20_000, 2), state=[usual] * 20_000), list(range(6000, 20_000, 1500))
+    for at in faults:
+        rows[at]["state"] = odd
+    assert [at for at, field in blamed(run(rows)) if field == "state"] == faults
