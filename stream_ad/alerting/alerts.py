@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from stream_ad.alerting.silence import SilenceChange
 from stream_ad.alerting.stamps import Stamper
 from stream_ad.explanations import Explanation, Reason, publish, stated
+from stream_ad.fields.families import NAMELESS_FIELD
 from stream_ad.fields.identifiers import identifiers_of
 from stream_ad.inputs.chunks import Chunk, Details
 from stream_ad.inputs.paths import lookup, parse_path
@@ -25,7 +26,7 @@ Severity = Literal["warning", "critical"]
 MOST_LISTED = 200  # a storm's keys, or an alert's sessions
 _MOST_NAMED = 5  # in a summary
 _ACCEPTED = "accepted as the new normal: "
-_NAMELESS_FIELD = re.compile(r"(fields\.)?(value|values\.0|gauge|counter) ")  # the key has its name
+_NAMELESS_FIELD = re.compile(f"{NAMELESS_FIELD} ")
 
 
 class Alert(msgspec.Struct, omit_defaults=True):

@@ -4,6 +4,8 @@ import re
 
 # A whole word that Kubernetes or a hash made up, or else any number.
 _GENERATED = re.compile(r"\b(?:[bcdfghj-np-tv-xz2-9]{5,}|(?=[a-f]*\d)[a-f\d]{4,})\b|\d+", re.ASCII)
+# A field that says nothing of what it measures, so that only the key does.
+NAMELESS_FIELD = r"(fields\.)?(value|values\.0|gauge|counter)"
 
 
 def family_of(name: str) -> str | None:

@@ -1,7 +1,8 @@
 """What a series learns from the same field of other keys, besides the tails of its noise.
 
-Brief spikes that all keys have many times a day are noise, also for a key that has had none yet. And a new
-key is judged by the others of its family, such as the pods that it replaces, until it has its own history.
+Brief spikes that all keys have many times a day are noise, also for a key that has had none yet. Where the
+field is just a `value`, other keys measure other things, and only the key's family counts. And a new key
+is judged by the others of its family, such as the pods that it replaces, until it has its own history.
 """
 
 import math
@@ -43,6 +44,7 @@ class Peers(Stateful):
     spikes = stored("spikes", np.zeros(0, SPIKES))  # for each column
     # Each has its gauges, and apart from them its counters' rates. The first is for keys that have none.
     families = stored("families", np.zeros((1, 2), FAMILY))
+    family_spikes = stored("family_spikes", np.zeros(1, SPIKES))
     keys = stored("keys", 0)  # at the last maintenance
     places: dict[str, int] = stored("places", {})  # among those, by column and family
 
@@ -57,6 +59,7 @@ class Peers(Stateful):
             self.places[name] = len(self.places) + 1
             if len(self.places) == len(self.families):
                 self.families = np.concatenate([self.families, np.zeros_like(self.families)])
+                self.family_spikes = np.append(self.family_spikes, np.zeros_like(self.family_spikes))
         return self.places.get(name, 0)
 
 

@@ -5,12 +5,14 @@ Each numeric field of each key is a series (`columns.py`, `counters.py`, `state.
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_ad.errors import UserError
+from stream_ad.fields.families import NAMELESS_FIELD
 from stream_ad.fields.rules import field_rules
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME
@@ -39,6 +41,7 @@ from stream_ad.state.stores import Blocks
 from stream_ad.stats.calendar import MINUTE, SECOND, local_times
 from stream_ad.stats.calibrator import Calibrator, sidak
 
+_NAMELESS = re.compile(NAMELESS_FIELD)
 _LEARNS_UNTIL = 512  # when learning is frozen, a younger series still learns
 _LARGEST = 1e30
 _UNTIMED_STEP = MINUTE  # between a key's events that have no time
@@ -48,6 +51,8 @@ _CLOCK_CHANGE = 60  # minutes. Offsets that differ by more are those of other pl
 class _SeriesState(NamedTuple):
     peers: Records  # a row for each column
     spikes: Records
+    is_nameless: Flags  # for each column
+    family_spikes: Records
     families: Records
     keys: int
     role_votes: Ints
@@ -131,6 +136,8 @@ class SeriesScorer(Scorer):
         state = _SeriesState(
             self._calibrator.peers,
             peers.spikes,
+            np.array([bool(_NAMELESS.fullmatch(it)) for it in self._columns.names], np.bool_),
+            peers.family_spikes,
             peers.families,
             peers.keys,
             store.role_votes,
@@ -220,7 +227,10 @@ def _score_readings(
                 if series.partner:
                     details[at].partner = fields[series.partner - 1].column
                 reading = Reading(rows[at], value, local, gap, learns)
-                others = Others(state.peers[series.column], state.spikes[series.column], state.keys)
+                spikes, keys = state.spikes[series.column], state.keys
+                if state.is_nameless[series.column]:
+                    spikes, keys = state.family_spikes[series.family], keys * (series.family > 0)
+                others = Others(state.peers[series.column], spikes, keys)
                 score_reading(fields, others, reading, method, details[at])
             if series.family:
                 family = state.families[series.family, int(details[at].is_rate)]

@@ -54,3 +54,18 @@ def test_a_move_from_a_constant_zero_must_last_until_the_series_is_old():
     assert idle_fleet(history=100, moved=1) == []
     assert idle_fleet(history=100, moved=10) in ([1], [2])
     assert idle_fleet(history=3000, moved=1) == [0]
+
+
+def test_the_spikes_of_other_metrics_excuse_none_although_each_has_just_a_value():
+    random = np.random.default_rng(0)
+    table = random.normal(500, 30, (ROUNDS, HOSTS))
+    table[:, 1:] += (random.random((ROUNDS, HOSTS - 1)) < 1 / 120) * 4e4
+    table[500, 0] = 4e4
+    names = ["traffic web-0"] + [f"writeback web-{at}" for at in range(1, HOSTS)]
+    rows = [
+        {"at": second, "key": name, "value": value}
+        for second, values in zip(clock(ROUNDS, 60).tolist(), table.tolist(), strict=True)
+        for name, value in zip(names, values, strict=True)
+    ]
+    firing = watched(rows, key="key", alerts={"storm": "off"}).firing
+    assert [it.key for it in firing if it.offset > 250 * HOSTS] == ["traffic web-0"]
