@@ -141,11 +141,6 @@ class DetectorHistory(Stateful):
         return _Detectors(self.statistics, self.resolutions, *per_key)
 
 
-def _field_statistics(fields: int) -> Records:
-    lasting = exceedances.fresh(2, least_scale=1.5, heaviest=0.15)  # the peaks of a CUSUM have a light tail
-    return exceedances.joined(lasting, exceedances.fresh(1, least_scale=1.0), exceedances.fresh(2 * fields))
-
-
 class FieldHistory(Stateful):
     """All that lasts when the detectors change."""
 
@@ -155,16 +150,24 @@ class FieldHistory(Stateful):
     checks = stored("checks", np.zeros(1, _CHECKS))
     keys = stored("keys", Rows(FLOODS))
 
-    def __init__(self, fingerprint: Fingerprint, keyed: bool) -> None:
-        super().__init__(fingerprint, keyed)
-        self.statistics = _field_statistics(0)
+    def __init__(self, scope: Scope) -> None:
+        super().__init__({**scope.fingerprint, **(scope.key or {})}, scope.keyed or bool(scope.key))
+        # The peaks of a CUSUM have a light tail, but not over many keys, whose models each err differently.
+        self._heaviest = 0.6 if scope.keyed else 0.15
+        self.statistics = self.fresh(0)
+
+    def fresh(self, fields: int) -> Records:
+        lasting = exceedances.fresh(2, least_scale=1.5, heaviest=self._heaviest)
+        return exceedances.joined(
+            lasting, exceedances.fresh(1, least_scale=1.0), exceedances.fresh(2 * fields)
+        )
 
     def migrate(self, version: int, saved: SavedState) -> None:
         old, keys = saved.per_key["runs"], np.zeros(len(saved.per_key["runs"]), FLOODS)
         keys["run_peak"], keys["detectors_run"] = old[:, 0], old[:, 1]
         runs, keys["run_flood"] = np.c_[old[:, 2:], np.zeros(len(old))], saved.per_key["faulty_for"]
         keys["field_run"], keys["field"] = runs.max(axis=1), runs.argmax(axis=1)
-        statistics, saved.per_key = _field_statistics(old.shape[1] - 2), {"keys": keys}
+        statistics, saved.per_key = self.fresh(old.shape[1] - 2), {"keys": keys}
         calibration_migration.fill_fields(statistics, saved.shared["tails"])
         saved.shared = {"statistics": statistics, "clock": self.clock.copy(), "checks": self.checks.copy()}
 
@@ -193,7 +196,7 @@ class EventCalibrator:
     ) -> None:
         """There is a resolution for each detector. A change to `detectors` resets only their history."""
         self.detectors = DetectorHistory(resolutions, {**scope.fingerprint, **(detectors or {})}, scope.keyed)
-        self.fields = FieldHistory({**scope.fingerprint, **(scope.key or {})}, scope.keyed or bool(scope.key))
+        self.fields = FieldHistory(scope)
         self._sequential, self._no_peers = scope.sequential, np.zeros(1, PEERS)
 
     @property
@@ -233,7 +236,7 @@ class EventCalibrator:
         """Starts afresh from clean events, none of which its reference held. None is lost to the burn-in."""
         detectors, fields = self.detectors, self.fields
         detectors.statistics = exceedances.fresh(len(detectors.statistics))
-        fields.statistics, fields.clock[:], fields.checks[:] = _field_statistics(fields.width), 0, 0
+        fields.statistics, fields.clock[:], fields.checks[:] = fields.fresh(fields.width), 0, 0
         detectors.counts.data[signals.slots] = 0
         for learns in (_LEVELS, _LEVELS, _SIZES, _SUMS, _OVERLAP, _RUNS):
             self._calibrate(signals, learns, is_clean=True)
