@@ -13,6 +13,7 @@ from stream_ad.kernels import Flags
 from stream_ad.kinds.base import EventState
 
 _CLEAR_BLAME = 0.8  # a field with less of it is not a fault of its own
+_LEAST_BLAME = 0.3
 _LOOK_EVERY = 16  # anomalies in a row, of a kind that is slow to explain them
 
 
@@ -62,7 +63,9 @@ class Symptoms:
                 it._replace(is_anomaly=is_anomaly and (at == 0 or it.p_value <= decided.threshold))
                 for at, it in enumerate(decided.scored.symptoms(event))
             ] or [whole]
-        return [self._named(whole, event)] if is_anomaly and self._is_worth_a_look(whole, key) else [whole]
+        return (
+            [self._named(whole, event, key)] if is_anomaly and self._is_worth_a_look(whole, key) else [whole]
+        )
 
     def _is_worth_a_look(self, whole: Symptom, key: KeyAlerts) -> bool:
         latest = next(reversed(key.faults()), None)
@@ -71,17 +74,23 @@ class Symptoms:
         is_due = latest.streak < 2 or latest.anomalies % _LOOK_EVERY == 0
         return self.damp and (is_due or whole.p_value < latest.lowest_p)
 
-    def _named(self, whole: Symptom, event: int) -> Symptom:
-        """After the one field that is to blame, if it is outside its range or a category."""
-        why = self.decided.explain(event)
-        if why.is_collective or not (why.cause and why.reasons and why.reasons[0].share >= _CLEAR_BLAME):
+    def _named(self, whole: Symptom, event: int, key: KeyAlerts) -> Symptom:
+        """After the one field that is to blame, if it is outside its range or a category.
+
+        The blame on fields that an open alert has told of does not count against another.
+        """
+        why, told = self.decided.explain(event), {name for it in key.faults() for name in it.symptoms}
+        if why.is_collective or not (why.cause and why.reasons):
             return whole
-        excess = excess_of(why.reasons[0])
-        return (
-            whole._replace(name=why.cause.field, size=excess or 0.0)
-            if excess is None or excess > 0
-            else whole
-        )
+        name, blamed = why.cause.field, why.reasons[0]
+        if blamed.share < _CLEAR_BLAME:
+            others = [it for it in why.reasons if it.field not in told]
+            rest = 1 - sum(it.share for it in why.reasons if it.field in told)
+            if not others or others[0].share < max(_CLEAR_BLAME * rest, _LEAST_BLAME):
+                return whole
+            name, blamed = others[0].field, others[0]
+        excess = excess_of(blamed)
+        return whole._replace(name=name, size=excess or 0.0) if excess is None or excess > 0 else whole
 
     def explain(self, event: int, symptoms: list[Symptom]) -> Explanation:
         if self._limits and symptoms[0].limit is not None:

@@ -97,7 +97,7 @@ class PartitionState:
         """Counts the events, and returns their keys' slots."""
         slots = self.keys.slots_of(events.keys)
         self.sections.reserve(self.keys.extent)
-        self.sections.touch(slots)
+        self.sections.touch(np.append(slots, 0) if self._features else slots)  # slot 0 follows all keys
         self.keys.last_event.data[slots] = np.arange(1, len(slots) + 1) + self.clock.events
         self.clock.advance(events.times)
         return slots
