@@ -74,7 +74,7 @@ class SignalCalibrator(Stateful):
         return surprises
 
     def refresh(self) -> None:
-        tails.refresh(self.tails, independent=False)
+        tails.refresh(self.tails)
 
 
 @kernel

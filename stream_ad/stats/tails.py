@@ -47,17 +47,8 @@ TAIL = np.dtype(
 
 def new_tails(count: int) -> Records:
     tails = np.zeros(count, TAIL)
-    refresh(tails, False)
+    refresh(tails)
     return tails
-
-
-def shorten_history(tails: Records, to: int) -> None:
-    """For when the statistic's meaning has changed: keeps its shape, with the weight of `to` values."""
-    shrink = np.minimum(1, to / np.maximum(tails["seen"], 1))
-    tails["counts"] *= shrink[:, None]
-    tails["faults"] *= shrink[:, None]
-    tails["seen"] *= shrink
-    refresh(tails, False)
 
 
 @kernel(allocates=False)
@@ -99,13 +90,8 @@ def learn_ordinary(tail: Record) -> None:
 
 
 @kernel(allocates=False)
-def refresh(tails: Records, independent: bool) -> None:
-    """Tails that are `independent` see different faults, and share one allowance of them."""
-    all_faults = 0.0
+def refresh(tails: Records) -> None:
     for tail in tails:
-        all_faults += tail.fault_count
-    for tail in tails:
-        ignored = max(_FAULTS_IGNORED - (all_faults - tail.fault_count if independent else 0.0), 1.0)
         if tail.seen >= _HALVE_AT:
             for histogram in (tail.counts, tail.faults):
                 for cell in range(_BINS):
@@ -119,7 +105,7 @@ def refresh(tails: Records, independent: bool) -> None:
             if count or tail.faults[cell]:  # most are empty
                 above += count
                 faults += tail.faults[cell]
-                share = (above + max(faults - ignored, 0.0)) / total
+                share = (above + max(faults - _FAULTS_IGNORED, 0.0)) / total
             tail.survival[cell] = share
             if start == cell + 1 and cell > earliest and above <= top:
                 excess += (in_tail + count / 2) / _PER_UNIT

@@ -14,7 +14,7 @@ def tail_of(values, ordinary=0):
         learn(tails[0], value, 0.0)
     for _ in range(ordinary):
         learn_ordinary(tails[0])
-    refresh(tails, False)
+    refresh(tails)
     return tails
 
 
@@ -40,7 +40,7 @@ def test_p_values_change_only_at_a_refresh():
     for _ in range(500):
         learn(tails[0], 1.0, 0.0)
     assert (p_value(tails, 0.9), sample_size(tails[0])) == (before, 500)
-    refresh(tails, False)
+    refresh(tails)
     assert p_value(tails, 0.9) > 0.5 > before
 
 
@@ -48,5 +48,5 @@ def test_a_fault_does_not_thicken_the_tail():
     tails = tail_of(np.linspace(0, 2, 1000))
     before = surprise_of(tails[0], 20.0)
     learn(tails[0], 20.0, before)
-    refresh(tails, False)
+    refresh(tails)
     assert surprise_of(tails[0], 20.0) == pytest.approx(before, abs=0.01)
