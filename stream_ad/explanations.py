@@ -57,6 +57,10 @@ class Symptom(NamedTuple):
     size: float  # its distance from what was expected, or zero
     in_fault: bool  # a fault goes on in it, whatever its p-value
     is_gross: bool = False  # several times what was expected
+    is_sporadic: bool = (
+        False  # it shows whenever it happens, so it is no part of a fault that has long been quiet
+    )
+    follows: int = 0  # it is part of a cascade once so many alerts of at least its size have lately opened
     # The rest is not for a scorer to say.
     is_anomaly: bool = False
     limit: int | None = None  # which of the pipeline's limits it is about

@@ -34,6 +34,7 @@ STILL_ODD = 1e-3  # an alert stays open on less than it took to open it
 _CALM_EVENTS, _CALM_TIME = 32, HOUR  # in a slow stream the time does as well, with a quarter of the events
 _SOON, _MOST_BACKOFF = 4, 3  # a fault that returns within so many calm stretches doubles the next one
 _ONSET_EVENTS, _ONSET_TIME = 2, MINUTE  # symptoms that show this soon after its start are of the same fault
+_CASCADE = HOUR
 _MUCH_WORSE = 10
 _CROWD = 6  # open alerts of independent events
 _RELAPSE_EVENTS, _RELAPSE_TIME = 3, 3 * MINUTE  # for a symptom to have gone. It must then last as many events
@@ -99,6 +100,10 @@ class OpenAlert(msgspec.Struct, eq=False):
     def calm_needed(self) -> int:
         return _CALM_EVENTS << self.backoff
 
+    @property
+    def size(self) -> float:
+        return max((it.size for it in self.symptoms.values()), default=0.0)
+
     def latest(self) -> Alert:
         """With the figures so far."""
         return (
@@ -112,9 +117,11 @@ class OpenAlert(msgspec.Struct, eq=False):
             return False
         return symptom.name in self.symptoms or (symptom.name == UNNAMED and self.alert.type is None)
 
-    def is_at_onset(self, now: Moment) -> bool:
-        is_soon = now.time != NO_TIME and now.since(self.began) < _ONSET_TIME
-        return now.place - self.began.place <= _ONSET_EVENTS or is_soon
+    def is_at_onset(self, now: Moment, symptoms: list[Symptom]) -> bool:
+        if now.time != NO_TIME and now.since(self.began) < _ONSET_TIME:
+            return True
+        is_graver = any(it.follows and it.size > self.size for it in symptoms)
+        return now.place - self.began.place <= _ONSET_EVENTS and not is_graver
 
     def take_on(self, symptoms: list[Symptom], now: Moment) -> None:
         for symptom in symptoms:
@@ -159,6 +166,11 @@ class OpenAlert(msgspec.Struct, eq=False):
         long_enough = now.time == NO_TIME or now.since(self.began) >= delays.for_time
         return long_enough and (self.is_accepted or self.streak >= max(delays.for_events, 1))
 
+    def has_gone_quiet(self, now: Moment, delays: Delays) -> bool:
+        """By time alone, however few events have come to show it."""
+        is_timed = now.time != NO_TIME and not delays.calm_events
+        return is_timed and now.since(self.last_anomaly) >= (delays.calm_time or _CALM_TIME)
+
     def is_calm(self, now: Moment, delays: Delays, damp: bool) -> bool:
         """`damp` says that anomalies in quick succession are no accident."""
         calm, needed = now.place - self.last_odd.place, delays.calm_events or self.calm_needed
@@ -200,9 +212,9 @@ class KeyAlerts(msgspec.Struct):
 
     def untold(self, symptoms: list[Symptom], now: Moment) -> list[Symptom]:
         """The anomalous symptoms that call for a further alert. An alert at its onset takes them instead."""
-        untold = [it for it in symptoms if not self._is_told(it, now)]
+        untold = [it for it in symptoms if not (self._is_told(it, now) or self._joins_cascade(it, now))]
         faults = self.faults()
-        if faults and (faults[-1].is_at_onset(now) or len(faults) >= _MOST_OPEN):
+        if faults and (faults[-1].is_at_onset(now, untold) or len(faults) >= _MOST_OPEN):
             own = [it for it in symptoms if not it.is_limit and (it in untold or faults[-1].covers(it))]
             faults[-1].take_on(own, now)
             untold = [it for it in untold if it.is_limit]
@@ -211,6 +223,16 @@ class KeyAlerts(msgspec.Struct):
     def _is_told(self, symptom: Symptom, now: Moment) -> bool:
         latest = next((it for it in reversed(self.open) if it.covers(symptom)), None)
         return latest is not None and latest.has_told(symptom, now)
+
+    def _joins_cascade(self, symptom: Symptom, now: Moment) -> bool:
+        if not (symptom.follows and symptom.is_anomaly) or now.time == NO_TIME:
+            return False
+        lately = [it for it in self.faults() if it.size >= symptom.size and now.since(it.began) < _CASCADE]
+        if len(lately) >= symptom.follows:
+            lately[-1].take_on([symptom], now)
+            return True
+        is_repeat = (name == symptom.name and now.since(then) < _CASCADE for name, then, _ in self.past)
+        return symptom.follows == 1 and any(is_repeat)
 
     def backoff_for(self, symptom: str, now: Moment) -> int:
         """How often in a row the fault has soon returned."""

@@ -61,6 +61,9 @@ class FaultTracker:
         if self._is_independent and seen.found.anomalies[seen.event]:
             seen.key.set_apart(seen.now, bool(seen.found.in_fault[seen.event]))
         symptoms = seen.found.of(seen.event, seen.key)
+        if any(it.is_sporadic and it.is_anomaly for it in symptoms):
+            for opened in [it for it in seen.key.faults() if it.has_gone_quiet(seen.now, self._delays)]:
+                self._calm_down(seen, opened)
         untold = seen.key.untold(symptoms, seen.now) if symptoms else []
         for opened in seen.key.open.copy():
             if opened.is_accepted:
