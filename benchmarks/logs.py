@@ -20,11 +20,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.series_sets import count_incidents
 from stream_ad import limits
 from stream_ad.demo.logs import Fleet
 from stream_ad.kinds.logs.drain import Drain
-from stream_ad.kinds.logs.lines import split_entry
-from stream_ad.kinds.logs.settings import TemplateSettings
+from stream_ad.kinds.logs.lines import LineReader
+from stream_ad.kinds.logs.settings import LogPipelineSettings, TemplateSettings
 from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.models.version import ModelVersion
 from tests.support.streams import Run, pipeline
@@ -79,6 +80,22 @@ def bgl(data):
             print(f"BGL, {detector}, {name}: AUROC {100 * auroc:.1f}, {len(run.firing)} incidents")
 
 
+def incidents(data):
+    """Tagged lines within an hour of each other are one incident. A page catches it within 10 minutes."""
+    lines = lines_of(data / "bgl.log.gz")
+    labels = np.array([row["label"] == "1" for row in table_of(data / "bgl.labels.csv.gz")])
+    seconds = np.array([int(line.split()[0]) for line in lines])
+    middle = int(np.searchsorted(seconds, (seconds[0] + seconds[-1]) / 2))
+    for name, part in (
+        ("whole", slice(None)),
+        ("first half", slice(middle)),
+        ("second half", slice(middle, None)),
+    ):
+        opened = seconds[part][[alert.offset for alert in replay(lines[part]).firing]]
+        caught, wanted, pages = count_incidents(seconds[part][labels[part]], opened, 3600, (600, 600), 0)
+        print(f"BGL, {name}: F1 {200 * caught / (wanted + pages):.1f}, {caught} of {wanted}, {pages} pages")
+
+
 def hdfs(data):
     lines = lines_of(data / "hdfs.log.gz")
     anomalous = {row["block_id"] for row in table_of(data / "hdfs.labels.csv") if row["label"] == "1"}
@@ -115,6 +132,12 @@ def grouping_accuracy(found, true):
     return 100 * sum(map(len, groups[0] & groups[1])) / len(true)
 
 
+def entries_of(path):
+    reader = LineReader(LogPipelineSettings(topic="logs", kind="logs"))
+    lines = (reader.read({"message": line.decode()}) for line in lines_of(path))
+    return [(line.level, line.message) for line in lines]
+
+
 def our_groups(entries):
     levels = np.array([level for level, _ in entries], np.int64)
     tokens = tokenize([message for _, message in entries], levels, limits.LOG_WORDS)
@@ -140,7 +163,7 @@ def grouping(data):
         rows = table_of(path.with_suffix(".templates.csv.gz"))
         messages = [row["content"] for row in rows]
         found = {
-            "stream-ad, raw lines": our_groups([split_entry(line.decode()) for line in lines_of(path)]),
+            "stream-ad, raw lines": our_groups(entries_of(path)),
             "stream-ad, messages": our_groups([(0, message) for message in messages]),
         }
         for name, masks in DRAIN3_MASKS.items():
@@ -156,7 +179,7 @@ def grouping(data):
 
 
 def deploys(_):
-    for seed in range(3):
+    for seed in range(10, 15):
         fleet = Fleet(services=40, days=7, lines_a_day=2000, bad_day=5, seed=seed)
         entries = fleet.entries()
         run = replay([entry.document() for entry in entries], key="service")
@@ -188,7 +211,7 @@ def speed(data):
 
 
 def main():
-    parts = {part.__name__: part for part in (bgl, hdfs, grouping, deploys, speed)}
+    parts = {part.__name__: part for part in (bgl, incidents, hdfs, grouping, deploys, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("parts", nargs="*", choices=[*parts, []], help="all, by default")

@@ -87,11 +87,15 @@ def _incident_tally(series, opened, _):
     Labels within 30 rows of each other are one incident. A page catches it from 2 rows before it to 10 after.
     The first 15% of the rows do not count, nor do pages for incidents that began in them.
     """
-    rows, start = np.flatnonzero(series.labels), int(0.15 * len(series.labels))
-    firsts = rows[np.diff(rows, prepend=-99) > 30]
-    lasts = rows[np.diff(rows, append=len(series.labels) + 99) > 30]
+    return count_incidents(np.flatnonzero(series.labels), opened, 30, (2, 10), int(0.15 * len(series.labels)))
+
+
+def count_incidents(labelled, opened, within, margins, start):
+    """Incidents caught, incidents, and pages, by rows or by seconds."""
+    firsts = labelled[np.diff(labelled, prepend=-np.inf) > within]
+    lasts = labelled[np.diff(labelled, append=np.inf) > within]
     pages = opened[opened >= start, None]
-    hits, counted = (firsts - 2 <= pages) & (pages <= lasts + 10), firsts >= start
+    hits, counted = (firsts - margins[0] <= pages) & (pages <= lasts + margins[1]), firsts >= start
     return hits[:, counted].any(axis=0).sum(), counted.sum(), len(pages) - hits[:, ~counted].any(axis=1).sum()
 
 

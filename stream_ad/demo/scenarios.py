@@ -120,7 +120,7 @@ def logs_scenarios() -> list[Scenario]:
                 "everyday errors included, on default settings.",
                 f"Each of the {fleet.services * fleet.days} deploys brings new messages and drops old ones. "
                 f"One is bad: that of {bad.service} on the last day.",
-                "On the first day, a rare everyday error is still new, and may alert once.",
+                "A rare everyday error is news until it has come a few times, so a deadlock alerts too.",
             ],
             [msgspec.json.encode(entry.document()) for entry in entries],
         )

@@ -23,15 +23,20 @@ USUAL_FIELDS = (
     "textPayload",
     "event",
 )
-# What programs call a level, and its standard name.
+# What programs call a level, and its standard name. PostgreSQL and Java's own logging translate them.
 LOG_LEVELS = {
     name: level
     for level, names in {
-        "DEBUG": "TRACE DEBUG FINEST FINER FINE VERBOSE DBG TRC",
-        "INFO": "INFORMATION INFO NOTICE INF LOG",
-        "WARN": "WARNING WARN WRN",
-        "ERROR": "ERROR SEVERE FAILURE ERR",
-        "FATAL": "FATAL CRITICAL CRIT PANIC ALERT EMERGENCY EMERG FTL",
+        "DEBUG": "TRACE DEBUG FINEST FINER FINE VERBOSE DBG TRC FEIN ОТЛАДКА 调试",
+        "INFO": "INFORMATION INFO NOTICE INF LOG INFORMATIONEN HINWEIS INFOS INFORMACIÓN INFORMAZIONI "
+        "NOTIFICA INFORMAÇÕES NOTA LOGG NOTIS DZIENNIK СООБЩЕНИЕ ЗАМЕЧАНИЕ ИНФОРМАЦИЯ "
+        "情報 信息 日志 정보 로그",
+        "WARN": "WARNING WARN WRN WARNUNG AVERTISSEMENT ATTENTION ADVERTENCIA AVVERTENZA ATTENZIONE "
+        "ADVERTÊNCIA AVISO VARNING WAARSCHUWING OSTRZEŻENIE UYARI ПРЕДУПРЕЖДЕНИЕ 警告 경고",
+        "ERROR": "ERROR SEVERE FAILURE ERR FEHLER SCHWERWIEGEND ERREUR GRAVE ERRORE ERRO FEL ALLVARLIG FOUT "
+        "BŁĄD HATA ОШИБКА エラー 重大 错误 严重 오류 심각",
+        "FATAL": "FATAL CRITICAL CRIT PANIC ALERT EMERGENCY EMERG FTL PANIK FATALE PANICO PÂNICO FATALT "
+        "KATASTROFALNY ВАЖНО ПАНИКА 致命错误",
     }.items()
     for name in names.split()
 }

@@ -223,9 +223,12 @@ class PipelineSettings(Section):
         return MessageReader(self.text_reader().read if self.format == "text" else read_records)
 
     def text_reader(self) -> TextReader:
-        # A raw message has no field names, so `redact` may call its text by any of the usual ones.
-        names = [*(name for name in self.redact if name in USUAL_FIELDS), self.raw_field]
-        return TextReader(self.format, self.fields, (*self.ignore, *self.key), raw_names=names)
+        return TextReader(self.format, self.fields, (*self.ignore, *self.key), self.raw_names)
+
+    @property
+    def raw_names(self) -> list[str]:
+        """A raw message has no field names, so `redact` may call its text by any of the usual ones."""
+        return [*(name for name in self.redact if name in USUAL_FIELDS), self.raw_field]
 
 
 class OutputTopics(NamedTuple):

@@ -1,4 +1,6 @@
-"""Converts the histograms by which format 1 calibrated records, texts and pictures."""
+"""Converts the histograms by which format 1 calibrated all but metrics."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtr
@@ -16,7 +18,7 @@ _COUNTED_FROM = 2.0  # a field's smaller deviations were not kept
 def of_detectors(tails: Singles) -> Records:
     """The last row was of their mean, which needs no history now."""
     statistics = exceedances.fresh(len(tails) - 1)
-    _fill(statistics, np.sinh(_VALUES) - 1, tails[:-1])
+    fill(statistics, lambda values: np.sinh(values) - 1, tails[:-1])
     return statistics
 
 
@@ -27,14 +29,24 @@ def sample_size(tails: Singles) -> float:
 
 def fill_fields(statistics: Records, tails: Singles) -> None:
     """The rows were of the runs, of the breadth, and then two for each field. A share was not measured."""
-    _fill(statistics[:1], 4 * _VALUES * abs(_VALUES), tails[:1])
-    _fill(statistics[2:3], 4 * _VALUES * abs(_VALUES), tails[1:2])
+    fill(statistics[:1], _signed_square, tails[:1])
+    fill(statistics[2:3], _signed_square, tails[1:2])
     fields, gaussian = tails[2:].copy(), np.diff(ndtr(np.sinh(_EDGES).clip(0, _COUNTED_FROM)))
     ordinary = np.maximum(fields[:, _SEEN] / 2 - fields[:, :_BINS].sum(axis=1), 0)
     fields[:, :_BINS] += ordinary[:, None] * gaussian / gaussian.sum()
-    _fill(statistics[3:], np.sinh(_VALUES), fields)
+    fill(statistics[3:], np.sinh, fields)
 
 
-def _fill(statistics: Records, sizes: Floats, tails: Singles) -> None:
+def histogram(tail: Floats) -> tuple[Floats, Floats, float]:
+    """Its values, their counts, and the number of events."""
+    return _VALUES, tail[:_BINS], float(tail[_SEEN])
+
+
+def fill(statistics: Records, size: Callable[[Floats], Floats], tails: Singles) -> None:
+    """`size` gives what a value of a histogram is now."""
     counts, events = tails[:, :_BINS].astype(np.float64), tails[:, _SEEN].astype(np.float64)
-    exceedances.assume(statistics, sizes, counts, events)
+    exceedances.assume(statistics, size(_VALUES), counts, events)
+
+
+def _signed_square(values: Floats) -> Floats:
+    return 4 * values * abs(values)

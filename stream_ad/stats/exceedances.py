@@ -32,7 +32,7 @@ _MEMORY = 2.0**17  # events, of the share
 
 # Blocks grow with the history until together they span so long. Events with no time keep the first length.
 _BLOCKS, _FEWEST_BLOCKS, _SPAN = 24, 4, 3 * DAY
-_FIRST_LENGTH, _SHORTEST = 512, 128  # events
+_FIRST_LENGTH = 512  # events
 _REFUTED = 1.5  # a surprise, by which the fit must be wrong about the frequent size
 _DEGREES_BEYOND = 3  # of the tail beyond that size
 
@@ -190,13 +190,13 @@ def assume(statistics: Records, sizes: Floats, counts: Floats, events: Floats) -
 
 
 @kernel(allocates=False)
-def is_block_over(clock: Record, time: int) -> bool:
-    """Counts an event."""
+def is_block_over(clock: Record, time: int, shortest: int) -> bool:
+    """Counts an event. However slow the stream, a block has the `shortest` number of them."""
     if not clock.events:
         clock.began_at = time
     clock.events += 1
     is_late = time != NO_TIME and clock.began_at != NO_TIME and abs(time - clock.began_at) > _SPAN / _BLOCKS
-    return bool(clock.events >= (_SHORTEST if is_late else _FIRST_LENGTH << clock.doublings))
+    return bool(clock.events >= (shortest if is_late else _FIRST_LENGTH << clock.doublings))
 
 
 def end_block(clock: Record, time: int, tables: list[Records]) -> None:

@@ -1,135 +1,183 @@
-"""The calibrator of `kind: logs`: from the sizes of a line's signals to a p-value for each.
+"""P-values for named statistics of a stream of events, of which most are zero in most events.
 
-Each signal is calibrated against its own history, so a stream that often shows it needs more of it to alert.
+A size, such as a CUSUM's, is judged by `exceedances.py`. A rank only puts the ordinary events in order, and
+gets the share of events that reached it. News, such as a message never seen, has no size to fit. It is a
+fault, unless the stream keeps bringing its like: then its p-value is their rate.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.kernels import Flags, Floats, Ints, Record, Records, kernel
-from stream_ad.state.migrations import as_records
+from stream_ad.inputs.messages import NO_TIME
+from stream_ad.kernels import Flags, Floats, Ints, Record, Records, kernel, record_dtype
 from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
-from stream_ad.stats import tails
-from stream_ad.stats.tails import FAULT_ODDS, TAIL, learn, learn_ordinary, sample_size, surprise_of
+from stream_ad.stats import calibrator, exceedances
+from stream_ad.stats.calendar import DAY, HOUR
+from stream_ad.stats.calibrator import PEERS
+from stream_ad.stats.exceedances import BLOCK_CLOCK, EXCEEDANCES
+from stream_ad.stats.recurrence import FAULT_SIZE, push
 
-ABSENT = -math.inf  # the size of a signal that a line does not show
-TAIL_BEGINS = math.log(100)  # a surprise
+RANKS, RANKS_PER_UNIT = 256, 32  # the bins of a rank
+GROUPS = 6
 
-_FEWEST_KNOWN = 128
-_REMEMBERED, _IGNORED = 32, 3  # novelties: the first few do not count towards their rate
-_SAME_CLUSTER = 256  # lines within which a key's novelties count as one
-_NOVELTIES = np.dtype(
-    [
-        ("lines", "i8"),  # so far
-        ("slot", "i8"),  # of the latest novelty's key
-        ("latest", "i8", _REMEMBERED),  # the lines of the latest novelties, newest first
-    ]
-)
+_FEWEST_KNOWN, _RANK_MEMORY = 128, 2**20  # events
+# A size is in nats, so its tail is known to be about exponential before any has been seen.
+_SCALE, _TAIL_INDEX, _ASSUMED = 1.5, 0.15, 32
 
+_SHORTEST_BLOCK = 8  # events
 
-class _SignalChunk(NamedTuple):
-    sizes: Floats  # a row for each line, and a column for each signal
-    peaks: Floats
-    slots: Ints
+_YOUNG, _GROWN = 500, 1750  # events, between which it comes to mean something never to have seen a thing
+_TOGETHER = 256  # events within which news counts as one
+_GRAVE_WITHIN = 3 * DAY
+NEWS = record_dtype(events=("f8", 4), times=("f8", 4))  # of the latest, the newest first
 
 
-class _SignalParams(NamedTuple):
-    persistent: Flags  # for each signal
-    fault_surprise: float
-    learning: bool
+class Sort(IntEnum):
+    RANK = 0
+    SIZE = 1
+    RUN = 2  # a size that stays high over many events
+    NEWS = 3  # how many events show it. The more do, the more often it must come to be noise
+
+
+class SignalChunk(NamedTuple):
+    sizes: Floats  # a row for each event, and a column for each signal. A rank comes first
+    peaks: Floats  # of a run that ends at the event
+    times: Ints
+    groups: Ints  # news is judged by that of its group
+    lowest_groups: Ints  # and counts in all from this one up to its own
+    grave: Flags  # by signal too: news that is a fault up to about once a day. Other news spends the budget
+
+
+class _History(NamedTuple):
+    sorts: Ints
+    statistics: Records
+    news: Records
+    ranks: Floats
+    rank_surprises: Floats
+    clock: Records
+    learned: Floats
+    no_peers: Records
 
 
 class SignalCalibrator(Stateful):
-    """A signal has one tail for its size on every line, and one for the peak of each cluster."""
-
     version = 2
-    tails = stored("tails", np.zeros(0, TAIL))
-    novelties = stored("discoveries", np.zeros(0, _NOVELTIES))
+    statistics = stored("statistics", np.zeros(0, EXCEEDANCES))
+    news = stored("news", np.zeros((0, GROUPS), NEWS))
+    ranks = stored("ranks", np.zeros(RANKS))
+    rank_surprises = stored("rank_surprises", np.zeros(RANKS))  # as of the last refresh
+    ready = stored("ready", False)
+    clock = stored("clock", np.zeros(1, BLOCK_CLOCK))
+    learned = stored("learned", np.zeros(2))  # how many events, and the time of the last
 
-    def __init__(self, persistent: Sequence[bool], novelty: Sequence[bool], fingerprint: Fingerprint) -> None:
-        """For each signal: whether it stays high over many lines, and whether it is about new things."""
+    def __init__(
+        self,
+        sorts: Sequence[Sort],
+        fingerprint: Fingerprint,
+        convert: Callable[[SavedState, "SignalCalibrator"], None],
+    ) -> None:
+        """`convert` fills a fresh one from the state of format 1."""
         super().__init__(fingerprint)
-        self._persistent, self._novelty_signals = np.array(persistent), np.flatnonzero(novelty).tolist()
-        self.tails = tails.new_tails(2 * len(persistent))
-        self.novelties = np.zeros(len(self._novelty_signals), _NOVELTIES)
+        self._sorts, self._convert, self._no_peers = np.array(sorts, np.int64), convert, np.zeros(1, PEERS)
+        self.statistics = exceedances.fresh(len(sorts), _SCALE, heaviest=0.6)
+        assumed = (np.full(len(sorts), it) for it in (_SCALE, _TAIL_INDEX, _ASSUMED))
+        calibrator.assume(self.statistics["noise"], *assumed)
+        self.news = np.zeros((len(sorts), GROUPS), NEWS)
 
     def migrate(self, version: int, saved: SavedState) -> None:
-        saved.shared["tails"] = as_records(saved.shared["tails"], TAIL)
-        saved.shared["discoveries"] = as_records(saved.shared["discoveries"], _NOVELTIES)
+        converted = SignalCalibrator(list(map(Sort, self._sorts)), {}, self._convert)
+        self._convert(saved, converted)
+        converted.refresh()
+        saved.shared = converted.dump_shared()
 
-    @property
-    def ready(self) -> bool:
-        return sample_size(self.tails[0]) >= _FEWEST_KNOWN
-
-    def surprises(self, sizes: Floats, peaks: Floats, slots: Ints, learning: bool) -> Floats:
-        """-ln p of each size. `peaks` holds the peak of a cluster on the line where it ends."""
-        fault_surprise = math.log(FAULT_ODDS * (sample_size(self.tails[0]) + 1))
-        chunk = _SignalChunk(sizes, peaks, slots)
-        surprises = _calibrate(self.tails, chunk, _SignalParams(self._persistent, fault_surprise, learning))
-        for at, signal in enumerate(self._novelty_signals):
-            _cap_by_novelty_rate(self.novelties[at], chunk, signal, learning, surprises)
-        return surprises
+    def surprises(self, chunk: SignalChunk, learning: bool, is_clean: bool) -> Floats:
+        """-ln p of each size."""
+        tables = self.statistics, self.news, self.ranks, self.rank_surprises, self.clock, self.learned
+        history, found, done = _History(self._sorts, *tables, self._no_peers), np.zeros_like(chunk.sizes), 0
+        while (done := _calibrate(history, chunk, done, learning, is_clean, found)) > 0:
+            exceedances.end_block(self.clock[0], int(chunk.times[done - 1]), [self.statistics])
+        return found
 
     def refresh(self) -> None:
-        tails.refresh(self.tails)
+        exceedances.refresh(self.statistics, False)
+        if self.ranks.sum() > _RANK_MEMORY:
+            self.ranks /= 2
+        at_least = np.cumsum(self.ranks[::-1])[::-1] + 1
+        self.rank_surprises = np.array([math.log(at_least[0] / it) for it in at_least.tolist()])
+        self.ready = bool(at_least[0] > _FEWEST_KNOWN)
 
 
-@kernel
-def _calibrate(history: Records, chunk: _SignalChunk, params: _SignalParams) -> Floats:
-    sizes, persistent = chunk.sizes, params.persistent
-    surprises = np.zeros(sizes.shape)
-    for line in range(len(sizes)):
-        in_fault = False
-        for signal in range(len(persistent)):
-            size = sizes[line, signal]
-            if size > ABSENT:
-                surprises[line, signal] = surprise_of(history[2 * signal], size)
-                if persistent[signal]:
-                    as_peak = surprise_of(history[2 * signal + 1], size)
-                    surprises[line, signal] = min(surprises[line, signal], as_peak)
-                    in_fault |= as_peak > params.fault_surprise
-        for signal in range(len(persistent) if params.learning else 0):
-            # The many lines of one fault would fill the tails, and hide both its rest and the next one.
-            if in_fault:
-                learn_ordinary(history[2 * signal])
-            elif persistent[signal] and sizes[line, signal] > ABSENT:
-                learn(history[2 * signal], sizes[line, signal], 0.0)
+@kernel(allocates=False)
+def maturity(events: float) -> float:
+    """From 0 to 1: how much it means that a history of so many events has never had something."""
+    return min(max((events - _YOUNG) / (_GROWN - _YOUNG), 0.0), 1.0)
+
+
+@kernel(allocates=False)
+def _calibrate(
+    history: _History, chunk: SignalChunk, start: int, learning: bool, is_clean: bool, found: Floats
+) -> int:
+    """Goes on until a block ends, and returns where. Returns zero when all is done."""
+    for event in range(start, len(found)):
+        if learning:
+            history.learned[0] += 1
+            history.learned[1] = chunk.times[event] if chunk.times[event] != NO_TIME else 0
+        for signal, sort in enumerate(history.sorts):
+            size, statistic = chunk.sizes[event, signal], history.statistics[signal]
+            if sort == Sort.RANK:
+                found[event, signal] = _rank_surprise(history, size, learning)
+            elif sort == Sort.NEWS:
+                if size > 0:
+                    news, group, is_grave = (
+                        history.news[signal],
+                        chunk.groups[event],
+                        chunk.grave[event, signal],
+                    )
+                    found[event, signal] = _news_surprise(
+                        news[group], history.learned, size, is_grave, learning
+                    )
+                    for lower in range(chunk.lowest_groups[event], (group + 1) * learning):
+                        _note_news(news[lower], history.learned)
             else:
-                _learn(history[2 * signal], sizes[line, signal])
-            if persistent[signal]:
-                _learn(history[2 * signal + 1], chunk.peaks[line, signal])
-    return surprises
+                found[event, signal] = exceedances.surprise_of(statistic, size)
+                if learning:
+                    # A run counts once, or a long one would be taken for the noise.
+                    peak = chunk.peaks[event, signal] if sort == Sort.RUN else size
+                    # The rest are faults, also where there is no noise to compare them with.
+                    is_noise = is_clean or peak <= FAULT_SIZE
+                    exceedances.learn(statistic, peak * is_noise, False, history.no_peers[0])
+                    statistic.largest = max(statistic.largest, peak)
+        if learning and exceedances.is_block_over(history.clock[0], chunk.times[event], _SHORTEST_BLOCK):
+            return event + 1
+    return 0
 
 
-@kernel
-def _cap_by_novelty_rate(
-    novelties: Record, chunk: _SignalChunk, signal: int, learning: bool, surprises: Floats
-) -> None:
-    """No novelty is more surprising than the rate of new things in the later half of the history."""
-    latest = novelties.latest
-    for line, slot in enumerate(chunk.slots):
-        novelties.lines += 1
-        now = novelties.lines
-        since = max(now // 2, latest[-1] - 1)
-        if surprises[line, signal] > TAIL_BEGINS and latest[_IGNORED] > since:
-            recent = 0
-            for earlier in latest:
-                recent += earlier > since
-            novelty_rate = (recent - _IGNORED) / (now - since)
-            surprises[line, signal] = min(surprises[line, signal], -math.log(novelty_rate))
-        same_cluster = slot == novelties.slot and now - latest[0] < _SAME_CLUSTER
-        if learning and chunk.peaks[line, signal] > ABSENT and not same_cluster:
-            for at in range(_REMEMBERED - 1, 0, -1):
-                latest[at] = latest[at - 1]
-            latest[0], novelties.slot = now, slot
+@kernel(allocates=False)
+def _rank_surprise(history: _History, rank: float, learning: bool) -> float:
+    place = min(rank * RANKS_PER_UNIT, RANKS - 0.001)
+    at = int(place)
+    history.ranks[at] += learning
+    # From the bin below to this one, so that ties are never undercounted.
+    below, here = history.rank_surprises[max(at - 1, 0)], history.rank_surprises[at]
+    return float(below + (here - below) * (place - at))
 
 
-@kernel
-def _learn(tail: Record, size: float) -> None:
-    if size > ABSENT:
-        learn(tail, size, surprise_of(tail, size))
-    else:
-        learn_ordinary(tail)
+@kernel(allocates=False)
+def _news_surprise(news: Record, learned: Floats, size: float, is_grave: bool, learning: bool) -> float:
+    events, time = learned[0], learned[1]
+    # Or a busy last day of training would blind a frozen model for good.
+    is_seldom = is_grave and (not learning or abs(time - news.times[-1]) > _GRAVE_WITHIN / size)
+    if 2 * news.events[-1] > events and not is_seldom:
+        return math.log(events - news.events[-1] + 1)
+    return math.log(events + 1) * (1 + 2 * maturity(events if is_grave else events / 2))
+
+
+@kernel(allocates=False)
+def _note_news(news: Record, learned: Floats) -> None:
+    events, time = learned[0], learned[1]
+    if events - news.events[0] > min(_TOGETHER, events / 32) or abs(time - news.times[0]) > HOUR:
+        push(news.events, events)
+        push(news.times, time)

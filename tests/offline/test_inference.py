@@ -27,6 +27,9 @@ def inferred(messages, notes=None, keys=None, **given):
         ({"id": 7, "body": WORDS, "fraud": 0}, "text", ""),
         ({"level": "info", "msg": WORDS, "bytes": 512}, "logs", ""),
         ({"message": f"2026-03-01 12:00:07 {WORDS}"}, "logs", ""),
+        ({"level": "INFO", "message": "served", "ms": 12}, "logs", ""),
+        ({"request": "GET /cart HTTP/1.1", "status": "200", "request_time": 0.25}, "logs", ""),
+        ({"endpoint": "/cart", "status": 200, "latency": 12}, None, ""),
         ({"MESSAGE": "Started the daily clean-up", "PRIORITY": "6"}, "logs", ""),
         ({"amount": 9.5, "message": WORDS}, None, "--kind text would"),
         ({"stars": 1, "review": "it broke on the first day"}, None, "--kind text --field review"),
@@ -120,6 +123,7 @@ def test_the_users_choices_come_first():
         (producers.otel_metrics(1, 1), {"format": "otel-metrics"}),
         (b"a;b\n1;2", {"format": "csv", "csv": {"columns": ["a", "b"], "delimiter": ";"}}),
         (b"x,2", {"format": "csv", "csv": {"columns": ["column1", "column2"]}}),
+        (b"2026-03-01T12:00:07|INFO|orders|created|7", {"kind": "logs"}),
         (b"2026-03-01 12:00:07,120 INFO the disk is full", {"kind": "logs"}),
         (WORDS.encode(), {"kind": "text"}),
         (sound(0), {"kind": "images"}),
@@ -127,7 +131,7 @@ def test_the_users_choices_come_first():
         ({"rows": [{"ts": START, "v": 1}] * 2}, {"split": "rows"}),
         ({"ts": START, "lines": [{"price": 1}] * 2}, {}),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_format_is_told_from_the_messages(message, expected):
     assert inferred([message] * 5) == expected

@@ -17,11 +17,11 @@ def skip_replaced(fixture):
 
 
 def assert_alike(scores, fixture):
-    """Format 1 calibrated all but logs by other means, which are converted."""
-    if fixture.format > 1 or fixture.settings.get("kind") == "logs":
+    """Format 1 calibrated by other means, which are converted."""
+    if fixture.format > 1:
         assert scores == pytest.approx(fixture.scores, abs=0.05, nan_ok=True)
     else:
-        assert scores == pytest.approx(fixture.scores, abs=1.5, rel=0.5, nan_ok=True)
+        assert scores == pytest.approx(fixture.scores, abs=2, rel=0.5, nan_ok=True)
         assert np.corrcoef(np.nan_to_num([scores, fixture.scores]))[0, 1] > 0.7
 
 

@@ -3,13 +3,22 @@
 import random
 from datetime import datetime, timedelta
 
+from stream_ad.kinds.logs.lines import LineReader
+from stream_ad.kinds.logs.settings import LogPipelineSettings
+
 START = datetime(2026, 3, 2)
 CHECKOUT = ["Cart opened", "Stock reserved", "Payment taken", "Receipt sent"]
+_READER = LineReader(LogPipelineSettings(topic="logs", kind="logs"))
 
 
 def line(second, message, level="INFO"):
     stamp = (START + timedelta(seconds=second)).isoformat(" ", "milliseconds")
     return f"{stamp} {level} [main] shop.Api: {message}".encode()
+
+
+def read(entry, **settings):
+    reader = LineReader(LogPipelineSettings(topic="logs", kind="logs", **settings)) if settings else _READER
+    return reader.read({"message": entry} if isinstance(entry, str) else entry)
 
 
 def ordinary(count, start=0, seed=0, heartbeat=True):

@@ -11,6 +11,7 @@ from stream_ad.inputs.times import has_stamp
 from stream_ad.limits import TEXT_CHARACTERS
 
 _LEVEL = re.compile(rf"\W*({'|'.join(LOG_LEVELS)})\b")
+_LEVEL_AS_FIELD = re.compile(rf"[|\t] *({'|'.join(LOG_LEVELS)}) *[|\t]")
 _STACK_TRACE = re.compile(
     r"[ \t]|Caused by: |Traceback \(|During handling of |The above exception |goroutine \d"
     r"|[\w.$]{1,200}(Error|Exception|Throwable)(:|\s*$)"
@@ -29,6 +30,10 @@ def kind_of_lines(head: list[str]) -> Literal["logs", "text"] | None:
     dated = [line for line in lines if _begins_an_event(line) and " " in line and _WORD.search(line)]
     phrases = sum(map(has_phrase, lines))
     has_header = lines[0] not in dated[:1] and delimiter_of(lines)
+    if 2 * sum(bool(has_stamp(it) and _LEVEL_AS_FIELD.search(it)) for it in lines) > len(lines) and has_stamp(
+        lines[0]
+    ):
+        return "logs"
     if 2 * len(dated) > len(lines) and 5 * phrases > len(lines) and not has_header:
         return "logs"
     return "text" if 2 * phrases > len(lines) and not delimiter_of(lines) else None

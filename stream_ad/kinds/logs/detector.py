@@ -5,13 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Diagnostics
-from stream_ad.kinds.logs.lines import Line
+from stream_ad.kinds.logs.lines import Level, Line
 from stream_ad.kinds.text.tokens import Tokens
-from stream_ad.state.stateful import Stateful
+from stream_ad.state.stateful import SavedState, Stateful
+from stream_ad.stats.signal_calibration import SignalCalibrator, Sort
 
 
 class LineChunk(NamedTuple):
@@ -20,6 +19,7 @@ class LineChunk(NamedTuple):
     lines: list[Line]
     tokens: Tokens
     levels: Ints
+    has_level: Flags
     keys: list[str | None]
     slots: Ints
     times: Ints
@@ -28,10 +28,12 @@ class LineChunk(NamedTuple):
 class Signal(NamedTuple):
     """One statistic that a detector gives for each line. Each is calibrated against its own history."""
 
+    sort: Sort
     weight: float  # its share of the p-value
-    always_pages: bool  # also on a line below `page_from`
-    persistent: bool = False  # stays high over many lines, which then count as one cluster
-    novelty: bool = False  # is about things never seen, so its p-value is no lower than their rate
+    always_pages: bool = False  # also on a line below `page_from`
+    grave_from: Level = Level.ERROR  # see `SignalChunk.grave`
+    follows: int = 2  # as in `Symptom`
+    is_absence: bool = False  # so it goes on between the lines that show it
 
 
 class Description(NamedTuple):
@@ -50,8 +52,8 @@ class Signals:
     The functions take a line's position, and some a signal's. They do not depend on the lines after it.
     """
 
-    sizes: Floats  # a column for each signal; ABSENT where a line does not show it
-    peaks: Floats  # likewise: the peak of a cluster that ends at the line, or any size if it is a novelty
+    sizes: Floats  # a column for each signal; zero where a line does not show it
+    peaks: Floats  # likewise: the peak of a run that ends at the line
     scores: Floats  # the detector's raw ones
     own: Flags  # whether the key's own history was used
     burst_gaps: Floats  # in a burst, how many lines of the key come for each of the burst's
@@ -59,9 +61,10 @@ class Signals:
 
     # The rest is for a detector that has templates or sessions.
     templates: list[str | None] | None = None  # unless a trained model knew it
-    template_of: Callable[[int, int], str | None] = lambda line, signal: None  # that the signal is about
-    # The template whose burst or silence has just become the new normal.
-    accepted_template: Callable[[int], str | None] = lambda line: None
+    # What the signal is about, by which alerts tell one fault from another: mostly a template.
+    subject_of: Callable[[int, int], str | None] = lambda line, signal: None
+    is_accepted: Callable[[int, str], bool] = lambda line, subject: False  # it has just become the new normal
+    goes_on: Flags | None = None  # a further line of an error that was news just now
     # By line and signal, the session that the signal is about, where it is not the line's own.
     other_sessions: Mapping[tuple[int, int], str] = field(default_factory=dict)
 
@@ -79,13 +82,12 @@ class LogDetector(ABC):
     @abstractmethod
     def maintain(self, diagnostics: Diagnostics) -> None: ...
 
+    @abstractmethod
+    def convert_calibration(self, saved: SavedState, into: SignalCalibrator) -> None:
+        """From format 1."""
+
     def finish_training(self) -> None:  # noqa: B027 (most have nothing to do)
         """Makes the state ready to be frozen."""
 
     def describe(self) -> list[str]:
         return []
-
-
-def novelty_weight(lines: Floats) -> Floats:
-    """From 0 to 1: how much it means that a model of so many lines has never seen something."""
-    return np.clip((lines - 250) / 1250, 0, 1)

@@ -2,10 +2,13 @@
 
 Messages of one level, length and first word share a leaf. A message joins the leaf's most similar template,
 whose words that it lacks become wildcards. Unlike in Drain, similarity is the share of the template's
-original words, so a template cannot generalise until it matches everything.
+original words, so a template cannot generalise until it matches everything. And it may match other lengths:
+a list of values counts as one value, and free text, such as SQL, is one wildcard between a head and a tail.
 """
 
+import math
 import re
+from itertools import groupby, islice
 from typing import Any
 
 import msgspec
@@ -13,8 +16,8 @@ import numpy as np
 
 from stream_ad import limits
 from stream_ad.kernels import Ints, Records
+from stream_ad.kinds.logs import migration
 from stream_ad.kinds.text.tokens import FIRST_HASH, Tokens
-from stream_ad.state.migrations import as_records
 from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.wording import shortened
 
@@ -27,34 +30,55 @@ LAYOUT = np.dtype(
         ("level", "i8"),
         ("positions", "i8", MOST_PARAMETERS),  # of its parameters among its tokens, and then -1
         ("former_words", "f8", MOST_PARAMETERS),  # the code that each held while it was constant, or -1
+        ("earlier_lines", "f8"),  # of free text: so many had templates of their own
     ]
 )
 
 _CANDIDATES = 64  # a message is compared with only the newest templates of its leaf
 _SHAPES = 5 * limits.LOG_TEMPLATES
+_SELDOM = 2  # lines of a template that may be of free text
+# So many such templates show free text, by how many words they share. Many messages begin with "Failed to".
+_SIBLINGS = (math.inf, 96, 24, 10, 8)
+_EXCEPTION = re.compile(r"\w+(?:Error|Exception)\b")
 _VALUE = re.compile(
     r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|[KMGT]i?B|B)\W?$"
     r"|\W?[a-f]{8,}\W?$|.*(?:://|@\w)"
 )
+
+Words = list[str | None]  # None for a value
 
 
 class Template(msgspec.Struct, array_like=True, gc=False):
     id: int  # counted from 1, and never used twice
     level: int
     text: str  # its first message, without the values
-    first_words: list[str | None]  # None where that message had a value
+    first_words: Words  # of that message
     codes: list[float]
-    words: list[str | None]  # None where it has a wildcard now
+    words: Words  # None where it has a wildcard now
     layout: bytes
     used: int = 0  # the `generation` in which it was last matched
+    lines: int = _SELDOM + 1
+    head: int | None = None  # if it holds free text, the number of its words before that
 
-    @property
-    def leaf(self) -> tuple[Any, ...]:
-        return _leaf(self.level, self.first_words)
+    def frames(self, words: Words) -> bool:
+        """Whether they begin and end as this template of free text does."""
+        assert self.head is not None
+        head, tail = self.words[: self.head], self.words[self.head + 1 :]
+        end = len(words) - len(tail)
+        return end >= self.head and words[: self.head] == head and words[end:] == tail
 
 
-def _leaf(level: int, words: list[str | None]) -> tuple[Any, ...]:
-    return level, len(words), *words[:1]
+def _sort(level: int, words: Words) -> tuple[Any, ...]:
+    """What no template generalises over."""
+    return level, *_EXCEPTION.findall(" ".join(filter(None, words)))
+
+
+def _leaf(sort: tuple[Any, ...], words: Words) -> tuple[Any, ...]:
+    return sort, len(words), next(filter(None, words), None), bool(words and words[0])
+
+
+def _outline(sort: tuple[Any, ...], words: Words) -> tuple[Any, ...]:
+    return sort, *(word for word, _ in groupby(words))
 
 
 class Drain(Stateful):
@@ -68,23 +92,28 @@ class Drain(Stateful):
         self._similarity, self._learning = similarity, learning
         self.templates: dict[int, Template] = {}
         self._leaves: dict[tuple[Any, ...], list[Template]] = {}
+        self._outlines: dict[tuple[Any, ...], Template] = {}
+        self._by_sort: dict[tuple[Any, ...], list[Template]] = {}
+        self._free_texts: dict[tuple[Any, ...], list[Template]] = {}  # by sort too
         # Part of the state, and no mere cache: it keeps a message in the template that it first joined.
         self._shapes: dict[int, Template] = {}
 
     def migrate(self, version: int, saved: SavedState) -> None:
-        """In version 1 a layout was all floats."""
-        for template in saved.shared["templates"]:
-            template[-2] = as_records(np.frombuffer(template[-2]), LAYOUT).tobytes()
+        migration.of_templates(saved, LAYOUT)
 
     def match(self, tokens: Tokens, levels: Ints) -> Records:
         """For each message, the LAYOUT of its template as it stood then."""
-        layouts, known, now = [], self._shapes.get, self.generation
+        layouts, lengths, known, now = [], [], self._shapes.get, self.generation
         for message, shape in enumerate(tokens.shapes.tolist()):
             if (template := known(shape)) is None:
                 template = self._shapes[shape] = self._assign(tokens, message, int(levels[message]))
             template.used = now
+            template.lines += 1
             layouts.append(template.layout)
-        return np.frombuffer(b"".join(layouts), LAYOUT)
+            lengths.append(len(template.words))
+        matched = np.frombuffer(bytearray().join(layouts), LAYOUT)
+        matched["positions"][np.diff(tokens.first) != lengths] = -1  # its values are in other places
+        return matched
 
     def _assign(self, tokens: Tokens, message: int, level: int) -> Template:
         own = slice(*tokens.first[message : message + 2].tolist())
@@ -93,20 +122,54 @@ class Drain(Stateful):
             None if variable or _VALUE.match(word := text[start:end].decode()) else word
             for (start, end), variable in zip(spans, tokens.variable[own].tolist(), strict=True)
         ]
-        leaf = self._leaves.setdefault(_leaf(level, words), [])
+        sort = _sort(level, words)
+        leaf = self._leaves.get(_leaf(sort, words), [])
         best = max(leaf[-_CANDIDATES:], key=lambda one: self._similarity_to(one, words), default=None)
         if best is not None and self._similarity_to(best, words) >= self._similarity:
             _generalise(best, words)
             return best
+        framing = (it for it in self._free_texts.get(sort, [])[-_CANDIDATES:] if it.frames(words))
+        if other := self._outlines.get(_outline(sort, words)) or next(framing, None):
+            return other
         self.last_id += 1
-        codes = tokens.codes[own].tolist()
-        layout = _first_layout(self.last_id, level, words, codes)
-        template = Template(self.last_id, level, _masked(text, spans, words), words, codes, [*words], layout)
+        codes, head, earlier = tokens.codes[own].tolist(), None, 0
+        if found := self._free_text_in(words, sort):
+            head, end, siblings = found
+            words, codes, earlier = [*words[:head], None, *words[end:]], [], len(siblings)
+            spans[head:end] = [[spans[head][0], spans[end - 1][1]]]
+            for sibling in siblings:
+                sibling.lines += _SELDOM  # so that it is evidence only once
+        layout = _first_layout(self.last_id, level, words, codes, earlier)
+        shown = _masked(text, spans, words)
+        template = Template(self.last_id, level, shown, words, codes, [*words], layout, lines=0, head=head)
         self.templates[template.id] = template
-        leaf.append(template)
+        self._add_to_index(template)
         return template
 
-    def _similarity_to(self, template: Template, words: list[str | None]) -> float:
+    def _free_text_in(self, words: Words, sort: tuple[Any, ...]) -> tuple[int, int, list[Template]] | None:
+        """Where it begins and ends, if many seldom seen templates differ from these words only there."""
+        recent = islice(reversed(self._by_sort.get(sort, [])), 2 * _CANDIDATES)
+        shared = [
+            (_common_start(words, it.first_words), _common_start(words[::-1], it.first_words[::-1]), it)
+            for it in recent
+            if it.lines <= _SELDOM and (it.first_words[:1] == words[:1] or it.first_words[-1:] == words[-1:])
+        ]
+        if len(shared) < min(_SIBLINGS):
+            return None
+        heads, tails = {it[0] for it in shared}, {it[1] for it in shared}
+        frames = [
+            (_constant_words(words, head, tail), head, tail)
+            for head in heads
+            for tail in tails
+            if head + tail < len(words)
+        ]
+        for constant, head, tail in sorted(frames, reverse=True):
+            siblings = [it for before, after, it in shared if before >= head and after >= tail]
+            if len(siblings) >= _SIBLINGS[min(constant, len(_SIBLINGS) - 1)]:
+                return head, len(words) - tail, siblings
+        return None
+
+    def _similarity_to(self, template: Template, words: Words) -> float:
         same = different = unexplained = 0
         for first, now, word in zip(template.first_words, template.words, words, strict=True):
             if first is None:
@@ -141,9 +204,19 @@ class Drain(Stateful):
 
     def _index(self, shapes: list[tuple[int, int]]) -> None:
         self._shapes = {shape: self.templates[number] for shape, number in shapes if number in self.templates}
-        self._leaves = {}
+        self._leaves, self._outlines, self._by_sort, self._free_texts = {}, {}, {}, {}
         for template in self.templates.values():
-            self._leaves.setdefault(template.leaf, []).append(template)
+            self._add_to_index(template)
+
+    def _add_to_index(self, template: Template) -> None:
+        words = template.first_words
+        sort = _sort(template.level, words)
+        if template.head is not None:
+            self._free_texts.setdefault(sort, []).append(template)
+            return
+        self._leaves.setdefault(_leaf(sort, words), []).append(template)
+        self._outlines.setdefault(_outline(sort, words), template)
+        self._by_sort.setdefault(sort, []).append(template)
 
     def dump_shared(self) -> dict[str, Any]:
         shapes = np.array([(shape, one.id) for shape, one in self._shapes.items()], np.int64)
@@ -155,15 +228,26 @@ class Drain(Stateful):
         self._index(dumped["shapes"].tolist())
 
 
-def _first_layout(number: int, level: int, words: list[str | None], codes: list[float]) -> bytes:
+def _common_start(one: Words, other: Words) -> int:
+    differences = (at for at, (word, its) in enumerate(zip(one, other, strict=False)) if word != its)
+    return next(differences, min(len(one), len(other)))
+
+
+def _constant_words(words: Words, head: int, tail: int) -> int:
+    """A tail alone counts half, since many messages end alike, as in `took 5 ms`."""
+    before, after = sum(map(bool, words[:head])), sum(map(bool, words[len(words) - tail :]))
+    return before + after if before else after // 2
+
+
+def _first_layout(number: int, level: int, words: Words, codes: list[float], earlier_lines: int) -> bytes:
     """Numbers become parameters before ids, and room is left for two words that turn out to vary."""
-    values = sorted((codes[at] >= FIRST_HASH, at) for at, word in enumerate(words) if word is None)
+    values = sorted((code >= FIRST_HASH, at) for at, code in enumerate(codes) if words[at] is None)
     positions = [at for _, at in values[: MOST_PARAMETERS - 2]]
     positions += [-1] * (MOST_PARAMETERS - len(positions))
-    return np.array((number, level, positions, -1.0), LAYOUT).tobytes()
+    return np.array((number, level, positions, -1.0, earlier_lines), LAYOUT).tobytes()
 
 
-def _generalise(template: Template, words: list[str | None]) -> None:
+def _generalise(template: Template, words: Words) -> None:
     for at, word in enumerate(words):
         if template.words[at] not in (None, word):
             template.words[at] = None
@@ -173,7 +257,7 @@ def _generalise(template: Template, words: list[str | None]) -> None:
             template.layout = layout.tobytes()
 
 
-def _masked(text: bytes, spans: list[list[int]], words: list[str | None]) -> str:
+def _masked(text: bytes, spans: list[list[int]], words: Words) -> str:
     pieces, done = [], spans[0][0] if spans else 0
     for (start, end), word in zip(spans, words, strict=True):
         pieces += [text[done:start].decode(), word or WILDCARD]

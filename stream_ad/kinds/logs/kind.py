@@ -43,4 +43,4 @@ class Logs(Text):
     def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
         if self.settings.uses_a_network:
             return super().new_scorer(learning=learning, training=training)
-        return LogScorer(self.settings, self._reader, learning)
+        return LogScorer(self.settings, self._reader, learning, training)

@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from stream_ad import limits
+from stream_ad.inputs.access_logs import LogTextReader, Request, request_in
 from stream_ad.inputs.json_records import read_records
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import covers, lookup, parse_path
-from stream_ad.inputs.texts import LETTER_OR_DIGIT, LOG_LEVELS, TextReader, without_colours
+from stream_ad.inputs.texts import LETTER_OR_DIGIT, LOG_LEVELS, without_colours
 from stream_ad.inputs.times import find_stamp, has_words, time_in, to_millis
 from stream_ad.kinds.logs.settings import LogPipelineSettings
 
@@ -25,7 +26,14 @@ class Level(IntEnum):
     FATAL = 4
 
 
-_TIME_FIELDS = ("@timestamp", "timestamp", "time", "ts", "@t", "asctime", "Timestamp", "Time")
+_TIME_FIELDS = (
+    *("@timestamp", "timestamp", "time", "ts", "@t", "asctime", "Timestamp", "Time"),
+    *("time_iso8601", "time_local", "start_time", "StartUTC"),  # of access logs
+)
+_TRACE_FIELDS = (
+    *("stack_trace", "stacktrace", "stackTrace", "stack", "exception", "exc_info", "traceback", "@x"),
+    *("error.stack_trace", "error.stack", "err.stack", "exception.stacktrace"),
+)
 _LEVEL_FIELDS = (
     "level",
     "severity",
@@ -47,52 +55,58 @@ _SYSLOG = (*[Level.FATAL] * 3, Level.ERROR, Level.WARN, Level.INFO, Level.INFO, 
 _PRIORITIES = {str(number): level for number, level in enumerate(_SYSLOG)}  # journald writes them as text
 
 _WITHIN = 160  # characters
-_NAMES = "|".join(_LEVELS)
-_CAPITALS = re.compile(rf"[ \t\[<|(:]({_NAMES})(?![^\s\]:|>),])")
-_MARKED = re.compile(
-    rf"[\[<\t|](?:\w{{1,30}}:)?({_NAMES}) {{0,5}}[\]>\t|]"
-    rf"|(?:^|[ \"])(?:level|lvl|severity)(?:=|\": ?)\"?({_NAMES})\b",
-    re.IGNORECASE | re.ASCII,
-)
+# The look-ahead spares most places the long list.
+_CAPITALS = re.compile(rf"[ \t\[<|(:](?=[A-Z]{{3}}|[A-Z]?[^\0-~])({'|'.join(_LEVELS)})(?![^\s\]:\uff1a|>),])")
+_MARKED = re.compile(r"[\[<\t|](?:\w{1,30}:)?([^\W\d_]{2,20}+)(?=( {0,5}[\]>\t|]))")
+_NAMED = re.compile(r'(?i)(?:^|[ "])(?:level|lvl|severity)(?:=|": ?)"?([^\W\d_]{2,20}+)\b')
 _PRIORITY = re.compile(r"<(\d{1,3})>")
 _PROGRAM = re.compile(
     r"(?:[A-Z][a-z][a-z] [ \d]?\d \d\d:\d\d:\d\d \S++ [^\s:]++|\d\d:\d\d\S{0,20} \S++ [^\s\[]++\[\d++\]): "
 )
 # What stands between the level and the message: threads, loggers, process ids and separators.
 _PADDING = re.compile(
-    r"(?:[\s\]|:>)-]++|\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]|\d++ (?=---|[^\s:]++:\d++\])"
-    r"|[A-Za-z][\w$]*+(?:\.[\w$]++)++(?<!Error)(?<!Exception)(?::\d++\]|:(?= )|(?= ++[-:\[]))"
-    r"|(?<=\|)[^\s|]++\|)*+"
+    r"(?:[\s\]|:\uff1a>)-]++|\[(?:[^\[\]]++|\[[^\[\]]*+\])*+\]|\d++ (?=---|[^\s:]++:\d++\])"
+    r"|[A-Za-z][\w$]*+(?:\.[\w$]++)++(?<!Error)(?<!Exception)(?::\d++\]|:(?= )|(?= ++[-:\[])))*+"
 )
 _PROBLEM_WORDS = re.compile(
     r"error|fail|exception|fatal|panic|critical|denied|refused|timed out|unable to|cannot|could not"
     r"|out of memory|segfault|corrupt|warning"
 )
-_SERVER_ERROR = re.compile(r'HTTP/[\d.]{1,3}" 5\d\d ')
 _PYTHON_TRACE = "Traceback (most recent call last)"
 
 _STATUSES = {str(status.value): status.name for status in HTTPStatus}
-_REQUEST = re.compile(r'"([A-Z]++) (\S++) HTTP/[\d.]{1,3}" (\d{3}) (\d++|-)')
-_QUOTED = re.compile(r' "(?:[^"\\]|\\.)*+"?')
-_EXCEPTION = re.compile(r"\n(?:Caused by: )?(?:[\w$]++\.)*+(\w{1,80}(?:Error|Exception))(?=:|\r?\n|$)")
+_REQUEST = re.compile(r'"([A-Z]++) (\S++) HTTP/[\d.]{1,3}" (\d{3})(?: (\d++|-))?')
+_QUOTED = re.compile(r' "(?:[^"\\]++|\\.)*+"?')
+_EXCEPTION = re.compile(
+    r"(?:\n(?:Caused by: )?| ---> )(?:[\w$]++\.)*+(\w{0,80}(?:Error|Exception))(?=:|\r?\n|$| [\[(])"
+)
+# Java's causes, and what follows the frames of a Python traceback, are exceptions whatever their names.
+_CAUSE = re.compile(r"\nCaused by: (?:[\w$]++\.)++([\w$]{1,80})(?=:|\r?\n|$)")
+_RAISED = re.compile(r"\n {2}[^\n]*+\n(?:\w++\.)*+(\w{1,80})(?=:|\r?\n|$)")
 
 
 class Line(msgspec.Struct, gc=False):
     level: Level
     message: str
     session: str | None
+    has_level: bool  # or else `level` is only what its words imply
+    request: Request | None  # if it is of an access log
 
 
 class LineReader:
     def __init__(self, settings: LogPipelineSettings) -> None:
         self._redaction, self.texts = settings.redaction, settings.text_reader()
-        self._wrapped_texts = TextReader("json", [], settings.redact + settings.ignore, [])
+        hidden = settings.redact + settings.ignore
+        self._wrapped_texts = LogTextReader("json", [], hidden, [], hidden)
         self._session = re.compile(settings.session) if settings.session else None
         unused = self._redaction.paths + [parse_path(field) for field in settings.ignore]
         self._time_fields, self._level_fields = (
             [name for name in names if not any(covers(rule, (name,)) for rule in unused)]
             for names in (_TIME_FIELDS, _LEVEL_FIELDS)
         )
+        traces = map(parse_path, _TRACE_FIELDS)
+        self._traces = [path for path in traces if not any(covers(rule, path) for rule in unused)]
+        self._trace_names = {name for path in self._traces for name in (path[0], ".".join(path))}
 
     def time_of(self, document: dict[str, Any], sent: int) -> int:
         for name in self._time_fields if len(document) > 1 else ():
@@ -111,11 +125,26 @@ class LineReader:
             stated = stated if own is None else own
         if self._redaction and not self.hides(document):  # before a secret can become part of a template
             text, entry = (self._redaction.scrub(one, document, inner) for one in (text, entry))
-        level, message = split_entry(entry, stated)
-        message = _normalise(message, entry)
-        if self._session and (found := self._session.search(text, 0, limits.LOG_LINE_CHARACTERS)):
-            return Line(level, message, found[found.lastindex or 0][: limits.QUOTED_CHARACTERS] or None)
-        return Line(level, message, None)
+        stated, message = split_entry(entry, stated)
+        if request := request_in(message):
+            level = max(
+                Level.ERROR if request.status >= 500 else Level.DEBUG,
+                Level.INFO if stated is None else stated,
+            )
+            message = _access_log_message(message)
+        else:
+            level = _implied_level(message) if stated is None else stated
+            if trace := self._trace(inner or document) or ("\n" in entry and entry):
+                message = _with_exception(message, trace)
+        found = self._session and self._session.search(text, 0, limits.LOG_LINE_CHARACTERS)
+        session = (found[found.lastindex or 0][: limits.QUOTED_CHARACTERS] or None) if found else None
+        return Line(level, message, session, stated is not None or request is not None, request)
+
+    def _trace(self, document: dict[str, Any]) -> str:
+        if self._trace_names.isdisjoint(document):
+            return ""
+        traces = (lookup(document, path) for path in self._traces)
+        return next((f"\n{it[: limits.TEXT_CHARACTERS]}" for it in traces if type(it) is str and it), "")
 
     def hides(self, document: dict[str, Any]) -> bool:
         return any(self._redaction.hides(field) for field in self.texts.fields_of(document))
@@ -152,8 +181,8 @@ def first_line(text: str) -> str:
     return without_colours(text[: limits.LOG_LINE_CHARACTERS])
 
 
-def split_entry(text: str, level: Level | None = None) -> tuple[Level, str]:
-    """An entry's level, unless that is known already, and its message as one line."""
+def split_entry(text: str, level: Level | None = None) -> tuple[Level | None, str]:
+    """The level that an entry states, unless that is known already, and its message as one line."""
     line = first_line(text)
     stamp = find_stamp(line)
     start = stamp.end() if stamp else 0
@@ -163,7 +192,7 @@ def split_entry(text: str, level: Level | None = None) -> tuple[Level, str]:
     message = line[_PADDING.match(line, start).end() :].rstrip() if start else line.strip()  # type: ignore[union-attr]
     if "\n" in text and (not LETTER_OR_DIGIT.search(message) or message.startswith(_PYTHON_TRACE)):
         message = _first_message_line(text, message)
-    return _implied_level(message) if level is None else level, message
+    return level, message
 
 
 def _header_level(line: str, start: int) -> tuple[Level | None, int]:
@@ -173,12 +202,15 @@ def _header_level(line: str, start: int) -> tuple[Level | None, int]:
     found = _CAPITALS.search(" " + line, 0, _WITHIN)
     if found and not has_words(line, start, found.start()):
         return _LEVELS[found[1]], max(start, found.end() - 1)
-    if found := _MARKED.search(line, 0, _WITHIN):
-        level = _LEVELS[(found[1] or found[2]).upper()]
-        if line[found.start()] != '"' and not has_words(line, start, found.start() + 1):
-            return level, max(start, found.end())
-        if found[2]:  # level=error may come after the message
-            return level, start
+    for found in _MARKED.finditer(line, 0, _WITHIN):
+        if (level := _LEVELS.get(found[1].upper())) is not None:
+            if not has_words(line, start, found.start() + 1):
+                return level, max(start, found.end(2))
+            break
+    found = _NAMED.search(line, 0, _WITHIN) if "=" in line or '":' in line else None
+    if found and (level := _LEVELS.get(found[1].upper())) is not None:
+        is_header = line[found.start()] != '"' and not has_words(line, start, found.start() + 1)
+        return level, max(start, found.end()) if is_header else start  # it may come after the message
     if start and (program := _PROGRAM.search(line, 0, _WITHIN)):
         start = max(start, program.end())
     priority = _PRIORITY.match(line)
@@ -194,23 +226,22 @@ def _first_message_line(text: str, message: str) -> str:
 
 
 def _implied_level(message: str) -> Level:
-    if '" 5' in message and _SERVER_ERROR.search(message):
-        return Level.ERROR
     return Level.WARN if "HTTP/" not in message and _PROBLEM_WORDS.search(message.lower()) else Level.INFO
 
 
-def _normalise(message: str, entry: str) -> str:
-    """Puts first what tells one message from another, where a log's format buries it."""
-    if message.startswith('"') and (request := _REQUEST.match(message)):
-        return _access_log_message(request)
-    if "\n" in entry and (raised := _EXCEPTION.findall(entry)) and raised[-1] not in message:
-        # One handler logs every kind of exception with the same words.
-        return f"{raised[-1]}: {message}"
-    return message
+def _with_exception(message: str, trace: str) -> str:
+    """One handler logs every kind of exception with the same words, so the last one's name goes first."""
+    by_place = _RAISED if _PYTHON_TRACE in trace else _CAUSE
+    found = [*_EXCEPTION.finditer(trace), *by_place.finditer(trace)]
+    name = max(found, key=re.Match.end)[1] if found else ""
+    return message if name in message else f"{name}: {message}"
 
 
-def _access_log_message(request: re.Match[str]) -> str:
+def _access_log_message(message: str) -> str:
     """An access log's template is its status. Referrers and browsers vary without end, so they go."""
-    method, path, status, size = request.groups()
-    rest = _QUOTED.sub("", request.string[request.end() :])
-    return f"{_STATUSES.get(status, 'UNNAMED')}: status {status} for {method} {path}, {size} bytes{rest}"
+    if not (request := _REQUEST.match(message)):
+        return message
+    method, target, status, size = request.groups()
+    path, rest = target.partition("?")[0], _QUOTED.sub("", message[request.end() :])
+    sent = f", {size} bytes" if size else ""
+    return f"{_STATUSES.get(status, 'UNNAMED')}: status {status} for {method} {path}{sent}{rest}"

@@ -3,37 +3,32 @@
 import numpy as np
 
 from stream_ad.kinds.base import Diagnostics
-from stream_ad.kinds.logs.detector import Description, LineChunk, LogDetector, Signal, Signals, novelty_weight
+from stream_ad.kinds.logs import migration
+from stream_ad.kinds.logs.detector import Description, LineChunk, LogDetector, Signal, Signals
 from stream_ad.kinds.logs.lines import Level
 from stream_ad.kinds.text.ngram import TokenModel, costliest
 from stream_ad.kinds.text.settings import NgramSettings
-from stream_ad.state.stateful import Stateful
-from stream_ad.stats.signal_calibration import ABSENT
+from stream_ad.state.stateful import SavedState, Stateful
+from stream_ad.stats.signal_calibration import SignalCalibrator, Sort
 from stream_ad.wording import shortened
 
 _MOST_WORDS = 5
-_BITS = 2  # to a unit of size
+_BITS_A_RANK = 4
 _NEW_BITS = 8  # a line that costs more is of a new kind
 
 
 class NgramDetector(LogDetector):
-    # All lines, and those from `page_from` up, whose calibration a deploy's new messages do not affect.
-    signals = (Signal(0.5, always_pages=False), Signal(0.5, always_pages=True, novelty=True))
+    signals = (Signal(Sort.RANK, 0.5), Signal(Sort.NEWS, 0.5))
 
     def __init__(self, settings: NgramSettings, learning: bool) -> None:
-        self._severe = Level[settings.page_from.upper()]
         self._model, self._learning = TokenModel(settings.order, learning), learning
 
     def sections(self) -> dict[str, Stateful]:
         return {"model": self._model}
 
     def score(self, chunk: LineChunk) -> Signals:
-        learned = self._model.messages + np.arange(len(chunk.lines), dtype=np.float64) * self._learning
         means, bits = self._model.code_lengths(chunk.tokens, chunk.keys)
-        severe = chunk.levels >= self._severe
-        size = means / _BITS * (1 + 3 * novelty_weight(learned)) / 4
-        sizes = np.column_stack([size, np.where(severe, size, ABSENT)])
-        peaks = np.where(means[:, None] > _NEW_BITS, sizes, ABSENT)
+        sizes = np.column_stack([means / _BITS_A_RANK, means > _NEW_BITS])
 
         def describe(at: int, signal: int) -> Description:
             level, words = chunk.lines[at].level, costliest(chunk.tokens, bits, at, _MOST_WORDS)
@@ -44,7 +39,10 @@ class NgramDetector(LogDetector):
                 large=level >= Level.ERROR,
             )
 
-        return Signals(sizes, peaks, means, chunk.slots > 0, np.zeros(len(means)), describe)
+        return Signals(sizes, np.zeros_like(sizes), means, chunk.slots > 0, np.zeros(len(means)), describe)
 
     def maintain(self, diagnostics: Diagnostics) -> None:
         self._model.maintain()
+
+    def convert_calibration(self, saved: SavedState, into: SignalCalibrator) -> None:
+        migration.of_ngram_calibration(saved, into)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_ad.kernels import Floats, Ints, Record, Records, kernel
-from stream_ad.kinds.logs import rates
+from stream_ad.kernels import Flags, Floats, Ints, Record, Records, kernel
+from stream_ad.kinds.logs import migration, rates, returns
 from stream_ad.kinds.logs.drain import MOST_PARAMETERS
+from stream_ad.kinds.logs.lines import Level
 from stream_ad.kinds.text.tokens import FIRST_HASH
-from stream_ad.state.migrations import as_records
 from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
 
@@ -37,7 +37,9 @@ _PARAMETER = np.dtype(
     ]
 )
 _KEY = np.dtype([*rates.KEY_FIELDS, ("lines", "f8"), ("rows", "i8")])
-_ROW = np.dtype([*rates.ROW_FIELDS, ("lines", "f8"), ("parameters", _PARAMETER, MOST_PARAMETERS)])
+_ROW = np.dtype(
+    [*rates.ROW_FIELDS, *returns.ROW_FIELDS, ("lines", "f8"), ("parameters", _PARAMETER, MOST_PARAMETERS)]
+)
 
 # What a profile finds for one line: the statistics, each followed by the figures that a reason quotes.
 _NOVELTY = [
@@ -51,6 +53,11 @@ _NOVELTY = [
     ("high", "f8"),
 ]
 _RATE_CHANGES = [
+    ("time", "f8"),
+    ("since_return", "f8"),  # as in its row
+    ("quiet_spell", "f8"),
+    ("is_back", "i8"),
+    ("is_always_there", "i8"),
     ("burst", "f8"),
     ("burst_lines", "f8"),
     ("burst_among", "f8"),  # lines of the key
@@ -75,6 +82,8 @@ class MatchedLines(NamedTuple):
     codes: Floats  # of all tokens
     slots: Ints
     times: Ints
+    has_level: Flags
+    is_request: Flags
 
 
 class _ProfileParams(NamedTuple):
@@ -95,9 +104,7 @@ class Profiles(Stateful):
         self._params = _ProfileParams(severe_from, keyed, learning)
 
     def migrate(self, version: int, saved: SavedState) -> None:
-        saved.per_key["keys"] = as_records(saved.per_key["keys"], _KEY)
-        tables = saved.per_key["tables"]
-        saved.per_key["tables"] = [None if it is None else as_records(it, _ROW) for it in tables]
+        migration.of_profiles(saved, _KEY, _ROW)
 
     def score(self, lines: MatchedLines, live: Container[int]) -> Records:
         """Each line's findings. `live` holds the ids of the templates that have not been evicted."""
@@ -147,15 +154,25 @@ def _score(
         row, severe = table[_find_row(table, layout.template)], layout.level >= params.severe_from
         rates.advance_clocks(key, lines.times[line], learning)
         if row.template == 0:
-            rates.start_row(row, key, layout.template, severe)
+            rates.start_row(row, key, layout, severe)
             key.rows += 1
 
         found.lines, found.among = row.lines, key.lines
         found.rarity = math.log((key.lines + 1) / (row.lines + _UNSEEN))
         codes = lines.codes[lines.first_tokens[line] : lines.first_tokens[line + 1]]
         _score_parameters(row, layout, codes, learning, found)
+        found.time, has_level = rates.time_of(key), lines.has_level[line]
+        # A warning comes and goes with restarts and retries. One that only its words imply may be an error.
+        if learning and severe and layout.level >= (Level.ERROR if has_level else Level.WARN):
+            found.is_back = returns.count_line(row, found.time, layout.level)
+            found.since_return, found.quiet_spell = row.since_return, row.quiet_spell
         if params.follows_rates:
-            found.burst, ended = rates.count_line(row, key, learning)
+            row.is_never_missed = layout.level >= Level.WARN or lines.is_request[line]
+            found.is_always_there = rates.is_always_there(row, key)
+            if layout.earlier_lines:
+                rates.note_free_text(row, key)
+            may_page = severe or (not has_level and params.severe_from <= Level.WARN)
+            found.burst, ended = rates.count_line(row, key, layout.level, may_page, learning)
             _note_ended_burst(found, severe, ended)
             rates.note_burst(row, key, learning, found)
             if key.now[rates.LINES] % min(max(len(table) // 64, 8), 24) == 0:

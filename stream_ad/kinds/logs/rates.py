@@ -8,7 +8,9 @@ import math
 
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, Record, kernel
+from stream_ad.stats import recurrence
 from stream_ad.stats.calendar import HOUR, SECOND
+from stream_ad.stats.recurrence import FAULT_SIZE, RUNS
 
 LINES, _SECONDS = range(2)  # the clocks; a field or a constant that is a pair has a value for each
 
@@ -33,19 +35,20 @@ ROW_FIELDS = [
     ("burst_lines", "f8"),
     ("cusum", "f8"),  # above zero in a burst
     ("peak", "f8"),  # of the CUSUM, in this burst
-    ("usual_peak", "f8"),  # of earlier bursts
-    ("burst_counts", "i8"),  # whether the template was severe or regular when this burst began
+    ("bursts", RUNS),
+    ("line_weight", "f8"),  # in this burst: zero unless the template could page or was regular when it began
     ("silence", "f8"),  # its size so far, or _GIVEN_UP
     ("template", "i8"),  # zero in a free row
     ("severe", "i8"),
+    ("is_never_missed", "i8"),  # as a warning is not, or a status of an access log
 ]
 
-_HOUR = HOUR / SECOND
+FAULT_ACCEPTED_AFTER = 12 * HOUR
+LATELY = 512  # lines, more than an alert takes to resolve
+
+_HOUR, _LINES_AN_HOUR = HOUR / SECOND, 4096.0  # the latter where there are no time stamps
 _RISE, _FLOOD = 8.0, 128.0  # the factors by which a template's rate may have grown
-_NOISE = 6.0  # the CUSUM that chance often gives
-_ACCEPTED_AFTER = (4096.0, _HOUR)  # a burst that lasts so long is the new rate
-_SEVERE_ACCEPTED_LATER = 12  # times
-_LATELY = 512  # lines, more than an incident takes to resolve
+_LINE_WEIGHTS = (1 / 8, 1 / 8, 1 / 3, 1.0, 1.0)  # by level: how much a line of a burst matters
 
 _FEWEST_GAPS = 24
 _SHORTEST_SPAN = (1000.0, _HOUR / 4)  # of a regular template's history
@@ -81,9 +84,25 @@ def _clocks(key: Record) -> int:
 
 
 @kernel(allocates=False)
-def start_row(row: Record, key: Record, template: int, severe: bool) -> None:
+def time_of(key: Record) -> float:
+    """In milliseconds. Its count of lines stands in for stamps."""
+    return float(key.latest_stamp * SECOND if key.has_stamp else (key.now[LINES] / _LINES_AN_HOUR + 1) * HOUR)
+
+
+@kernel(allocates=False)
+def is_always_there(row: Record, key: Record) -> bool:
+    """Among the key's lines, whatever pauses all of them have had."""
+    if row.gaps < _FEWEST_GAPS or row.gap_sum[_SECONDS] > row.gaps * _HOUR:
+        return False
+    longest, span, absent = row.longest_gap[LINES], row.gap_sum[LINES], key.now[LINES] - row.last[LINES]
+    is_even = longest * row.gaps <= _MOST_UNEVEN * span and 2 * span > key.learned[LINES]
+    return bool(is_even and absent <= _OVERDUE * longest)
+
+
+@kernel(allocates=False)
+def start_row(row: Record, key: Record, layout: Record, severe: bool) -> None:
     """A harmless template's rate is counted from its first line, so a deploy's new messages are no burst."""
-    row.template, row.severe = template, severe
+    row.template, row.severe, row.rate_lines = layout.template, severe, layout.earlier_lines
     for clock in range(2):
         row.last[clock] = key.now[clock]
         if not severe:
@@ -91,7 +110,16 @@ def start_row(row: Record, key: Record, template: int, severe: bool) -> None:
 
 
 @kernel(allocates=False)
-def count_line(row: Record, key: Record, learning: bool) -> tuple[float, float]:
+def note_free_text(row: Record, key: Record) -> None:
+    """Where it seldom comes, as in "Applied migration ...", it shows a deploy as a new message does."""
+    clock = _clocks(key) - 1
+    if not row.severe and key.now[clock] - row.last[clock] > 4 * _ROLLOUT[clock]:
+        for clock in range(2):
+            key.newest_template[clock] = key.now[clock]
+
+
+@kernel(allocates=False)
+def count_line(row: Record, key: Record, level: int, may_page: bool, learning: bool) -> tuple[float, float]:
     """Counts a line. Returns the size of the burst that it is part of, and of one that has ended."""
     ended = end_stale_burst(row, key, learning)
     step = _log_likelihood_ratio(row, key, _RISE, learning)
@@ -102,7 +130,8 @@ def count_line(row: Record, key: Record, learning: bool) -> tuple[float, float]:
     elif row.cusum == 0:
         for clock in range(2):
             row.burst_from[clock] = key.now[clock]
-        row.burst_counts = row.severe > 0 or _is_regular(row, key)
+        row.line_weight = _LINE_WEIGHTS[level] * (may_page or _is_regular(row, key))
+        recurrence.begin_run(row.bursts, time_of(key), learning)
     row.cusum = max(row.cusum + step, 0.0)
     row.peak = max(row.peak, row.cusum)
     if row.cusum > 0:
@@ -136,10 +165,9 @@ def _before_burst(row: Record, key: Record, clock: int, learning: bool) -> float
 
 @kernel(allocates=False)
 def _burst_size(row: Record, key: Record, cusum: float) -> float:
-    if not row.burst_counts or (not row.severe and _deployed_since(row, key, row.burst_from)):
+    if not row.line_weight or (not row.severe and _deployed_since(row, key, row.burst_from)):
         return 0.0
-    # A few lines are a retry, however seldom the message has been.
-    return min(2 * math.log1p(cusum / (_NOISE + row.usual_peak)), (float(row.burst_lines) + 0.5) / 2)
+    return recurrence.run_size(row.bursts, cusum, row.burst_lines * row.line_weight)
 
 
 @kernel(allocates=False)
@@ -155,28 +183,27 @@ def end_stale_burst(row: Record, key: Record, learning: bool) -> float:
     if row.cusum == 0:
         return 0.0
     usual_gap = (row.last[LINES] - row.burst_from[LINES]) / row.burst_lines + 2
-    if row.burst_lines > 3 and key.now[LINES] - row.last[LINES] > 16 * usual_gap:
+    is_stale = row.burst_lines > 3 and key.now[LINES] - row.last[LINES] > 16 * usual_gap
+    if is_stale or key.now[_SECONDS] - row.last[_SECONDS] >= _HOUR:
         return _end_burst(row, key, learning)
     clock = _clocks(key) - 1
-    lasted = (key.now[clock] - row.burst_from[clock]) / (_SEVERE_ACCEPTED_LATER if row.severe else 1)
-    if learning and row.peak > 2 * _NOISE and lasted >= _ACCEPTED_AFTER[clock]:
-        row.rate_lines = 0
+    hours = (key.now[clock] - row.burst_from[clock]) / (_LINES_AN_HOUR, _HOUR)[clock]
+    if learning and row.peak > FAULT_SIZE and hours * HOUR >= (FAULT_ACCEPTED_AFTER if row.severe else HOUR):
+        lines = row.burst_lines
         if _burst_size(row, key, row.peak):
             _accept(row, key)
         for clock in range(2):
             row.rate_from[clock] = key.learned[clock] - (key.now[clock] - row.burst_from[clock])
-        return _end_burst(row, key, learning)
+        size, row.rate_lines = _end_burst(row, key, learning), lines
+        return size
     return 0.0
 
 
 @kernel(allocates=False)
 def _end_burst(row: Record, key: Record, learning: bool) -> float:
-    """A template that bursts again and again needs an ever larger burst to alert."""
-    size, peak, usual = _burst_size(row, key, row.peak), row.peak, row.usual_peak
-    if learning and peak > _NOISE:
-        higher = math.sqrt((usual + _NOISE) * (peak + _NOISE)) - _NOISE
-        row.usual_peak = higher if peak > usual else usual + (peak - usual) / 32
-    if learning:
+    size = _burst_size(row, key, row.peak)
+    # A fault does not raise the usual rate, or it would hide the next.
+    if learning and row.cusum and recurrence.end_run(row.bursts, row.peak, size):
         row.rate_lines += row.burst_lines
     row.burst_lines = row.cusum = row.peak = 0
     return size
@@ -223,7 +250,7 @@ def check_silence(row: Record, key: Record) -> tuple[float, float]:
     for clock in range(_clocks(key)):
         longest = max(row.longest_gap[clock] * small_sample_factor, _SHORTEST_GAP[clock])
         missed = min(missed, (key.now[clock] - row.last[clock]) / longest)
-    if row.silence == _GIVEN_UP:
+    if row.silence == _GIVEN_UP or row.is_never_missed:
         return 0.0, 0.0
     if missed < _OVERDUE:
         row.silence = 0
@@ -233,7 +260,7 @@ def check_silence(row: Record, key: Record) -> tuple[float, float]:
         if worst and missed > _GONE:
             _accept(row, key)
         return 0.0, worst
-    row.silence = 3 * math.log(missed)
+    row.silence = 2 * (missed - 1)
     return float(row.silence), 0.0
 
 
@@ -253,7 +280,7 @@ def _accept(row: Record, key: Record) -> None:
 @kernel(allocates=False)
 def lately_accepted(key: Record) -> int:
     """The template whose burst or silence has just become the new normal, or 0."""
-    return int(key.accepted) if key.now[LINES] - key.accepted_at < _LATELY else 0
+    return int(key.accepted) if key.now[LINES] - key.accepted_at < LATELY else 0
 
 
 @kernel(allocates=False)

@@ -22,10 +22,10 @@ from stream_ad.kinds.text.tokens import tokenize
 from stream_ad.state.stateful import Stateful, stored
 from stream_ad.state.stores import Rows
 from stream_ad.stats.calibrator import sidak
-from stream_ad.stats.signal_calibration import TAIL_BEGINS, SignalCalibrator
+from stream_ad.stats.signal_calibration import SignalCalibrator, SignalChunk, Sort
 
-_WORTH_PAGING, _SURE_BURST = math.log(1000), math.log(1e4)  # surprises
-# An ordinary line's p-value errs on the high side below ERROR, so levels keep their order when errors abound.
+_NOTABLE, _WORTH_PAGING, _SURE_BURST = math.log(100), math.log(1000), math.log(1e4)  # surprises
+# A line's own p-value errs on the high side below ERROR, so levels keep their order when errors abound.
 _BY_LEVEL = (0.25, 0.25, 0.5, 1.0, 1.0)
 _MISSED_LINES = 8  # a burst is over when it has missed so many of its lines
 
@@ -36,11 +36,14 @@ class _SignalTable(NamedTuple):
     weights: Floats
     ranks: Flags  # whether it is a detector's first, which ranks the ordinary lines
     pages_from: Ints  # a level
-    persistent: Flags
+    sorts: Ints
 
 
 class LogScorer(Scorer):
-    def __init__(self, settings: LogPipelineSettings, reader: LineReader, learning: bool) -> None:
+    def __init__(
+        self, settings: LogPipelineSettings, reader: LineReader, learning: bool, training: bool
+    ) -> None:
+        self._training = training
         chosen = settings.detector_settings(templates=TemplateSettings())
         self.detector_names = list(chosen)
         self._reader, self._learning, self._has_sessions = reader, learning, bool(settings.session)
@@ -56,9 +59,9 @@ class LogScorer(Scorer):
         ]
         self._calibrators = [
             SignalCalibrator(
-                [signal.persistent for signal in detector.signals],
-                [signal.novelty for signal in detector.signals],
+                [signal.sort for signal in detector.signals],
                 {"settings": one, "session": settings.session, "redact": settings.redact},
+                detector.convert_calibration,
             )
             for detector, one in zip(self._detectors, chosen.values(), strict=True)
         ]
@@ -79,7 +82,7 @@ class LogScorer(Scorer):
             weights=weights / weights.sum(),
             ranks=np.array([at == 0 for _, at in self._origins]),
             pages_from=np.where([signal.always_pages for signal in signals], Level.DEBUG, levels),
-            persistent=np.array([signal.persistent for signal in signals]),
+            sorts=np.array([signal.sort for signal in signals]),
         )
 
     def sections(self) -> dict[str, Stateful]:
@@ -95,23 +98,28 @@ class LogScorer(Scorer):
         lines: list[Line] = events.encoded
         levels = np.frombuffer(bytes([line.level for line in lines]), np.uint8).astype(np.int64)
         tokens = tokenize([line.message for line in lines], levels, limits.LOG_WORDS)
-        chunk = LineChunk(lines, tokens, levels, events.keys, slots, events.times)
+        has_level = np.frombuffer(bytearray([line.has_level for line in lines]), np.bool_)
+        # A line that states no level may be of any, so it pages as a warning does.
+        paging_levels = np.where(has_level, levels, Level.WARN.value)
+        chunk = LineChunk(lines, tokens, levels, has_level, events.keys, slots, events.times)
         results = [detector.score(chunk) for detector in self._detectors]
         surprises = [
-            calibrator.surprises(one.sizes, one.peaks, slots, self._learning)
-            for calibrator, one in zip(self._calibrators, results, strict=True)
+            calibrator.surprises(_to_calibrate(chunk, detector, one), self._learning, self._training)
+            for calibrator, detector, one in zip(self._calibrators, self._detectors, results, strict=True)
         ]
-        surprise, causes = _combine(np.hstack(surprises), levels, self._table)
+        surprise, causes = _combine(np.hstack(surprises), levels, paging_levels, self._table)
         if not all(calibrator.ready for calibrator in self._calibrators):
             surprise[:] = np.nan
         documents, hidden_from = events.documents, self._redacted.hidden_from(events.documents)
         self._text_fields = self._reader.texts.fields_of(documents[-1])
-        gaps = np.max([one.burst_gaps for one in results], axis=0) * self._table.persistent[causes]
+        gaps = np.max([one.burst_gaps for one in results], axis=0) * (self._table.sorts[causes] == Sort.RUN)
         templates = next((one.templates for one in results if one.templates), None)
         if templates:
             templates[hidden_from:] = [None] * (len(lines) - hidden_from)
 
-        in_burst, muted = self._bursts.ongoing(surprise, gaps, slots), levels < self._table.pages_from[causes]
+        in_burst = self._bursts.ongoing(surprise, gaps, slots)
+        muted = paging_levels < self._table.pages_from[causes]
+        goes_on = next((one.goes_on for one in results if one.goes_on is not None), np.zeros_like(muted))
 
         def explain(event: int) -> Explanation:
             source, signal = self._origins[causes[event]]
@@ -123,26 +131,26 @@ class LogScorer(Scorer):
             reasons = [Reason(field, value, usual, share) for value, usual in values]
             secret = event >= hidden_from
             finding = Finding(f"{headline}: {detail}", reasons, [field], headline=headline, secret=secret)
-            template = template_of(event)
-            return Explanation([finding], large, cause=Cause(template) if template else None)
+            subject = subject_of(event)
+            return Explanation([finding], large, cause=Cause(subject) if subject else None)
 
-        def template_of(event: int) -> str:
+        def subject_of(event: int) -> str:
             source, signal = self._origins[causes[event]]
-            about = (one.template_of(event, signal if at == source else 0) for at, one in enumerate(results))
+            about = (one.subject_of(event, signal if at == source else 0) for at, one in enumerate(results))
             return next(filter(None, about), UNNAMED)
 
         def symptoms(event: int) -> list[Symptom]:
-            """A burst goes on between its lines, so then it cannot be told which."""
+            """Its size is its level. A burst goes on between its lines, so then it cannot be told which."""
             p_value = p_value_of(surprise[event]) if surprise[event] > 0 else 1.0
-            own = (
-                [Symptom(template_of(event), p_value, 0.0, False)]
-                if not muted[event] and p_value < 0.5
-                else []
-            )
+            source, signal = self._origins[causes[event]]
+            cause, own = self._detectors[source].signals[signal], []
+            if goes_on[event] or (not muted[event] and p_value < 0.5):
+                figures = subject_of(event), p_value, float(levels[event]), bool(goes_on[event])
+                own = [Symptom(*figures, is_sporadic=not cause.is_absence, follows=cause.follows)]
             return own + [Symptom(UNNAMED, 1.0, 0.0, True)] * bool(in_burst[event])
 
-        def field_state(event: int, template: str) -> FieldState | None:
-            accepted = any(one.accepted_template(event) == template for one in results)
+        def field_state(event: int, subject: str) -> FieldState | None:
+            accepted = any(one.is_accepted(event, subject) for one in results)
             return FieldState(None, accepted_at=1) if accepted else None
 
         return Scored(
@@ -150,7 +158,7 @@ class LogScorer(Scorer):
             np.column_stack([one.scores for one in results]),
             results[0].own,
             explain,
-            in_fault=in_burst,
+            in_fault=in_burst | goes_on,
             muted=muted,
             symptoms=symptoms,
             field_state=field_state,
@@ -195,21 +203,34 @@ class LogScorer(Scorer):
         return fields + [line for detector in self._detectors for line in detector.describe()]
 
 
+def _to_calibrate(chunk: LineChunk, detector: LogDetector, found: Signals) -> SignalChunk:
+    """Each level has its own news, so that deploys and ever new warnings hide no error. Errors give way to
+    fatal lines. And the harmless lines that state no level are a group of their own."""
+    levels = chunk.levels
+    groups = np.where(chunk.has_level | (levels > Level.INFO), levels, len(Level))
+    lowest_groups = np.where(levels == Level.FATAL, Level.ERROR.value, groups)
+    grave = levels[:, None] >= np.array([signal.grave_from for signal in detector.signals])
+    return SignalChunk(found.sizes, found.peaks, chunk.times, groups, lowest_groups, grave)
+
+
 @kernel
-def _combine(surprises: Floats, levels: Ints, table: _SignalTable) -> tuple[Floats, Ints]:
+def _combine(
+    surprises: Floats, levels: Ints, paging_levels: Ints, table: _SignalTable
+) -> tuple[Floats, Ints]:
     """Each line's surprise, and the signal that gave it. The signals share the p-value by fixed weights."""
     combined, causes = np.zeros(len(surprises)), np.zeros(len(surprises), np.int64)
     for line in range(len(surprises)):
         best, best_pages = -1.0, False
         for signal, ranks in enumerate(table.ranks):
-            if not ranks and surprises[line, signal] <= TAIL_BEGINS:
+            if not ranks and surprises[line, signal] <= _NOTABLE:
                 continue
-            weight = table.weights[signal] * (_BY_LEVEL[levels[line]] if ranks else 1.0)
+            by_level = ranks or table.sorts[signal] == Sort.NEWS
+            weight = table.weights[signal] * (_BY_LEVEL[levels[line]] if by_level else 1.0)
             surprise = max(sidak(surprises[line, signal], weight), 0.0)
-            if not ranks and surprise <= TAIL_BEGINS:
+            if not ranks and surprise <= _NOTABLE:
                 continue
             # Harmless novelty must not hide a signal that could page.
-            pages = levels[line] >= table.pages_from[signal] and surprise > _WORTH_PAGING
+            pages = paging_levels[line] >= table.pages_from[signal] and surprise > _WORTH_PAGING
             if (pages and not best_pages) or (pages == best_pages and surprise > best):
                 best, best_pages, causes[line] = surprise, pages, signal
         combined[line] = best

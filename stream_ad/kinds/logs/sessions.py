@@ -29,7 +29,7 @@ _MOST_NAMED = 3
 _TIMEOUT_LINES = 10_000  # for lines that have no time
 _FEWEST_LINES = 8  # of a timeout, so that one wrong time stamp ends no session
 _FAR_BACK = HOUR
-_NOTABLE = 3.0  # a rarity
+NOTABLE = 3.0  # a rarity
 _MOST_TEMPLATES = 128  # of one session
 _MOST_PENDING = 256  # anomalies that wait for a line of their key, and keys that have any
 
@@ -126,7 +126,7 @@ class Sessions(Stateful):
         rarity, others, similar = self._steps.take(session.opening, (template, count))
         return (
             SessionAnomaly(rarity, session.id, [(template, count)], others, similar)
-            if rarity > _NOTABLE
+            if rarity > NOTABLE
             else None
         )
 
@@ -135,7 +135,7 @@ class Sessions(Stateful):
         if not session.complete:
             return
         rarity, steps, others, similar = self._steps.missing(session.counts)
-        if rarity <= _NOTABLE:
+        if rarity <= NOTABLE:
             return
         pending = self._pending.setdefault(session.key, [])
         pending.append(SessionAnomaly(rarity, session.id, steps, others, similar))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from stream_ad.inputs.access_logs import LogTextReader
 from stream_ad.kinds.text.settings import NETWORKS, NgramSettings, PagingSettings
 from stream_ad.settings.conditions import compiles
 from stream_ad.settings.detectors import DetectorFamily
@@ -43,6 +44,9 @@ class LogPipelineSettings(PipelineSettings):
             name = self.detectors[0].name
             raise Misplaced(("session",), f"{name} scores lines one by one: sessions need `templates`")
         return self
+
+    def text_reader(self) -> LogTextReader:
+        return LogTextReader(self.format, self.fields, (*self.ignore, *self.key), self.raw_names, self.ignore)
 
     @property
     def uses_a_network(self) -> bool:

@@ -1,49 +1,55 @@
-"""The `templates` detector: signals from a line's template, parameters, rate and session."""
+"""The `templates` detector: signals from a line's template, parameters, rate, endpoint and session."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
-from stream_ad.kernels import Floats, Ints, Record, Records
+from stream_ad.kernels import Floats, Records
 from stream_ad.kinds.base import Diagnostics
-from stream_ad.kinds.logs.detector import Description, LineChunk, LogDetector, Signal, Signals, novelty_weight
-from stream_ad.kinds.logs.drain import Drain, Template
-from stream_ad.kinds.logs.lines import Level, Line
+from stream_ad.kinds.logs import endpoints, migration
+from stream_ad.kinds.logs.descriptions import (
+    describe_burst,
+    describe_endpoint,
+    describe_extra_step,
+    describe_missing_steps,
+    describe_rare_template,
+    describe_return,
+    describe_silence,
+    describe_value,
+)
+from stream_ad.kinds.logs.detector import Description, LineChunk, LogDetector, Signal, Signals
+from stream_ad.kinds.logs.drain import Drain
+from stream_ad.kinds.logs.endpoints import Endpoints
+from stream_ad.kinds.logs.lines import Level
 from stream_ad.kinds.logs.profiles import NOVELTY_FINDINGS, MatchedLines, Profiles
-from stream_ad.kinds.logs.sessions import SessionAnomaly, Sessions, Step, StepCounts
+from stream_ad.kinds.logs.sessions import NOTABLE, SessionAnomaly, Sessions, StepCounts
 from stream_ad.kinds.logs.settings import LogPipelineSettings, TemplateSettings
-from stream_ad.kinds.text.tokens import FIRST_HASH
-from stream_ad.state.stateful import Stateful
-from stream_ad.stats.calendar import SECOND
-from stream_ad.stats.signal_calibration import ABSENT
-from stream_ad.wording import duration_in_words, expected_in_words, in_words, rounded, shortened
+from stream_ad.state.stateful import SavedState, Stateful
+from stream_ad.stats.signal_calibration import SignalCalibrator, Sort
 
-_Templates = Mapping[int, Template]
-
-# Lines from `page_from` up are severe, and are calibrated apart, so that deploys do not hide them.
-# So are errors, so that ever new warnings do not. The order is that of the calibrator's stored tails.
+# The order is that of the calibrator's stored state. Lines from `page_from` up are severe.
 _SIGNALS = {
-    "rank": Signal(0.5, always_pages=False),
-    "severe novelty": Signal(0.2, always_pages=True, novelty=True),
-    "new error": Signal(0.05, always_pages=True, novelty=True),
-    "any novelty": Signal(0.03, always_pages=False),
-    "severe burst": Signal(0.2, always_pages=True, persistent=True),
-    "mild burst": Signal(0.03, always_pages=True, persistent=True),
-    "silence": Signal(0.04, always_pages=True, persistent=True),
-    "extra step": Signal(0.5, always_pages=True),
-    "missing step": Signal(0.5, always_pages=True),
+    "rank": Signal(Sort.RANK, 0.5),
+    "new message": Signal(Sort.NEWS, 0.1),
+    "new value": Signal(Sort.NEWS, 0.05),
+    "return": Signal(Sort.NEWS, 0.01, grave_from=Level.FATAL, follows=1),
+    "lasting return": Signal(Sort.NEWS, 0.02, follows=1),  # which stray lines of other errors do not hide
+    "severe burst": Signal(Sort.RUN, 0.15, always_pages=True),
+    "mild burst": Signal(Sort.RUN, 0.03, always_pages=True),
+    "silence": Signal(Sort.RUN, 0.04, always_pages=True, is_absence=True),
+    "failing endpoint": Signal(Sort.RUN, 0.05, always_pages=True),
+    "slow endpoint": Signal(Sort.RUN, 0.05, always_pages=True),
+    "extra step": Signal(Sort.SIZE, 0.5, always_pages=True),
+    "missing step": Signal(Sort.SIZE, 0.5, always_pages=True),
 }
-_RANK, _SEVERE_NOVELTY, _NEW_ERROR, _ANY_NOVELTY, _SEVERE_BURST, _MILD_BURST, _SILENCE = range(7)
-_EXTRA, _MISSING = range(7, 9)
+_RANK, _NEW, _VALUE, _RETURN, _LASTING_RETURN, _SEVERE_BURST, _MILD_BURST, _SILENCE = range(8)
+_FAILING, _SLOW, _EXTRA, _MISSING = range(8, 12)
+_OF_ENDPOINTS = "5xx responses", "slow requests"  # each is one fault, however many endpoints have it
 
 _OWN_HISTORY_FROM = 256  # lines. Until then, a key's lines are scored against those of all keys.
-_LOWEST_RANK = -3.9  # with one for each level, all ranks stay below where a tail is extrapolated
-_NATS = 4  # of rarity to a unit of size, which makes a tail with no history as slow as rarity's own
-_UNSEEN_SIZE = 3  # what it adds never to have been seen
-_ORDINARY_VALUE, _NEW_VALUE = 2.0, 4.5  # rarities
+_ORDINARY_VALUE, _NEW_VALUE = 2.0, 5.0  # rarities
+_LASTING = 3  # lines of a return
 _SURE_SESSIONS = 1000
-_MOST_WORDS = 5
 
 
 class TemplateDetector(LogDetector):
@@ -55,6 +61,7 @@ class TemplateDetector(LogDetector):
         self._drain = Drain(settings.similarity, mining, learning)
         self._own = Profiles(counting | pipeline.key_fingerprint, severe, keyed=True, learning=learning)
         self._pooled = Profiles(counting, severe, keyed=False, learning=learning) if pipeline.key else None
+        self._endpoints = Endpoints({"redact": pipeline.redact} | pipeline.key_fingerprint, learning)
         self._steps = StepCounts(mining | {"session": pipeline.session}, learning)
         self._sessions = None
         if pipeline.session:
@@ -62,7 +69,7 @@ class TemplateDetector(LogDetector):
         self.signals = list(_SIGNALS.values())[: None if pipeline.session else _EXTRA]
 
     def sections(self) -> dict[str, Stateful]:
-        sections: dict[str, Stateful] = {"drain": self._drain, "own": self._own}
+        sections: dict[str, Stateful] = {"drain": self._drain, "own": self._own, "endpoints": self._endpoints}
         if self._pooled:
             sections["pooled"] = self._pooled
         if self._sessions is not None:
@@ -72,7 +79,11 @@ class TemplateDetector(LogDetector):
     def score(self, chunk: LineChunk) -> Signals:
         layouts, known = self._drain.match(chunk.tokens, chunk.levels), self._drain.templates
         ids = layouts["template"].tolist()
-        matched = MatchedLines(layouts, chunk.tokens.first, chunk.tokens.codes, chunk.slots, chunk.times)
+        requests, tokens = [line.request for line in chunk.lines], chunk.tokens
+        is_request = np.frombuffer(bytearray(map(bool, requests)), np.bool_)
+        matched = MatchedLines(
+            layouts, tokens.first, tokens.codes, chunk.slots, chunk.times, chunk.has_level, is_request
+        )
         found = pooled = self._own.score(matched, known)
         own = found["among"] >= _OWN_HISTORY_FROM
         if self._pooled:
@@ -82,22 +93,50 @@ class TemplateDetector(LogDetector):
                 np.copyto(found[name], pooled[name], where=by_pool)
 
         novelty = found["rarity"] + np.maximum(found["value_rarity"] - _ORDINARY_VALUE, 0)
-        sizes, peaks = self._sizes_and_peaks(found, pooled, novelty, chunk.levels)
+        served, routes = self._endpoints.score(requests, chunk.keys, found["time"])
+        sizes, peaks = self._sizes_and_peaks(found, pooled, served, novelty, chunk)
+        sizes[is_request, _NEW:_SEVERE_BURST] = 0  # one request is no news, whatever its status
         anomalies = {} if self._sessions is None else _session_anomalies(self._sessions, chunk, ids)
         for place, anomaly in anomalies.items():
             confidence = min(math.log1p(anomaly.similar) / math.log(_SURE_SESSIONS), 1) ** 2
-            sizes[place] = anomaly.rarity * confidence
+            sizes[place] = 2 * math.expm1(max(anomaly.rarity * confidence - NOTABLE, 0))
         gaps = np.where(found["burst"] == 0, 0, found["burst_among"] / np.maximum(found["burst_lines"], 1))
 
         def describe(at: int, signal: int) -> Description:
+            line, template, one = chunk.lines[at], known[ids[at]], found[at]
             if signal == _EXTRA:
-                return _describe_extra_step(anomalies[at, signal], known)
+                return describe_extra_step(anomalies[at, signal], known)
             if signal == _MISSING:
-                return _describe_missing_steps(anomalies[at, signal], known)
-            return _describe_line(chunk, at, signal, found[at], known[ids[at]], known)
+                return describe_missing_steps(anomalies[at, signal], known)
+            if signal in (_FAILING, _SLOW):
+                return describe_endpoint(served[at], signal - _FAILING, routes[at], line)
+            if signal == _SILENCE:
+                return describe_silence(one, known)
+            if signal in (_RETURN, _LASTING_RETURN):
+                return describe_return(pooled[at], template, line)
+            if signal in (_SEVERE_BURST, _MILD_BURST) or (signal == _RANK and one["burst"] > one["rarity"]):
+                return describe_burst(one, template, line)
+            if signal == _VALUE or one["value_rarity"] > max(one["rarity"] / 2, _ORDINARY_VALUE):
+                word = chunk.tokens.word(chunk.tokens.first[at] + one["position"])
+                return describe_value(one, template, line, word)
+            return describe_rare_template(one, template, line, known)
 
         def text_of(number: int) -> str | None:
             return known[number].text if number in known else None
+
+        def subject_of(at: int, signal: int) -> str | None:
+            if signal == _SILENCE:
+                return text_of(found["silent_template"][at])
+            if signal == _SLOW:
+                return _OF_ENDPOINTS[endpoints.SLOW]
+            has_failed = (request := requests[at]) and request.status >= 500
+            return _OF_ENDPOINTS[endpoints.FAILING] if has_failed else text_of(ids[at])
+
+        def is_accepted(at: int, subject: str) -> bool:
+            if subject not in _OF_ENDPOINTS:
+                return subject == text_of(found["accepted"][at])
+            by_template = subject == _OF_ENDPOINTS[endpoints.FAILING] and found["accepted"][at]
+            return bool(by_template or served["is_accepted"][at, _OF_ENDPOINTS.index(subject)])
 
         trained = self._drain.last_trained_id
         return Signals(
@@ -105,45 +144,39 @@ class TemplateDetector(LogDetector):
             peaks,
             novelty,
             own & (chunk.slots > 0),
-            gaps,
+            np.maximum(gaps, served["gap"]),
             describe,
             templates=[known[number].text if number > trained else None for number in ids],
-            template_of=lambda at, signal: text_of(
-                found["silent_template"][at] if signal == _SILENCE else ids[at]
-            ),
-            accepted_template=lambda at: text_of(found["accepted"][at]),
+            subject_of=subject_of,
+            is_accepted=is_accepted,
+            goes_on=pooled["since_return"] > 1,
             other_sessions={place: anomaly.session for place, anomaly in anomalies.items()},
         )
 
     def _sizes_and_peaks(
-        self, found: Records, pooled: Records, novelty: Floats, levels: Ints
+        self, found: Records, pooled: Records, served: Records, novelty: Floats, chunk: LineChunk
     ) -> tuple[Floats, Floats]:
         """Of all signals but those of sessions."""
-        unseen, severe, errors = pooled["lines"] == 0, levels >= self._severe, levels >= Level.ERROR
-        history = pooled["among"] / np.where(errors, 1, 2)
-        newness = np.where(unseen, novelty_weight(history), np.clip(found["value_rarity"] - _NEW_VALUE, 0, 1))
-        unusual = np.maximum(novelty, 2 * found["burst"])
-
-        sizes, peaks = np.full((2, len(found), len(self.signals)), ABSENT)
-        sizes[:, _RANK] = _LOWEST_RANK + levels + unusual / (unusual + 6)
-        sizes[:, _ANY_NOVELTY] = (
-            novelty + np.maximum(levels - Level.WARN, 0)
-        ) / _NATS + _UNSEEN_SIZE * newness
-        sizes[severe, _SEVERE_NOVELTY] = sizes[severe, _ANY_NOVELTY]
-        sizes[np.arange(len(found)), np.where(severe, _SEVERE_BURST, _MILD_BURST)] = _or_absent(
-            found["burst"]
-        )
-        sizes[:, _SILENCE] = _or_absent(found["silence"])
-        peaks[severe & (unseen | (newness > 0)), _SEVERE_NOVELTY] = 0
-        for table in (sizes, peaks):
-            table[errors, _NEW_ERROR] = table[errors, _SEVERE_NOVELTY]
-        peaks[:, _SEVERE_BURST] = _or_absent(found["severe_burst_ended"])
-        peaks[:, _MILD_BURST] = _or_absent(found["mild_burst_ended"])
-        peaks[:, _SILENCE] = _or_absent(found["silence_ended"])
+        sizes, peaks = np.zeros((2, len(found), len(self.signals)))
+        unusual, severe = np.maximum(novelty, 4 * np.log1p(found["burst"] / 6)), chunk.levels >= self._severe
+        sizes[:, _RANK] = chunk.levels + unusual / (unusual + 6)
+        sizes[:, _NEW], sizes[:, _VALUE] = pooled["lines"] == 0, found["value_rarity"] > _NEW_VALUE
+        was_gone = (pooled["quiet_spell"] > 0) & (found["is_always_there"] == 0)
+        sizes[:, _RETURN] = was_gone * pooled["is_back"]
+        sizes[:, _LASTING_RETURN] = was_gone * (pooled["since_return"] == _LASTING) * _LASTING
+        sizes[np.arange(len(found)), np.where(severe, _SEVERE_BURST, _MILD_BURST)] = found["burst"]
+        sizes[:, _SILENCE], peaks[:, _SILENCE] = found["silence"], found["silence_ended"]
+        peaks[:, _SEVERE_BURST] = found["severe_burst_ended"]
+        peaks[:, _MILD_BURST] = found["mild_burst_ended"]
+        sizes[:, _FAILING:_EXTRA], peaks[:, _FAILING:_EXTRA] = served["size"], served["ended"]
         return sizes, peaks
+
+    def convert_calibration(self, saved: SavedState, into: SignalCalibrator) -> None:
+        migration.of_template_calibration(saved, into, list(_SIGNALS))
 
     def maintain(self, diagnostics: Diagnostics) -> None:
         diagnostics.counts["evicted_templates"] += self._drain.maintain()
+        self._endpoints.maintain()
         if self._sessions is not None:
             diagnostics.counts["evicted_sessions"] += self._sessions.evicted
             self._sessions.evicted = 0
@@ -155,11 +188,8 @@ class TemplateDetector(LogDetector):
 
     def describe(self) -> list[str]:
         sessions = [] if self._sessions is None else [f"sessions: {len(self._sessions):,}"]
-        return [f"templates: {len(self._drain.templates):,}", *sessions]
-
-
-def _or_absent(sizes: Floats) -> Floats:
-    return np.where(sizes > 0, sizes, ABSENT)
+        served = [f"endpoints: {count:,}"] if (count := len(self._endpoints)) else []
+        return [f"templates: {len(self._drain.templates):,}", *served, *sessions]
 
 
 def _session_anomalies(
@@ -172,93 +202,3 @@ def _session_anomalies(
         if anomaly := extra or missing:
             anomalies[at, _EXTRA if extra else _MISSING] = anomaly
     return anomalies
-
-
-def _describe_line(
-    chunk: LineChunk, at: int, signal: int, found: Record, template: Template, known: _Templates
-) -> Description:
-    line = chunk.lines[at]
-    if signal == _SILENCE:
-        return _describe_silence(found, known)
-    if signal in (_SEVERE_BURST, _MILD_BURST) or (signal == _RANK and 2 * found["burst"] > found["rarity"]):
-        return _describe_burst(found, template, line)
-    if found["value_rarity"] > max(found["rarity"] / 2, _ORDINARY_VALUE):
-        word = chunk.tokens.word(chunk.tokens.first[at] + found["position"])
-        return _describe_value(found, template, line, word)
-    return _describe_rare_template(found, template, line, known)
-
-
-def _describe_rare_template(found: Record, template: Template, line: Line, known: _Templates) -> Description:
-    count, among = round(found["lines"]), round(found["among"])
-    headline = f"new {line.level.name} message"
-    if count:
-        headline = f"rare {line.level.name} message ({count:,} of the last {among:,} lines)"
-    familiar = {word for one in known.values() if one.id < template.id for word in one.first_words}
-    words = dict.fromkeys(word for word in template.first_words if word and word[1:] and word not in familiar)
-    new = [shortened(word) for word in words if word in line.message][:_MOST_WORDS] or [template.text]
-    return Description(
-        headline, shortened(line.message), [(word, []) for word in new], line.level >= Level.ERROR
-    )
-
-
-def _describe_value(found: Record, template: Template, line: Line, word: str) -> Description:
-    low, high, commonest = found[["low", "high", "commonest"]].item()
-    usual: list[int | float | str] = []
-    if not math.isnan(high):
-        usual = [rounded(end, 10 * max(high - low, abs(high) / 10, 1e-9)) for end in (low, high)]
-    elif commonest < FIRST_HASH:
-        usual = [int(commonest) if commonest.is_integer() else commonest]
-    elif commonest in template.codes:
-        usual = [shortened(it) for it in [template.first_words[template.codes.index(commonest)]] if it]
-    usually = f" (usually {expected_in_words(usual)})" if usual else ""
-    detail = f"{in_words(shortened(word))}{usually} in {shortened(line.message)}"
-    headline = f"unusual value in a known {line.level.name} message"
-    return Description(headline, detail, [(shortened(word), usual)], line.level >= Level.ERROR)
-
-
-def _describe_burst(found: Record, template: Template, line: Line) -> Description:
-    lines, among, usual = found[["burst_lines", "burst_among", "burst_usual"]].item()
-    usually = "under 1" if usual < 1 else f"{usual:,.0f}"
-    figures = f"{lines:,.0f} of the last {among:,.0f} lines; usually {usually}"
-    headline = f"burst of one {line.level.name} message ({figures})"
-    return Description(headline, shortened(line.message), [(template.text, [])], line.level >= Level.ERROR)
-
-
-def _describe_silence(found: Record, known: _Templates) -> Description:
-    text = _text(int(found["silent_template"]), known)
-    silent, gap = (
-        duration_in_words(SECOND * found[name]) if found["in_seconds"] else f"{found[name]:,.0f} lines"
-        for name in ("silent_for", "usual_gap")
-    )
-    return Description(
-        f"a regular message has stopped (none for {silent}; usually every {gap})", text, [(text, [])], False
-    )
-
-
-def _describe_extra_step(anomaly: SessionAnomaly, known: _Templates) -> Description:
-    [(number, count)] = anomaly.steps
-    step = _text(number, known) + (f" ({count:,} times)" if count > 1 else "")
-    return _describe_session(f"a session has an extra step ({_share(anomaly)} had it)", anomaly, [step])
-
-
-def _describe_missing_steps(anomaly: SessionAnomaly, known: _Templates) -> Description:
-    headline = f"a session stopped short of a step ({_share(anomaly)} did)"
-    return _describe_session(headline, anomaly, [_missing(step, known) for step in anomaly.steps])
-
-
-def _missing(step: Step, known: _Templates) -> str:
-    return _text(step[0], known) + (f" (only {step[1] - 1} of {step[1]} or more)" if 1 < step[1] <= 8 else "")
-
-
-def _describe_session(headline: str, anomaly: SessionAnomaly, steps: list[str]) -> Description:
-    return Description(
-        headline, f"{anomaly.session}: {'; '.join(steps)}", [(step, []) for step in steps], False
-    )
-
-
-def _share(anomaly: SessionAnomaly) -> str:
-    return f"{anomaly.others:,.0f} of {anomaly.similar:,.0f} similar ones"
-
-
-def _text(number: int, known: _Templates) -> str:
-    return known[number].text if number in known else "(its template has been evicted)"

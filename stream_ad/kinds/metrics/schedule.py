@@ -8,11 +8,11 @@ import math
 from stream_ad.kernels import Record, kernel
 from stream_ad.kinds.metrics.state import EPISODES
 from stream_ad.stats.calendar import DAY, MINUTE, WEEK, month_of
+from stream_ad.stats.recurrence import SCHEDULE_SLACK as _SLACK
 
 NONE, FREQUENT, MONTHLY, CYCLIC = range(4)  # CYCLIC is daily or weekly, which a profile can learn
 FREQUENT_DAYS = 3
 
-_SLACK = 35 * MINUTE  # half an hour, and a reading
 _FREQUENT_WITHIN, _FEWEST_FREQUENT = FREQUENT_DAYS * DAY, 4
 _ONSET_MEMORY, _COMMON_READINGS = 512, 3  # readings
 _QUIET = 8  # ordinary readings end an episode

@@ -16,7 +16,7 @@ _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
 _LETTER, _DIGIT, _SPACE, _EQUALS, _MARK, _WIDE, _IDEOGRAPH, _END = range(8)
 _CLASSES = np.full(256, _MARK, np.uint8)
-_CLASSES[: ord(" ") + 1] = _CLASSES[ord(",")] = _SPACE
+_CLASSES[: ord(" ") + 1] = _CLASSES[ord(",")] = _CLASSES[ord("|")] = _SPACE
 _CLASSES[ord("a") : ord("z") + 1] = _CLASSES[ord("A") : ord("Z") + 1] = _LETTER
 _CLASSES[ord("0") : ord("9") + 1], _CLASSES[128:] = _DIGIT, _WIDE
 _CLASSES[0xE3:0xEA] = _IDEOGRAPH  # the first of three bytes, from U+3000 to U+9FFF: Chinese and Japanese
@@ -73,11 +73,11 @@ def _tokenize(text: Bytes, levels: Ints, most: int) -> tuple[Ints, Ints, Floats,
 
 @kernel
 def _read_token(text: Bytes, at: int) -> tuple[int, np.uint64, bool]:
-    """A token ends at a space or comma, after `=`, and where another script meets a number.
+    """A token ends at a space, comma or bar, after `=` outside a path, and where a script meets a number.
 
     Chinese and Japanese have no spaces, so each of their characters is a token.
     """
-    digest, digits, wide = _FNV_BASIS, False, False
+    digest, digits, wide, is_path = _FNV_BASIS, False, False, text[at] == ord("/")
     if _CLASSES[text[at]] == _IDEOGRAPH:
         for byte in text[at : at + 3]:
             digest = (digest ^ np.uint64(byte)) * _FNV_PRIME
@@ -88,7 +88,7 @@ def _read_token(text: Bytes, at: int) -> tuple[int, np.uint64, bool]:
             break
         digest = (digest ^ np.uint64(text[at])) * _FNV_PRIME
         digits, wide, at = digits or kind == _DIGIT, wide or kind == _WIDE, at + 1
-        if kind == _EQUALS:
+        if kind == _EQUALS and not is_path:
             break
     return at, mixed(digest, _FNV_PRIME), digits
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from stream_ad.inputs.access_logs import LogTextReader
 from stream_ad.inputs.files.lines import delimiter_of, has_phrase, kind_of_lines
 from stream_ad.inputs.formats.csv_lines import rows_of
 from stream_ad.inputs.formats.telegraf import is_line_protocol
@@ -13,7 +14,7 @@ from stream_ad.inputs.images import BASE64_IMAGE, IMAGE_BYTES
 from stream_ad.inputs.json_records import STARTS_AS_JSON, decode_json
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
-from stream_ad.inputs.texts import TextReader
+from stream_ad.inputs.texts import LOG_LEVELS
 from stream_ad.inputs.values import parse_cell
 from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.findings import Findings
@@ -147,10 +148,15 @@ def _majority(items: Sequence[Any], fits: Callable[[Any], Any]) -> bool:
 def infer_kind(
     documents: list[Any], taken: Iterable[str], findings: Findings, notify: Callable[[str], None]
 ) -> None:
-    """Records stay records when they have numbers to score, unless they have a log level."""
+    """Records with numbers to score stay records, unless they have a log level or are HTTP requests."""
     taken = list(taken)
-    reader = TextReader("json", (), taken, ())
-    with_prose = [document for document in documents if has_phrase(reader.text_of(document))]
+    reader = LogTextReader("json", (), taken, (), ())
+    if _majority(documents, lambda it: (request := reader.request_of(it)) and request.method):
+        findings.add("kind", "logs", "the events are those of an access log")
+        return
+    with_prose = [
+        it for it in documents if has_phrase(text := reader.text_of(it)) or (text and _names_a_level(it))
+    ]
     if 2 * len(with_prose) <= len(documents):
         if field := _sentence_field(documents[:20]):
             notify(f"scoring the events as records; --kind text --field {field} would score its words")
@@ -172,6 +178,11 @@ def infer_kind(
         notify(f"scoring the events as records; --kind text would score the words in {field!r}")
     else:
         findings.add("kind", kind, f"the field {field!r} holds {'log lines' if kind == 'logs' else 'prose'}")
+
+
+def _names_a_level(document: dict[str, Any]) -> bool:
+    levels = (value for name, value in document.items() if name.lower() in _LEVEL_FIELDS)
+    return any(type(it) is str and it.upper() in LOG_LEVELS for it in levels)
 
 
 def _sentence_field(documents: list[Any]) -> str | None:

@@ -20,12 +20,12 @@ def groups(*messages, levels=None, drain=None):
 
 
 @settings(deadline=None)
-@given(st.lists(st.text("ab19=,./-() \t\r", max_size=30), max_size=5), st.integers(1, 8))
+@given(st.lists(st.text("ab19=,|./-() \t\r", max_size=30), max_size=5), st.integers(1, 8))
 def test_tokens_are_those_of_the_plain_expression(messages, most):
     tokens = tokens_of(*messages, most=most)
     for at, message in enumerate(messages):
         found = [tokens.word(token) for token in range(*tokens.first[at : at + 2])]
-        assert found == re.findall(r"[^\s,=]*=|[^\s,=]+", message)[:most]
+        assert found == re.findall(r"/[^\s,|]*|[^\s,|=]*=|[^\s,|=]+", message)[:most]
 
 
 @settings(deadline=None)
@@ -66,3 +66,29 @@ def test_a_template_cannot_generalise_to_everything_a_word_at_a_time():
     drifting = [" ".join(words[: 8 - changed] + ["x"] * changed) for changed in range(8)]
     found = groups(*drifting)
     assert found[1] == 1 and found[-1] != 1
+
+
+def test_a_list_of_values_is_one_value_and_a_path_is_one_with_its_query():
+    assert groups("Ask 1 to drop b1", "Ask 2 to drop b1 b2 b3", "Got /a?x=1&y=z in 3", "Got /b in 4") == [
+        1,
+        1,
+        2,
+        2,
+    ]
+
+
+def test_the_first_word_and_exceptions_never_vary():
+    ends = "was the answer to this request"
+    assert groups(f"1 GET {ends}", f"1 PUT {ends}", f"So KeyError {ends}", f"So a.OSError: {ends}") == [
+        1,
+        2,
+        3,
+        4,
+    ]
+
+
+def test_messages_that_only_begin_alike_are_not_free_text():
+    failures = [
+        f"Failed to {letter * 3} the" + f" {letter * 4}" * at for at, letter in enumerate("ghijklmnopqr")
+    ]
+    assert len(set(groups(*failures, *failures))) == len(failures)

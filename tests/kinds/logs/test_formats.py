@@ -6,7 +6,7 @@ import string
 
 import pytest
 
-from tests.support.logs import line, ordinary
+from tests.support.logs import line, ordinary, read
 from tests.support.streams import run
 
 KNOWN = 6000
@@ -20,43 +20,81 @@ def word(chance, letters=string.ascii_lowercase):
     return "".join(chance.choices(letters, k=5))
 
 
-def requests(statuses):
-    chance = random.Random(0)
-    browsers = [" ".join(word(chance) for _ in range(length)) for length in range(1, 30)]
-    return [
-        f'10.0.0.1 - - [02/Mar/2026:{at // 3600:02}:{at // 60 % 60:02}:{at % 60:02} +0000] "GET /item/{at} '
-        f'HTTP/1.1" {status} {chance.randint(300, 900)} "-" "{chance.choice(browsers)}"'.encode()
-        for at, status in enumerate(statuses)
-    ]
-
-
-def everyday_statuses():
-    return [500, *random.Random(1).choices((200, 404, 500), (95, 4, 0.5), k=KNOWN)]
-
-
-def test_an_everyday_error_is_not_new_for_each_browser():
-    assert not summaries(requests(everyday_statuses()))
-
-
-@pytest.mark.parametrize(("status", "opening"), [(404, "burst of one INFO"), (502, "new ERROR")])
-def test_a_flood_of_one_status_is_one_incident(status, opening):
-    [summary] = (
-        it for it in summaries(requests(everyday_statuses() + [200, status] * 200)) if "stopped" not in it
-    )
-    assert summary.startswith(opening) and f"status {status} for GET /item/" in summary
-
-
 @pytest.mark.parametrize(
     "trace",
     [
         "\njava.lang.RuntimeException: no\n\tat a.B.c(B.java:1)\nCaused by: java.lang.{}: why\n\t... 3 more",
         '\nTraceback (most recent call last):\n  File "a.py", line 1\n    run()\n{}',
+        "\nSystem.AggregateException: no ---> System.{}: why\n   at A.B.C()",
     ],
 )
 def test_a_new_exception_under_a_known_message_is_new(trace):
     lines = [one + trace.format("TimeoutError").encode() * (b"ERROR" in one) for one in ordinary(KNOWN)]
     lines.append(line(KNOWN, "Upload 7 aborted by the client" + trace.format("MemoryError"), "ERROR"))
     assert summaries(lines) == ["new ERROR message: MemoryError: Upload 7 aborted by the client"]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        'Request failed\nTraceback (most recent call last):\n  File "a.py"\n    run()\nshop.db.NotFound: 7',
+        "Request failed\njava.lang.RuntimeException: no\n\tat a.B.c(B.java:1)\nCaused by: shop.NotFound: 7",
+        {"msg": "Request failed", "exc_info": "Traceback (most recent call last):\n  File a.py\nNotFound"},
+        {"msg": "Request failed", "error": {"stack_trace": "a.Failure\nCaused by: shop.NotFound\n\tat a.B"}},
+    ],
+)
+def test_an_exception_is_found_whatever_its_name_and_field(entry):
+    assert read(entry).message == "NotFound: Request failed"
+
+
+def test_a_trace_that_is_redacted_is_not_read():
+    entry = {"msg": "Request failed", "stack": "SecretError: no"}
+    assert (read(entry).message, read(entry, redact=["stack"]).message) == (
+        "SecretError: Request failed",
+        "Request failed",
+    )
+
+
+def test_fields_joined_by_bars_or_tabs_are_read_whole():
+    for joint in "|\t":
+        fields = ["2026-03-02 00:00:00", "WARN", "store", "slowQuery"]
+        lines = [joint.join([*fields, str(200 + at % 200), "ms"]).encode() for at in range(4000)]
+        [summary] = summaries([*lines, joint.join([*fields, "95000", "ms"]).encode()])
+        assert '"95000"' in summary and f"store{joint}slowQuery" in summary
+
+
+@pytest.mark.parametrize("levels", [("NAPLÓ: ", "HIBA: "), ("LOG: ", "HIBA: "), ("", "")])
+def test_a_new_message_pages_where_its_level_is_unknown(levels):
+    lines = [line(at, "")[:24] + f"{levels[0]}kapcsolat {at}".encode() for at in range(4000)]
+    lines.append(line(4000, "")[:24] + f"{levels[1]}nincs több hely".encode())
+    assert summaries(lines) == [f"new message: {levels[1]}nincs több hely"]
+
+
+def test_deploys_of_a_log_with_no_levels_page_no_more_once_they_are_the_rule():
+    chance, lines = (
+        random.Random(0),
+        [one.replace(b" INFO [main] shop.Api:", b"") for one in ordinary(20_000)],
+    )
+    for at in range(100, len(lines), 400):
+        lines[at] = line(at, "")[:24] + f"{word(chance)} {word(chance)}".encode()
+    assert all(alert.offset < 4000 for alert in run(lines, kind="logs").firing)
+
+
+@pytest.mark.parametrize(
+    ("free", "other"),
+    [
+        ("Slow statement: SELECT {}", "Slow statement log is full"),
+        ('Search for "{}" found nothing', 'Search for "shoes" failed since the index is gone'),
+        ("{} is no word that we know of", "Certificate is about to expire"),
+    ],
+)
+def test_free_text_neither_breeds_templates_nor_hides_another_message(free, other):
+    chance, lines = random.Random(0), ordinary(KNOWN)
+    for at in range(1, KNOWN, 15):
+        lines[at] = line(at, free.format(" ".join(word(chance) for _ in range(chance.randint(1, 9)))), "WARN")
+    logs = run([*lines, line(KNOWN, other, "WARN")], kind="logs")
+    assert [alert.summary for alert in logs.firing] == [f"new WARN message: {other}"]
+    assert int(logs.partition.describe()[-1].split()[-1]) < 40
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.times import time_in, to_millis
 from stream_ad.kinds.logs.lines import Level, first_line, named_level, split_entry
 from tests.support.fuzz import mutate
+from tests.support.logs import read
 
 NOON = "2026-03-01T12:00:07"
 # A header, the time that it tells, and its level.
@@ -31,20 +32,24 @@ HEADERS = [
     ("\x1b[2m2026-03-01T12:00:07Z\x1b[0m \x1b[31mERROR\x1b[0m ", NOON, "ERROR"),
     ("260301 120007 147 INFO dfs.DataNode$Receiver: ", NOON, "INFO"),
     ("26/03/01 12:00:07 INFO storage.Store: ", NOON, "INFO"),
-    ("20260301-12:00:07:120|Steps|3000|", f"{NOON}.120", "INFO"),
+    ("20260301-12:00:07:120|", f"{NOON}.120", None),
+    ("2026-03-01 12:00:07 UTC [311] FEHLER:  ", NOON, "ERROR"),
+    ("2026-03-01 12:00:07 UTC [311] ПРЕДУПРЕЖДЕНИЕ:  ", NOON, "WARN"),
+    ("2026-03-01 12:00:07 [Avertissement] ", NOON, "WARN"),
+    ("2026-03-01 12:00:07 严重\uff1a ", NOON, "ERROR"),
     ("1772366407 node-7 KERNEL FATAL ", NOON, "FATAL"),
-    ("Mar  1 12:00:07 host sshd[19]: ", "1972-03-01T12:00:07", "INFO"),
+    ("Mar  1 12:00:07 host sshd[19]: ", "1972-03-01T12:00:07", None),
     ("<11>Mar  1 12:00:07 host app: ", "1972-03-01T12:00:07", "ERROR"),
     ("E0301 12:00:07.120000       1 controller.go:114] ", "1972-03-01T12:00:07.120", "ERROR"),
     ("WARNING: ", None, "WARN"),
-    ("", None, "INFO"),
+    ("", None, None),
 ]
 
 
 @pytest.mark.parametrize(("header", "moment", "level"), HEADERS)
 def test_ordinary_formats_give_their_time_level_and_message(header, moment, level):
     line = f"{header}Disk 3 is nearly full\r"
-    assert split_entry(line) == (Level[level], "Disk 3 is nearly full")
+    assert split_entry(line) == (level and Level[level], "Disk 3 is nearly full")
     assert time_in(first_line(line), NO_TIME) == (to_millis(moment) if moment else NO_TIME)
 
 
@@ -74,7 +79,7 @@ def test_kafkas_time_stands_in_for_one_in_doubt(line):
     ],
 )
 def test_a_level_is_the_stated_one_or_else_what_the_words_imply(line, level):
-    assert split_entry(line)[0] == Level[level]
+    assert read(line).level == Level[level]
 
 
 def test_a_json_level_is_a_name_or_a_number():
@@ -106,15 +111,38 @@ def test_damaged_headers_never_raise():
     chance = random.Random(0)
     for _ in range(10_000):
         line = mutate(chance, f"{chance.choice(HEADERS)[0]}Disk full".encode()).decode(errors="replace")
-        assert split_entry(line)[0] in Level
+        assert read(line).level in Level
         assert isinstance(time_in(line, NO_TIME), int)
 
 
 @pytest.mark.parametrize(
-    "unit", ["[", "[a", "[[]", "a.", "a.b: ", "1 ", "|a", " ", "\x1b[1", "12:00:07 ", "\n-"]
+    "unit",
+    [
+        "[",
+        "[a",
+        "[[]",
+        "a.",
+        "a.b: ",
+        "1 ",
+        "|a",
+        " ",
+        "\x1b[1",
+        "12:00:07 ",
+        "\n-",
+        "\n  a",
+        "\nCaused by: a.",
+        ' "',
+        "status=/",
+    ],
 )
 def test_repetitive_lines_take_no_longer_than_others(unit):
     began = time.process_time()
-    for header in ("", f"{NOON} ", f"{NOON} INFO "):
-        split_entry(header + unit * 20_000)
+    for header in (
+        "",
+        f"{NOON} ",
+        f"{NOON} INFO ",
+        '"GET / HTTP/1.1" 200 1',
+        "Traceback (most recent call last)",
+    ):
+        read(header + unit * 20_000)
     assert time.process_time() - began < 0.2

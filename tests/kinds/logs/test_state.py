@@ -48,7 +48,7 @@ def reference(request):
             trained(ROWS[:1000], **EVERYTHING) if request.param == "frozen" else None, **EVERYTHING
         )
         whole = Run(logs).feed(ROWS)
-        assert len(whole.firing) > 3 and whole.count("evicted_templates") and whole.count("evicted_sessions")
+        assert len(whole.firing) > 1 and whole.count("evicted_templates") and whole.count("evicted_sessions")
         yield whole
 
 

@@ -1,0 +1,71 @@
+import math
+
+import pytest
+
+from stream_ad.inputs.access_logs import request_in
+from tests.support.logs import read
+
+HEADER = '10.0.0.1 - ann [01/Mar/2026:12:00:07 +0000] "GET /cart?id=7 HTTP/1.1" 502 360'
+
+
+@pytest.mark.parametrize(
+    ("entry", "duration"),
+    [
+        (HEADER, math.nan),
+        (f'{HEADER} "-" "Mozilla/5.0 (X11; rv: 12.5) 7"', math.nan),
+        (f'{HEADER} "-" "curl/8.5" 0.250', 0.25),
+        (f'{HEADER} "-" "curl/8.5" "0.250"', 0.25),
+        (f'{HEADER} "-" "curl/8.5" 250000', 250_000),
+        (f'{HEADER} "-" "curl/8.5" uct=0.001 rt=0.250', 0.25),
+        (f'{HEADER} "-" "curl/8.5" 412 0.250 [shop-80] [] 10.1.0.7:80 360 0.249 502', 0.25),
+        (f'{HEADER} "-" "-" 17 "shop@docker" "http://10.1.0.7" 250ms', 250),
+        ('INFO:     127.0.0.1:5000 - "GET /cart HTTP/1.1" 502 Bad Gateway', math.nan),
+        ('2026-03-01 12:00:07 INFO 10.0.0.1 "GET /cart HTTP/1.1" status: 502 len: 3 time: 0.25', 0.25),
+        ('at=info method=GET path="/cart" connect=1ms service=0.25s status=502', 250),
+        ({"request_method": "GET", "request_uri": "/cart?id=7", "status": 502, "request_time": 0.25}, 0.25),
+        ({"method": "GET", "path": "/cart", "response_code": 502, "duration": 250}, 250),
+        (
+            {
+                "msg": "handled request",
+                "request": {"method": "GET", "uri": "/cart"},
+                "status": 502,
+                "duration": 2e-5,
+            },
+            2e-5,
+        ),
+        ({"http.request.method": "get", "url.path": "/cart", "http.response.status_code": 502}, math.nan),
+        (
+            {
+                "httpRequest": {
+                    "requestMethod": "GET",
+                    "requestUrl": "https://a.b/cart",
+                    "status": 502,
+                    "latency": "0.25s",
+                }
+            },
+            250,
+        ),
+        ({"log": '{"request": "GET /cart HTTP/2.0", "status": "502", "request_time": "-"}\n'}, math.nan),
+    ],
+)
+def test_the_usual_formats_give_the_request(entry, duration):
+    line = read(entry)
+    assert line.request == ("GET", "/cart", 502, pytest.approx(duration, nan_ok=True))
+    assert line.level.name == "ERROR"
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        '2026-03-01 12:00:07 ERROR The bank refused "GET /cart HTTP/1.1" 502 0',
+        'level=error msg="the ledger is corrupt" method=GET path=/cart status=500',
+        {"msg": "the ledger is corrupt", "method": "GET", "path": "/cart", "status": 500},
+        {"msg": "request", "path": "/cart", "status": "failed"},
+    ],
+)
+def test_a_message_that_only_quotes_a_request_is_none(entry):
+    assert read(entry).request is None
+
+
+def test_a_request_for_no_path_is_none():
+    assert request_in('"OPTIONS * HTTP/1.1" 200 0') is None
