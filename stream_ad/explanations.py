@@ -1,5 +1,6 @@
 """Why an event is unusual. A scorer says it in full, and `publish` takes out what is redacted."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,15 @@ class FieldState(NamedTuple):
     is_rate: bool = False  # whether the value is a counter's rate
 
 
+class Cascade(NamedTuple):
+    """Of a symptom that is sporadic and seldom alone, as a log message is. Its size says how grave it is."""
+
+    after: int  # it joins the open alerts once so many of them are recent, and at least as grave
+    within: float = math.inf  # events, beyond which none is recent
+    is_absence: bool = False  # so it goes on between the events that show it
+    is_told_once: bool = False  # in an hour, though its alert may resolve sooner
+
+
 class Symptom(NamedTuple):
     """Something that is odd in an event, and may be a fault of its own: a field, or a log message."""
 
@@ -57,10 +67,7 @@ class Symptom(NamedTuple):
     size: float  # its distance from what was expected, or zero
     in_fault: bool  # a fault goes on in it, whatever its p-value
     is_gross: bool = False  # several times what was expected
-    is_sporadic: bool = (
-        False  # it shows whenever it happens, so it is no part of a fault that has long been quiet
-    )
-    follows: int = 0  # it is part of a cascade once so many alerts of at least its size have lately opened
+    cascade: Cascade | None = None
     # The rest is not for a scorer to say.
     is_anomaly: bool = False
     limit: int | None = None  # which of the pipeline's limits it is about

@@ -11,7 +11,7 @@
 A fault is known by its symptoms, such as the fields or log messages that are odd. An anomaly opens a further
 alert if it has a symptom that no open one has, one that is much worse than was told, or a gross
 one that had gone and is back to stay. Where events are independent, as payments are, each anomaly has its
-own alert, unless it follows another closely or is part of a flood.
+own alert, unless it follows another closely or is part of a flood. Log messages come in cascades.
 """
 
 from enum import StrEnum
@@ -34,7 +34,7 @@ STILL_ODD = 1e-3  # an alert stays open on less than it took to open it
 _CALM_EVENTS, _CALM_TIME = 32, HOUR  # in a slow stream the time does as well, with a quarter of the events
 _SOON, _MOST_BACKOFF = 4, 3  # a fault that returns within so many calm stretches doubles the next one
 _ONSET_EVENTS, _ONSET_TIME = 2, MINUTE  # symptoms that show this soon after its start are of the same fault
-_CASCADE = HOUR
+_CASCADE_EVENTS, _CASCADE_TIME, _SEVERAL = 4096, HOUR, 2
 _MUCH_WORSE = 10
 _CROWD = 6  # open alerts of independent events
 _RELAPSE_EVENTS, _RELAPSE_TIME = 3, 3 * MINUTE  # for a symptom to have gone. It must then last as many events
@@ -66,6 +66,11 @@ class Moment(NamedTuple):
     def since(self, earlier: "Moment") -> int:
         """Either way, so that a stamp from a bad clock holds nothing up for good."""
         return abs(self.time - earlier.time)
+
+    def is_soon_after(self, earlier: "Moment") -> bool:
+        if self.time == NO_TIME:
+            return self.place - earlier.place < _CASCADE_EVENTS
+        return self.since(earlier) < _CASCADE_TIME
 
 
 class Course(msgspec.Struct):
@@ -118,10 +123,10 @@ class OpenAlert(msgspec.Struct, eq=False):
         return symptom.name in self.symptoms or (symptom.name == UNNAMED and self.alert.type is None)
 
     def is_at_onset(self, now: Moment, symptoms: list[Symptom]) -> bool:
-        if now.time != NO_TIME and now.since(self.began) < _ONSET_TIME:
-            return True
-        is_graver = any(it.follows and it.size > self.size for it in symptoms)
-        return now.place - self.began.place <= _ONSET_EVENTS and not is_graver
+        if any(it.cascade and it.size > self.size for it in symptoms):
+            return False
+        is_soon = now.time != NO_TIME and now.since(self.began) < _ONSET_TIME
+        return now.place - self.began.place <= _ONSET_EVENTS or is_soon
 
     def take_on(self, symptoms: list[Symptom], now: Moment) -> None:
         for symptom in symptoms:
@@ -167,9 +172,10 @@ class OpenAlert(msgspec.Struct, eq=False):
         return long_enough and (self.is_accepted or self.streak >= max(delays.for_events, 1))
 
     def has_gone_quiet(self, now: Moment, delays: Delays) -> bool:
-        """By time alone, however few events have come to show it."""
+        """By time alone, since too few events have come to show it."""
+        is_few = now.place - self.last_anomaly.place < _SOON * _CALM_EVENTS
         is_timed = now.time != NO_TIME and not delays.calm_events
-        return is_timed and now.since(self.last_anomaly) >= (delays.calm_time or _CALM_TIME)
+        return is_few and is_timed and now.since(self.last_anomaly) >= (delays.calm_time or _CALM_TIME)
 
     def is_calm(self, now: Moment, delays: Delays, damp: bool) -> bool:
         """`damp` says that anomalies in quick succession are no accident."""
@@ -225,14 +231,21 @@ class KeyAlerts(msgspec.Struct):
         return latest is not None and latest.has_told(symptom, now)
 
     def _joins_cascade(self, symptom: Symptom, now: Moment) -> bool:
-        if not (symptom.follows and symptom.is_anomaly) or now.time == NO_TIME:
+        """One alert takes in others only early on. Several do while they last, since a person is at work."""
+        if not ((cascade := symptom.cascade) and symptom.is_anomaly):
             return False
-        lately = [it for it in self.faults() if it.size >= symptom.size and now.since(it.began) < _CASCADE]
-        if len(lately) >= symptom.follows:
-            lately[-1].take_on([symptom], now)
+        as_grave = [it for it in self.faults() if it.size >= symptom.size]
+        begun = [
+            it
+            for it in as_grave
+            if now.is_soon_after(it.began) and now.place - it.began.place < cascade.within
+        ]
+        lasting = [it for it in as_grave if now.is_soon_after(it.last_anomaly)]
+        if joined := begun if len(begun) >= cascade.after else lasting if len(lasting) >= _SEVERAL else []:
+            joined[-1].take_on([symptom], now)
             return True
-        is_repeat = (name == symptom.name and now.since(then) < _CASCADE for name, then, _ in self.past)
-        return symptom.follows == 1 and any(is_repeat)
+        past = (then for name, then, _ in self.past if name == symptom.name)
+        return cascade.is_told_once and any(map(now.is_soon_after, past))
 
     def backoff_for(self, symptom: str, now: Moment) -> int:
         """How often in a row the fault has soon returned."""

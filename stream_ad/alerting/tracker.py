@@ -61,7 +61,7 @@ class FaultTracker:
         if self._is_independent and seen.found.anomalies[seen.event]:
             seen.key.set_apart(seen.now, bool(seen.found.in_fault[seen.event]))
         symptoms = seen.found.of(seen.event, seen.key)
-        if any(it.is_sporadic and it.is_anomaly for it in symptoms):
+        if any(it.is_anomaly and it.cascade and not it.cascade.is_absence for it in symptoms):
             for opened in [it for it in seen.key.faults() if it.has_gone_quiet(seen.now, self._delays)]:
                 self._calm_down(seen, opened)
         untold = seen.key.untold(symptoms, seen.now) if symptoms else []

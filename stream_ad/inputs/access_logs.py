@@ -43,7 +43,19 @@ _NAMED_NUMBER, _DURATION_NAMES = re.compile(rf' (\w++)(?:=|: )"?{_NUMBER}'), {"t
 _TRAILING = re.compile(rf' (?:"?{_NUMBER}"?(?!\S)|"(?:[^"\\]++|\\.)*+"?|\S++)')
 _PAIR = re.compile(r'(?<!\S)([\w.]++)=(?:"([^"]*+)"|(\S*+))')
 # A message such as "handled request" only says that the entry is of an access log.
-_CAPTION, _LONGEST_CAPTION = re.compile(r"(?i)(\S+ )?(request|access|http|response)( \S+)?"), 40
+_DONE = "handled|served|completed|finished|processed|incoming|received|errored"
+_CAPTION = re.compile(
+    rf"(?i)(({_DONE}) )?(http )?(request|response)( ({_DONE}))?|(http[ _])?access([ _]?log)?"
+)
+_LONGEST_CAPTION = 40
+# Envoy, HAProxy and Amazon's load balancer give the status and the duration places of their own.
+_QUOTED, _NUMERIC = r'"(?P<target>[A-Z]++ \S++) HTTP/[\d.]{1,3}"', r"(?:-1|\d++\.\d++)"
+_PLACED = [
+    re.compile(rf"{_QUOTED} (?P<status>\d{{3}}) [A-Z,-]++ \d++ \d++ (?P<took>\d++) "),
+    re.compile(rf' (?:-?\d++/){{4}}\+?(?P<took>\d++) (?P<status>\d{{3}}) [^"]*+{_QUOTED}'),
+    re.compile(rf" (?P<took>{_NUMERIC}) {_NUMERIC} (?P<status>\d{{3}}) (?:\d{{3}}|-) \d++ \d++ {_QUOTED}"),
+]
+_GIN = re.compile(r'(?<!\S)(\d{3}) \| ++(\S++) \| ++\S++ \| ([A-Z]++) ++"(/\S*)"')
 
 
 class Request(NamedTuple):
@@ -55,8 +67,15 @@ class Request(NamedTuple):
 
 def request_in(line: str) -> Request | None:
     """None for a message that only quotes a request."""
-    if "HTTP/" in line and (found := _REQUEST_LINE.search(line)) and not has_words(line, 0, found.start()):
-        return _request(found[1], found[2], None, _duration_after(found))
+    if "HTTP/" in line:
+        found = _REQUEST_LINE.search(line)
+        for pattern in _PLACED if not found or not (found[3] or "").isdigit() else ():
+            if placed := pattern.search(line):
+                return _request(placed["target"], placed["status"], None, placed["took"])
+        if found and not has_words(line, 0, found.start()):
+            return _request(found[1], found[2], None, _duration_after(found))
+    if line.endswith('"') and (found := _GIN.search(line)):
+        return _request(found[4], found[1], found[3], found[2])
     if "status=" in line and ("=/" in line or '="/' in line):
         pairs = {name: quoted or bare for name, quoted, bare in _PAIR.findall(line)}
         if _is_caption(pairs.get("msg") or _PAIR.sub("", line).strip()):
@@ -140,7 +159,7 @@ class LogTextReader(TextReader):
         text = super().text_of(document)
         if len(text) > _LONGEST_CAPTION or not (request := self._request(document, text)[0]):
             return text
-        took = "" if math.isnan(request.duration) else f" duration={request.duration:.15g}"
+        took = "" if math.isnan(request.duration) else f" duration={round(request.duration, 6):.15g}"
         return f'"{request.method or "HTTP"} {request.path} HTTP/1.1" {request.status}{took}'
 
     def fields_of(self, document: dict[str, Any]) -> list[str]:

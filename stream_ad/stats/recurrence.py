@@ -11,7 +11,7 @@ from stream_ad.stats.calendar import DAY, MINUTE, is_whole_days
 SCHEDULE_SLACK = 35 * MINUTE  # half an hour, and a reading
 CHANCE_PEAK, FAULT_SIZE = 6.0, 12.0  # of a CUSUM, in nats
 
-_LAPSE, _LAPSE_GAPS = 3 * DAY, 8  # what is frequent stays so over a weekend, or so many of its usual gaps
+_LAPSE = 3 * DAY  # what is frequent stays so over a weekend
 _RUNS_APART = 10 * MINUTE
 
 # All zeros is a fresh one.
@@ -31,7 +31,7 @@ def push(latest: Floats, value: float) -> None:
 @kernel(allocates=False)
 def is_expected(recurrence: Record, time: float) -> bool:
     latest = recurrence.latest
-    if recurrence.is_frequent and not _has_lapsed(latest, time):
+    if recurrence.is_frequent and abs(time - latest[0]) <= _LAPSE:
         return True
     on_time = 0
     for earlier in latest:
@@ -40,17 +40,11 @@ def is_expected(recurrence: Record, time: float) -> bool:
 
 
 @kernel(allocates=False)
-def _has_lapsed(latest: Floats, time: float) -> bool:
-    usual_gap = abs(latest[0] - latest[-1]) / (len(latest) - 1)
-    return bool(abs(time - latest[0]) > max(_LAPSE, _LAPSE_GAPS * usual_gap))
-
-
-@kernel(allocates=False)
 def note(recurrence: Record, time: float, apart: float) -> None:
     """What comes sooner than `apart` is the same occasion."""
     latest = recurrence.latest
     if abs(time - latest[0]) >= apart:
-        stays = recurrence.is_frequent and not _has_lapsed(latest, time)
+        stays = recurrence.is_frequent and abs(time - latest[0]) <= _LAPSE
         push(latest, time)
         recurrence.is_frequent = stays or (latest[-1] != 0 and abs(time - latest[-1]) <= DAY)
 

@@ -21,6 +21,18 @@ HEADER = '10.0.0.1 - ann [01/Mar/2026:12:00:07 +0000] "GET /cart?id=7 HTTP/1.1" 
         (f'{HEADER} "-" "-" 17 "shop@docker" "http://10.1.0.7" 250ms', 250),
         ('INFO:     127.0.0.1:5000 - "GET /cart HTTP/1.1" 502 Bad Gateway', math.nan),
         ('2026-03-01 12:00:07 INFO 10.0.0.1 "GET /cart HTTP/1.1" status: 502 len: 3 time: 0.25', 0.25),
+        ('[2026-03-01T12:00:07.120Z] "GET /cart HTTP/1.1" 502 UF,URX 0 91 250 - "-" "curl/8"', 250),
+        (
+            "Mar  1 12:00:07 lb haproxy[9]: 10.0.0.1:5 [01/Mar/2026:12:00:07.120] "
+            'in web/a 0/0/1/249/250 502 91 - - ---- 1/1/0/0/0 0/0 "GET /cart HTTP/1.1"',
+            250,
+        ),
+        (
+            "http 2026-03-01T12:00:07.120Z app/lb/5 10.0.0.1:5 10.0.1.1:80 0.000 0.250 0.000 502 - 34 91 "
+            '"GET http://a.b:80/cart HTTP/1.1" "curl/8"',
+            0.25,
+        ),
+        ('[GIN] 2026/03/01 - 12:00:07 | 502 |  250.5ms |  10.0.0.1 | GET      "/cart"', 250.5),
         ('at=info method=GET path="/cart" connect=1ms service=0.25s status=502', 250),
         ({"request_method": "GET", "request_uri": "/cart?id=7", "status": 502, "request_time": 0.25}, 0.25),
         ({"method": "GET", "path": "/cart", "response_code": 502, "duration": 250}, 250),
@@ -60,6 +72,7 @@ def test_the_usual_formats_give_the_request(entry, duration):
         '2026-03-01 12:00:07 ERROR The bank refused "GET /cart HTTP/1.1" 502 0',
         'level=error msg="the ledger is corrupt" method=GET path=/cart status=500',
         {"msg": "the ledger is corrupt", "method": "GET", "path": "/cart", "status": 500},
+        {"msg": "Vault access denied", "url": "https://vault/v1/secret", "code": 403},
         {"msg": "request", "path": "/cart", "status": "failed"},
     ],
 )

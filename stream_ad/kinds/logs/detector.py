@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from stream_ad.explanations import Cascade
 from stream_ad.kernels import Flags, Floats, Ints
 from stream_ad.kinds.base import Diagnostics
 from stream_ad.kinds.logs.lines import Level, Line
@@ -32,8 +33,7 @@ class Signal(NamedTuple):
     weight: float  # its share of the p-value
     always_pages: bool = False  # also on a line below `page_from`
     grave_from: Level = Level.ERROR  # see `SignalChunk.grave`
-    follows: int = 2  # as in `Symptom`
-    is_absence: bool = False  # so it goes on between the lines that show it
+    cascade: Cascade = Cascade(2)
 
 
 class Description(NamedTuple):
@@ -64,6 +64,7 @@ class Signals:
     # What the signal is about, by which alerts tell one fault from another: mostly a template.
     subject_of: Callable[[int, int], str | None] = lambda line, signal: None
     is_accepted: Callable[[int, str], bool] = lambda line, subject: False  # it has just become the new normal
+    cascade_of: Callable[[int], Cascade | None] = lambda line: None  # in place of the signal's
     goes_on: Flags | None = None  # a further line of an error that was news just now
     # By line and signal, the session that the signal is about, where it is not the line's own.
     other_sessions: Mapping[tuple[int, int], str] = field(default_factory=dict)

@@ -8,7 +8,7 @@ a list of values counts as one value, and free text, such as SQL, is one wildcar
 
 import math
 import re
-from itertools import groupby, islice
+from itertools import groupby, islice, product
 from typing import Any
 
 import msgspec
@@ -31,6 +31,7 @@ LAYOUT = np.dtype(
         ("positions", "i8", MOST_PARAMETERS),  # of its parameters among its tokens, and then -1
         ("former_words", "f8", MOST_PARAMETERS),  # the code that each held while it was constant, or -1
         ("earlier_lines", "f8"),  # of free text: so many had templates of their own
+        ("may_be_free", "i8"),  # a few seldom seen templates begin alike
     ]
 )
 
@@ -39,7 +40,9 @@ _SHAPES = 5 * limits.LOG_TEMPLATES
 _SELDOM = 2  # lines of a template that may be of free text
 # So many such templates show free text, by how many words they share. Many messages begin with "Failed to".
 _SIBLINGS = (math.inf, 96, 24, 10, 8)
-_EXCEPTION = re.compile(r"\w+(?:Error|Exception)\b")
+_SUSPECTED = 0.1  # of that number
+_SURELY_FREE = 32  # wordings
+_EXCEPTION = re.compile(r"\b\w+(?:Error|Exception)\b")
 _VALUE = re.compile(
     r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|[KMGT]i?B|B)\W?$"
     r"|\W?[a-f]{8,}\W?$|.*(?:://|@\w)"
@@ -59,6 +62,12 @@ class Template(msgspec.Struct, array_like=True, gc=False):
     used: int = 0  # the `generation` in which it was last matched
     lines: int = _SELDOM + 1
     head: int | None = None  # if it holds free text, the number of its words before that
+    wordings: int = 0  # and how many different ones it has had
+
+    @property
+    def is_free(self) -> bool:
+        """Whether its text has kept varying. If not, it holds a few fixed messages, and another is new."""
+        return self.wordings >= _SURELY_FREE or 2 * self.wordings >= self.lines
 
     def frames(self, words: Words) -> bool:
         """Whether they begin and end as this template of free text does."""
@@ -125,49 +134,56 @@ class Drain(Stateful):
         sort = _sort(level, words)
         leaf = self._leaves.get(_leaf(sort, words), [])
         best = max(leaf[-_CANDIDATES:], key=lambda one: self._similarity_to(one, words), default=None)
-        if best is not None and self._similarity_to(best, words) >= self._similarity:
+        similarity = 0.0 if best is None else self._similarity_to(best, words)
+        free_texts = self._free_texts.get(sort, [])[-_CANDIDATES:] if similarity < 1 else []
+        if free := next((it for it in free_texts if it.is_free and it.frames(words)), None):
+            free.wordings += 1
+            return free
+        if best is not None and similarity >= self._similarity:
             _generalise(best, words)
             return best
-        framing = (it for it in self._free_texts.get(sort, [])[-_CANDIDATES:] if it.frames(words))
-        if other := self._outlines.get(_outline(sort, words)) or next(framing, None):
-            return other
+        if longer_or_shorter := self._outlines.get(_outline(sort, words)):
+            return longer_or_shorter
         self.last_id += 1
         codes, head, earlier = tokens.codes[own].tolist(), None, 0
-        if found := self._free_text_in(words, sort):
-            head, end, siblings = found
-            words, codes, earlier = [*words[:head], None, *words[end:]], [], len(siblings)
-            spans[head:end] = [[spans[head][0], spans[end - 1][1]]]
+        evidence, before, end, siblings = self._free_text_in(words, sort)
+        if evidence >= 1:
+            words, codes, head, earlier = [*words[:before], None, *words[end:]], [], before, len(siblings)
+            spans[before:end] = [[spans[before][0], spans[end - 1][1]]]
             for sibling in siblings:
                 sibling.lines += _SELDOM  # so that it is evidence only once
-        layout = _first_layout(self.last_id, level, words, codes, earlier)
+        layout = _first_layout(self.last_id, level, words, codes, earlier, evidence >= _SUSPECTED)
         shown = _masked(text, spans, words)
-        template = Template(self.last_id, level, shown, words, codes, [*words], layout, lines=0, head=head)
+        template = Template(
+            self.last_id, level, shown, words, codes, [*words], layout, lines=0, head=head, wordings=1
+        )
         self.templates[template.id] = template
         self._add_to_index(template)
         return template
 
-    def _free_text_in(self, words: Words, sort: tuple[Any, ...]) -> tuple[int, int, list[Template]] | None:
-        """Where it begins and ends, if many seldom seen templates differ from these words only there."""
+    def _free_text_in(self, words: Words, sort: tuple[Any, ...]) -> tuple[float, int, int, list[Template]]:
+        """Where it may begin and end, and the seldom seen templates that differ from the words only there.
+
+        First comes their number, as a share of what it takes to be sure.
+        """
         recent = islice(reversed(self._by_sort.get(sort, [])), 2 * _CANDIDATES)
         shared = [
             (_common_start(words, it.first_words), _common_start(words[::-1], it.first_words[::-1]), it)
             for it in recent
             if it.lines <= _SELDOM and (it.first_words[:1] == words[:1] or it.first_words[-1:] == words[-1:])
         ]
-        if len(shared) < min(_SIBLINGS):
-            return None
-        heads, tails = {it[0] for it in shared}, {it[1] for it in shared}
         frames = [
             (_constant_words(words, head, tail), head, tail)
-            for head in heads
-            for tail in tails
+            for head, tail in product({it[0] for it in shared}, {it[1] for it in shared})
             if head + tail < len(words)
         ]
+        best: tuple[float, int, int, list[Template]] = 0.0, 0, 0, []
         for constant, head, tail in sorted(frames, reverse=True):
             siblings = [it for before, after, it in shared if before >= head and after >= tail]
-            if len(siblings) >= _SIBLINGS[min(constant, len(_SIBLINGS) - 1)]:
-                return head, len(words) - tail, siblings
-        return None
+            evidence = min(len(siblings) / _SIBLINGS[min(constant, len(_SIBLINGS) - 1)], 1)
+            if evidence > best[0]:
+                best = evidence, head, len(words) - tail, siblings
+        return best
 
     def _similarity_to(self, template: Template, words: Words) -> float:
         same = different = unexplained = 0
@@ -239,12 +255,14 @@ def _constant_words(words: Words, head: int, tail: int) -> int:
     return before + after if before else after // 2
 
 
-def _first_layout(number: int, level: int, words: Words, codes: list[float], earlier_lines: int) -> bytes:
+def _first_layout(
+    number: int, level: int, words: Words, codes: list[float], earlier_lines: int, may_be_free: bool
+) -> bytes:
     """Numbers become parameters before ids, and room is left for two words that turn out to vary."""
     values = sorted((code >= FIRST_HASH, at) for at, code in enumerate(codes) if words[at] is None)
     positions = [at for _, at in values[: MOST_PARAMETERS - 2]]
     positions += [-1] * (MOST_PARAMETERS - len(positions))
-    return np.array((number, level, positions, -1.0, earlier_lines), LAYOUT).tobytes()
+    return np.array((number, level, positions, -1.0, earlier_lines, may_be_free), LAYOUT).tobytes()
 
 
 def _generalise(template: Template, words: Words) -> None:

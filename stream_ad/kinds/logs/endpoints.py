@@ -24,8 +24,10 @@ FAILING, SLOW = range(2)
 
 _ID = re.compile(r"(?!v\d\Z).*\d")
 _DEPTH, _BRANCHES = 6, 64  # a path's further segments are dropped, and further names in one place are ids
-_FEWEST, _MEMORY = 50, 2**16  # requests of an endpoint
+_FEWEST, _YOUNG, _MEMORY = 50, 512, 2**16  # requests of an endpoint
 _LEAST_SHARES = (0.005, 0.02)  # that are taken to fail, and to be slow
+_WEIGHTS = (1.0, 0.5)  # how much each matters
+_LATELY_REQUESTS = 32
 _RISE = 16.0  # the factor by which the odds may have grown
 _SLOW = 1.5  # times the 90th percentile
 _STALE = 8  # a run is over when it has missed so many of its bad requests
@@ -38,7 +40,7 @@ _CUSUM = record_dtype(
     peak="f8",
     run_requests="f8",
     run_bad="f8",
-    run_moments="f8",  # that had a bad request
+    run_weight="f8",  # of its bad requests
     last_moment="f8",
     good_in_a_row="f8",
     run_from="f8",  # by the requests of its key
@@ -49,6 +51,7 @@ _ENDPOINT = record_dtype(
     quantile="f8",  # of the durations
     shortest="f8",  # above zero
     seen="f8",
+    failed_lately="f8",  # a share
     accepted_at=("f8", 2),
     used="i8",
 )
@@ -60,8 +63,13 @@ FINDINGS = record_dtype(
     usual_share=("f8", 2),
     gap="f8",  # how many requests of the key come for each bad one
     usual_duration="f8",
+    is_outage="?",  # it failed, as most of its key's requests do
     is_accepted=("i1", 2),
 )
+
+
+def subject_for(endpoint: str, which: int) -> str:
+    return f"{('failing', 'slow')[which]} endpoint {endpoint}"
 
 
 class _Requests(NamedTuple):
@@ -151,12 +159,15 @@ class Endpoints(Stateful):
 
 
 @kernel(allocates=False)
-def _score(table: Records, requests: _Requests, generation: int, learning: bool, findings: Records) -> None:
+def _score(table: Records, requests: _Requests, generation: int, all_learn: bool, findings: Records) -> None:
     for at, line in enumerate(requests.lines):
         endpoint, key, found = table[requests.rows[at]], table[requests.key_rows[at]], findings[line]
         endpoint.used = key.used = generation
         endpoint.seen, key.seen = endpoint.seen + 1, key.seen + 1
+        learning = all_learn or endpoint.seen <= _YOUNG  # or a frozen model would never watch a new one
         time, duration, failed = requests.times[at], requests.durations[at], requests.statuses[at] >= 500
+        key.failed_lately += (failed - key.failed_lately) / _LATELY_REQUESTS
+        found.is_outage = failed and key.failed_lately > 2 / 3
         _count(endpoint, key, FAILING, failed, time, learning, found)
         if learning and duration > 0 and not 0 < key.shortest <= duration:
             key.shortest = duration
@@ -195,9 +206,9 @@ def _count(
     one.run_requests, one.run_bad = one.run_requests + 1, one.run_bad + is_bad
     # A stall of a moment slows many requests at once.
     if is_bad and (which == FAILING or abs(time - one.last_moment) >= SECOND):
-        one.run_moments, one.last_moment = one.run_moments + 1, time
+        one.run_weight, one.last_moment = one.run_weight + _WEIGHTS[which], time
     if is_bad and one.cusum:
-        found.size[which] = recurrence.run_size(one.runs, one.cusum, one.run_moments)
+        found.size[which] = recurrence.run_size(one.runs, one.cusum, one.run_weight)
         found.bad[which], found.among[which] = one.run_bad, one.run_requests
         found.usual_share[which], found.gap = (
             one.bad / one.requests,
@@ -209,8 +220,8 @@ def _count(
             endpoint.timed = 0
     elif one.cusum and one.good_in_a_row <= _STALE * (one.run_requests - one.good_in_a_row + 8) / one.run_bad:
         return
-    found.ended[which] = recurrence.run_size(one.runs, one.peak, one.run_moments)
+    found.ended[which] = recurrence.run_size(one.runs, one.peak, one.run_weight)
     if learning and recurrence.end_run(one.runs, one.peak, found.ended[which]):
         kept = 0.5 if one.requests > _MEMORY else 1.0
         one.requests, one.bad = kept * one.requests + one.run_requests, kept * one.bad + one.run_bad
-    one.cusum = one.peak = one.run_requests = one.run_bad = one.run_moments = 0
+    one.cusum = one.peak = one.run_requests = one.run_bad = one.run_weight = 0

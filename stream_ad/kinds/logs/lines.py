@@ -34,6 +34,7 @@ _TRACE_FIELDS = (
     *("stack_trace", "stacktrace", "stackTrace", "stack", "exception", "exc_info", "traceback", "@x"),
     *("error.stack_trace", "error.stack", "err.stack", "exception.stacktrace"),
 )
+_ERROR_FIELDS = ("error", "err", "error.message", "err.message")  # Go has these in place of exceptions
 _LEVEL_FIELDS = (
     "level",
     "severity",
@@ -82,6 +83,7 @@ _EXCEPTION = re.compile(
 )
 # Java's causes, and what follows the frames of a Python traceback, are exceptions whatever their names.
 _CAUSE = re.compile(r"\nCaused by: (?:[\w$]++\.)++([\w$]{1,80})(?=:|\r?\n|$)")
+_NAMELESS = re.compile(r"\n(?:Error|Exception|panic): ([^\r\n]{1,200})")
 _RAISED = re.compile(r"\n {2}[^\n]*+\n(?:\w++\.)*+(\w{1,80})(?=:|\r?\n|$)")
 
 
@@ -104,9 +106,11 @@ class LineReader:
             [name for name in names if not any(covers(rule, (name,)) for rule in unused)]
             for names in (_TIME_FIELDS, _LEVEL_FIELDS)
         )
-        traces = map(parse_path, _TRACE_FIELDS)
-        self._traces = [path for path in traces if not any(covers(rule, path) for rule in unused)]
-        self._trace_names = {name for path in self._traces for name in (path[0], ".".join(path))}
+        self._traces, self._errors = (
+            [path for path in map(parse_path, names) if not any(covers(rule, path) for rule in unused)]
+            for names in (_TRACE_FIELDS, _ERROR_FIELDS)
+        )
+        self._cause_names = {it for path in self._traces + self._errors for it in (path[0], ".".join(path))}
 
     def time_of(self, document: dict[str, Any], sent: int) -> int:
         for name in self._time_fields if len(document) > 1 else ():
@@ -134,17 +138,21 @@ class LineReader:
             message = _access_log_message(message)
         else:
             level = _implied_level(message) if stated is None else stated
-            if trace := self._trace(inner or document) or ("\n" in entry and entry):
+            if trace := self._trace(inner, document, level) or ("\n" in entry and entry):
                 message = _with_exception(message, trace)
         found = self._session and self._session.search(text, 0, limits.LOG_LINE_CHARACTERS)
         session = (found[found.lastindex or 0][: limits.QUOTED_CHARACTERS] or None) if found else None
         return Line(level, message, session, stated is not None or request is not None, request)
 
-    def _trace(self, document: dict[str, Any]) -> str:
-        if self._trace_names.isdisjoint(document):
+    def _trace(self, inner: dict[str, Any], document: dict[str, Any], level: Level) -> str:
+        """From a field of its own."""
+        if self._cause_names.isdisjoint(record := inner or document):
             return ""
-        traces = (lookup(document, path) for path in self._traces)
-        return next((f"\n{it[: limits.TEXT_CHARACTERS]}" for it in traces if type(it) is str and it), "")
+        for path in self._traces + self._errors * (level >= Level.ERROR):
+            if type(text := lookup(record, path)) is str and text:
+                text = self._redaction.scrub(text[: limits.TEXT_CHARACTERS], document, inner)
+                return f"\n{text}" if path in self._traces else f"\nError: {text}"
+        return ""
 
     def hides(self, document: dict[str, Any]) -> bool:
         return any(self._redaction.hides(field) for field in self.texts.fields_of(document))
@@ -230,10 +238,14 @@ def _implied_level(message: str) -> Level:
 
 
 def _with_exception(message: str, trace: str) -> str:
-    """One handler logs every kind of exception with the same words, so the last one's name goes first."""
+    """One handler logs every kind of exception with the same words, so the last one's name goes first.
+
+    One with no name of its own is known by its text."""
     by_place = _RAISED if _PYTHON_TRACE in trace else _CAUSE
     found = [*_EXCEPTION.finditer(trace), *by_place.finditer(trace)]
     name = max(found, key=re.Match.end)[1] if found else ""
+    if name in ("", "Error", "Exception") and (nameless := _NAMELESS.findall(trace)):
+        return message if nameless[-1] in message else f"{message}: {nameless[-1]}"
     return message if name in message else f"{name}: {message}"
 
 
@@ -243,5 +255,5 @@ def _access_log_message(message: str) -> str:
         return message
     method, target, status, size = request.groups()
     path, rest = target.partition("?")[0], _QUOTED.sub("", message[request.end() :])
-    sent = f", {size} bytes" if size else ""
+    sent = f", {size} bytes" if size and size != "-" else ""
     return f"{_STATUSES.get(status, 'UNNAMED')}: status {status} for {method} {path}{sent}{rest}"

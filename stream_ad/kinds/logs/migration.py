@@ -41,7 +41,7 @@ _SIZES: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
 
 def of_templates(saved: SavedState, layout: np.dtype[np.void]) -> None:
     for template in saved.shared["templates"]:
-        template[-2] = as_records(np.append(np.frombuffer(template[-2]), 0), layout).tobytes()
+        template[-2] = as_records(np.append(np.frombuffer(template[-2]), [0, 0]), layout).tobytes()
 
 
 def of_profiles(saved: SavedState, key: np.dtype[np.void], row: np.dtype[np.void]) -> None:

@@ -148,7 +148,7 @@ def _log_likelihood_ratio(row: Record, key: Record, factor: float, learning: boo
     """Page's CUSUM: the log-likelihood ratio of this gap, for a rate `factor` times the usual one."""
     # The usual rate is taken at the most that it could well be, or a short history would look like a burst.
     count = row.rate_lines + 2 * math.sqrt(row.rate_lines) + 3
-    share = min(count / _before_burst(row, key, LINES, learning), 0.999)
+    share = min(count / _before_burst(row, key, LINES, learning), 1.0)
     expected = max(key.now[LINES] - row.last[LINES], 1.0) * math.log1p((factor - 1) * share)
     if _clocks(key) == 2:
         rate = count / _before_burst(row, key, _SECONDS, learning)

@@ -21,13 +21,13 @@ _LONE_ERROR_QUIET, _RETURN_LASTS = 3 * HOUR, 10 * MINUTE
 def count_line(row: Record, time: float, level: int) -> bool:
     """Counts a line of an error. Returns whether it is a return that is news by itself."""
     latest, is_news = row.returns.latest, False
-    quiet = abs(time - row.last_time) if row.last_time else 0.0
+    quiet = max(time - row.last_time, 0.0) if row.last_time else 0.0
     if row.lines == 0 or quiet >= HOUR:
         row.since_return, row.quiet_spell = not recurrence.is_expected(row.returns, time), quiet
         # One line of a mere error is everyday sooner.
         is_news = level == Level.FATAL or (quiet >= _LONE_ERROR_QUIET and abs(time - latest[1]) > DAY)
+        recurrence.note(row.returns, time, HOUR)
     elif row.since_return:
         row.since_return = (row.since_return + 1) * (abs(time - latest[0]) < _RETURN_LASTS)
     row.last_time = time
-    recurrence.note(row.returns, time, HOUR)
     return bool(is_news and row.since_return and quiet)

@@ -143,10 +143,11 @@ class LogScorer(Scorer):
             """Its size is its level. A burst goes on between its lines, so then it cannot be told which."""
             p_value = p_value_of(surprise[event]) if surprise[event] > 0 else 1.0
             source, signal = self._origins[causes[event]]
-            cause, own = self._detectors[source].signals[signal], []
+            own = []
             if goes_on[event] or (not muted[event] and p_value < 0.5):
+                cascade = results[source].cascade_of(event) or self._detectors[source].signals[signal].cascade
                 figures = subject_of(event), p_value, float(levels[event]), bool(goes_on[event])
-                own = [Symptom(*figures, is_sporadic=not cause.is_absence, follows=cause.follows)]
+                own = [Symptom(*figures, cascade=cascade)]
             return own + [Symptom(UNNAMED, 1.0, 0.0, True)] * bool(in_burst[event])
 
         def field_state(event: int, subject: str) -> FieldState | None:

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from stream_ad.explanations import Cascade
 from stream_ad.kernels import Floats, Records
 from stream_ad.kinds.base import Diagnostics
-from stream_ad.kinds.logs import endpoints, migration
+from stream_ad.kinds.logs import migration
 from stream_ad.kinds.logs.descriptions import (
     describe_burst,
     describe_endpoint,
@@ -19,7 +20,7 @@ from stream_ad.kinds.logs.descriptions import (
 )
 from stream_ad.kinds.logs.detector import Description, LineChunk, LogDetector, Signal, Signals
 from stream_ad.kinds.logs.drain import Drain
-from stream_ad.kinds.logs.endpoints import Endpoints
+from stream_ad.kinds.logs.endpoints import Endpoints, subject_for
 from stream_ad.kinds.logs.lines import Level
 from stream_ad.kinds.logs.profiles import NOVELTY_FINDINGS, MatchedLines, Profiles
 from stream_ad.kinds.logs.sessions import NOTABLE, SessionAnomaly, Sessions, StepCounts
@@ -27,16 +28,21 @@ from stream_ad.kinds.logs.settings import LogPipelineSettings, TemplateSettings
 from stream_ad.state.stateful import SavedState, Stateful
 from stream_ad.stats.signal_calibration import SignalCalibrator, Sort
 
+_OF_A_RETURN = Cascade(1, is_told_once=True)
+# One wave has many statuses and endpoints. But one that later becomes an outage is a further fault.
+_OF_A_REQUEST, _OF_AN_OUTAGE = Cascade(1), Cascade(1, within=128)
 # The order is that of the calibrator's stored state. Lines from `page_from` up are severe.
 _SIGNALS = {
     "rank": Signal(Sort.RANK, 0.5),
     "new message": Signal(Sort.NEWS, 0.1),
     "new value": Signal(Sort.NEWS, 0.05),
-    "return": Signal(Sort.NEWS, 0.01, grave_from=Level.FATAL, follows=1),
-    "lasting return": Signal(Sort.NEWS, 0.02, follows=1),  # which stray lines of other errors do not hide
+    "return": Signal(Sort.NEWS, 0.01, grave_from=Level.FATAL, cascade=_OF_A_RETURN),
+    "lasting return": Signal(
+        Sort.NEWS, 0.02, cascade=_OF_A_RETURN
+    ),  # which stray lines of other errors do not hide
     "severe burst": Signal(Sort.RUN, 0.15, always_pages=True),
     "mild burst": Signal(Sort.RUN, 0.03, always_pages=True),
-    "silence": Signal(Sort.RUN, 0.04, always_pages=True, is_absence=True),
+    "silence": Signal(Sort.RUN, 0.04, always_pages=True, cascade=Cascade(2, is_absence=True)),
     "failing endpoint": Signal(Sort.RUN, 0.05, always_pages=True),
     "slow endpoint": Signal(Sort.RUN, 0.05, always_pages=True),
     "extra step": Signal(Sort.SIZE, 0.5, always_pages=True),
@@ -44,7 +50,7 @@ _SIGNALS = {
 }
 _RANK, _NEW, _VALUE, _RETURN, _LASTING_RETURN, _SEVERE_BURST, _MILD_BURST, _SILENCE = range(8)
 _FAILING, _SLOW, _EXTRA, _MISSING = range(8, 12)
-_OF_ENDPOINTS = "5xx responses", "slow requests"  # each is one fault, however many endpoints have it
+_OUTAGE = "most requests fail"
 
 _OWN_HISTORY_FROM = 256  # lines. Until then, a key's lines are scored against those of all keys.
 _ORDINARY_VALUE, _NEW_VALUE = 2.0, 5.0  # rarities
@@ -96,6 +102,8 @@ class TemplateDetector(LogDetector):
         served, routes = self._endpoints.score(requests, chunk.keys, found["time"])
         sizes, peaks = self._sizes_and_peaks(found, pooled, served, novelty, chunk)
         sizes[is_request, _NEW:_SEVERE_BURST] = 0  # one request is no news, whatever its status
+        # Each wording would be news until enough have come. An error is worth that.
+        sizes[(layouts["may_be_free"] > 0) & (chunk.levels < Level.ERROR), _NEW] = 0
         anomalies = {} if self._sessions is None else _session_anomalies(self._sessions, chunk, ids)
         for place, anomaly in anomalies.items():
             confidence = min(math.log1p(anomaly.similar) / math.log(_SURE_SESSIONS), 1) ** 2
@@ -127,16 +135,17 @@ class TemplateDetector(LogDetector):
         def subject_of(at: int, signal: int) -> str | None:
             if signal == _SILENCE:
                 return text_of(found["silent_template"][at])
-            if signal == _SLOW:
-                return _OF_ENDPOINTS[endpoints.SLOW]
-            has_failed = (request := requests[at]) and request.status >= 500
-            return _OF_ENDPOINTS[endpoints.FAILING] if has_failed else text_of(ids[at])
+            if served["is_outage"][at]:
+                return _OUTAGE
+            if signal in (_FAILING, _SLOW):
+                return subject_for(routes[at], signal - _FAILING)
+            return text_of(ids[at])
 
         def is_accepted(at: int, subject: str) -> bool:
-            if subject not in _OF_ENDPOINTS:
-                return subject == text_of(found["accepted"][at])
-            by_template = subject == _OF_ENDPOINTS[endpoints.FAILING] and found["accepted"][at]
-            return bool(by_template or served["is_accepted"][at, _OF_ENDPOINTS.index(subject)])
+            accepted = np.flatnonzero(served["is_accepted"][at]).tolist()
+            return subject == text_of(found["accepted"][at]) or any(
+                subject.startswith(subject_for("", which)) for which in accepted
+            )
 
         trained = self._drain.last_trained_id
         return Signals(
@@ -149,6 +158,9 @@ class TemplateDetector(LogDetector):
             templates=[known[number].text if number > trained else None for number in ids],
             subject_of=subject_of,
             is_accepted=is_accepted,
+            cascade_of=lambda at: (
+                requests[at] and (_OF_AN_OUTAGE if served["is_outage"][at] else _OF_A_REQUEST)
+            ),
             goes_on=pooled["since_return"] > 1,
             other_sessions={place: anomaly.session for place, anomaly in anomalies.items()},
         )

@@ -21,6 +21,7 @@ _CLASSES[ord("a") : ord("z") + 1] = _CLASSES[ord("A") : ord("Z") + 1] = _LETTER
 _CLASSES[ord("0") : ord("9") + 1], _CLASSES[128:] = _DIGIT, _WIDE
 _CLASSES[0xE3:0xEA] = _IDEOGRAPH  # the first of three bytes, from U+3000 to U+9FFF: Chinese and Japanese
 _CLASSES[ord("=")], _CLASSES[ord("\n")] = _EQUALS, _END
+_EXCEPTION_ENDINGS = np.frombuffer(b"Error", np.uint8), np.frombuffer(b"Exception", np.uint8)
 
 
 class Tokens(NamedTuple):
@@ -28,7 +29,7 @@ class Tokens(NamedTuple):
     first: Ints  # each message's first token, and then the number of tokens
     spans: Ints  # each token's start and end in `text`
     codes: Floats
-    variable: Flags  # whether it holds a digit or is a path
+    variable: Flags  # whether it is a path or holds a digit, unless as `S3Exception` does
     shapes: Ints  # for each message, a hash of its level and of the tokens that are not variable
 
     def word(self, token: int) -> str:
@@ -64,7 +65,9 @@ def _tokenize(text: Bytes, levels: Ints, most: int) -> tuple[Ints, Ints, Floats,
             number = _number(text, at, end) if digits else np.nan
             spans[count, 0], spans[count, 1] = at, end
             codes[count] = FIRST_HASH + float(digest >> np.uint64(12)) if np.isnan(number) else number
-            variable[count] = digits or (text[at] == ord("/") and end - at > 1)
+            variable[count] = (digits and not _names_an_exception(text, at, end)) or (
+                text[at] == ord("/") and end - at > 1
+            )
             shape = mixed(shape, np.uint64(1) if variable[count] else digest)
             at, count = end, count + 1
         at, first[message + 1], shapes[message] = at + 1, count, np.int64(shape)
@@ -91,6 +94,18 @@ def _read_token(text: Bytes, at: int) -> tuple[int, np.uint64, bool]:
         if kind == _EQUALS and not is_path:
             break
     return at, mixed(digest, _FNV_PRIME), digits
+
+
+@kernel
+def _names_an_exception(text: Bytes, at: int, end: int) -> bool:
+    end -= text[end - 1] == ord(":")
+    for ending in _EXCEPTION_ENDINGS:
+        same = 0
+        while same < min(len(ending), end - at) and text[end - 1 - same] == ending[-1 - same]:
+            same += 1
+        if same == len(ending):
+            return True
+    return False
 
 
 @kernel

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from stream_ad import limits
-from tests.support.streams import Run, pipeline, run
+from tests.support.streams import Run, pipeline, run, trained
 
 KNOWN = 4000
 USUAL_SECONDS = {"/cart/{}": 0.05, "/search?q=w{}&page=2": 0.4, "/health": 0.001, "/blog/post{}x": 0.02}
@@ -135,3 +135,28 @@ def test_a_redacted_path_is_in_no_output(redact):
 def test_nobody_misses_a_status_that_has_stopped():
     later = [it for it in traffic(raw, 3000, KNOWN) if b'" 404 ' not in it]
     assert not run(traffic(raw, KNOWN) + later, kind="logs").firing
+
+
+def test_one_endpoints_fault_hides_neither_a_total_outage_nor_a_later_slow_one():
+    def faults(**later):
+        lines = traffic(raw, KNOWN) + traffic(raw, 600, KNOWN, failing=0.3)
+        return run(lines + traffic(raw, 200, KNOWN + 600, **later), kind="logs").firing
+
+    assert len(faults(failing=0.3)) == 1 and len(faults(failing=1, only="/")) == 2
+    both = [
+        it
+        for pair in zip(
+            *(traffic(raw, 300, 9000, slower=8, only=it) for it in ("/cart", "/search")), strict=True
+        )
+        for it in pair
+    ]
+    found = run(traffic(raw, KNOWN) + traffic(raw, 5000, KNOWN, slower=8) + both, kind="logs").firing
+    assert [alert.reasons[0].value for alert in found] == ["GET /cart/*", "GET /search"]
+
+
+def test_a_frozen_model_learns_an_endpoint_that_it_does_not_know():
+    model = trained([it for it in traffic(raw, KNOWN) if b"/cart" not in it], kind="logs")
+    logs = run(
+        traffic(raw, 1000, KNOWN) + traffic(raw, 300, KNOWN + 1000, slower=8), model=model, kind="logs"
+    )
+    assert [alert.reasons[0].value for alert in logs.firing] == ["GET /cart/*"]

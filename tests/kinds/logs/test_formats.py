@@ -126,3 +126,50 @@ def test_journald_gives_the_level_as_a_priority():
     entries = [{"PRIORITY": "6", "MESSAGE": f"Started session {at}"} for at in range(3000)]
     entries.append({"PRIORITY": "2", "MESSAGE": "RAID array degraded"})
     assert summaries(entries) == ["new FATAL message: RAID array degraded"]
+
+
+def test_fixed_errors_behind_one_beginning_hide_no_new_one():
+    chance, lines = random.Random(0), ordinary(KNOWN)
+    everyday = [" ".join(word(chance) for _ in range(4)) for _ in range(10)]
+    lines[::50] = [
+        line(at, f"Error while handling request: {everyday[at // 50 % 10]}", "ERROR")
+        for at in range(0, KNOWN, 50)
+    ]
+    lines.append(line(KNOWN, "Error while handling request: database is corrupt", "ERROR"))
+    assert summaries(lines) == ["new ERROR message: Error while handling request: database is corrupt"]
+
+
+def test_free_text_that_begins_late_pages_once_or_twice():
+    chance, lines = random.Random(0), ordinary(2 * KNOWN)
+    for at in range(KNOWN, 2 * KNOWN, 40):
+        lines[at] = line(
+            at, "No results for " + " ".join(word(chance) for _ in range(chance.randint(1, 5))), "WARN"
+        )
+    assert 1 <= len(summaries(lines)) <= 2
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        ["ERROR Call failed\na.S3Exception: no", "ERROR Call failed\na.OAuth2Exception: no"],
+        [
+            "ERROR Call failed\nError: read ECONNRESET\n  at f",
+            "ERROR Call failed\nError: ENOSPC: no space left\n  at f",
+        ],
+        [
+            "ERROR Recovered\npanic: context canceled",
+            "ERROR Recovered\npanic: assignment to entry in nil map",
+        ],
+        [
+            {"level": "error", "msg": "Call failed", "error": it}
+            for it in ("context canceled", "no space left")
+        ],
+    ],
+)
+def test_exceptions_with_digits_or_no_name_are_told_apart(entries):
+    messages = [it.encode() if isinstance(it, str) else it for it in entries]
+    assert "templates: 2" in run(messages, kind="logs").partition.describe()
+
+
+def test_a_log_of_one_message_and_no_times_has_no_burst():
+    assert not summaries([b"WARN Served request %d" % at for at in range(20_000)])

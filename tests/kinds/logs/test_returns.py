@@ -126,3 +126,13 @@ def test_a_frozen_model_pages_for_a_new_error_however_many_were_new_at_the_end_o
     late = [(f"{'x' * hour} broke", "ERROR", [5 * DAY + 2 * hour * HOUR]) for hour in range(1, 9)]
     model = trained(log(6, *late), kind="logs")
     assert Run(pipeline(model, kind="logs")).feed([line(6 * DAY, PANIC, "ERROR")]).firing
+
+
+def test_one_long_outage_does_not_make_a_fatal_normal():
+    times = [*range(3 * DAY, 3 * DAY + 6 * HOUR, 600), 5 * DAY + 9 * HOUR]
+    assert summaries(log(6, (PANIC, "FATAL", times)))[-1].startswith("FATAL message is back after 2")
+
+
+def test_a_fatal_right_after_a_new_warning_has_its_own_alert():
+    found = summaries(log(5, (TIMEOUT, "WARN", [4 * DAY]), (PANIC, "FATAL", [4 * DAY + 5])))
+    assert [it.split(":")[0] for it in found] == ["new WARN message", "new FATAL message"]
