@@ -77,7 +77,7 @@ class AlertManager:
         self._alerts: dict[int, KeyAlerts] = self._state.by_slot.data
         self._active: set[int] = set()  # the slots that may have open alerts
         self._unannounced: list[int] = []
-        self._has_features = bool(settings.features)
+        self._across_keys = settings.alerts_across_keys
 
         self._limits = Limits(alerts.limits) if alerts.limits else None
         self._silence_detector: SilenceDetector | None = None
@@ -228,7 +228,7 @@ class AlertManager:
         """Ends the alerts of keys that are evicted, and all but the silence of keys that are long unheard."""
         self._state.keys, last, gone = keys, len(chunk) - 1, set(evicted)
         for slot, opened in self._open_alerts():
-            may_go_on = opened.alert.type == "silence" or (self._has_features and not slot)
+            may_go_on = opened.alert.type == "silence" or (self._across_keys and not slot)
             if slot in gone or (not may_go_on and is_stale(slot)):
                 cause = "evicted" if slot in gone else "silent"
                 self._tracker.end(slot, self._alerts[slot], opened, chunk, last, cause)

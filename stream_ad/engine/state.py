@@ -55,7 +55,7 @@ class PartitionState:
         self.rules = RuleFilter(kind, model)
         model = model.reference if model else None  # rules from feedback alone are no trained model
         self._model, self._memory, self.keyed = model, settings.memory, bool(settings.key)
-        self._is_series = settings.is_series
+        self._is_series, self._across_keys = settings.is_series, settings.alerts_across_keys
         self._own_settings = type(settings).model_fields.keys() - PipelineSettings.model_fields.keys()
         self.learning = training or (model is None if settings.learn is None else settings.learn)
         if model:
@@ -97,7 +97,7 @@ class PartitionState:
         """Counts the events, and returns their keys' slots."""
         slots = self.keys.slots_of(events.keys)
         self.sections.reserve(self.keys.extent)
-        self.sections.touch(np.append(slots, 0) if self._features else slots)  # slot 0 follows all keys
+        self.sections.touch(np.append(slots, 0) if self._across_keys else slots)
         self.keys.last_event.data[slots] = np.arange(1, len(slots) + 1) + self.clock.events
         self.clock.advance(events.times)
         return slots

@@ -205,6 +205,15 @@ class PipelineSettings(Section):
         return False
 
     @property
+    def finds_new_subjects(self) -> bool:
+        return False
+
+    @property
+    def alerts_across_keys(self) -> bool:
+        """Whether slot 0 follows the events of all keys, for the alerts that they have together."""
+        return bool(self.features or (self.key and self.finds_new_subjects))
+
+    @property
     def why_no_feedback(self) -> str | None:
         """Why no rule on one event could describe this pipeline's alerts, if that is so."""
         if self.window:
