@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from stream_ad.neural.devices import Array, choose_device, inference_mode, pad, 
 from stream_ad.neural.pretrained import load_tokenizer
 from stream_ad.neural.settings import DateSettings, InferenceSettings
 from stream_ad.neural.training import IsolatedRng, Progress, Schedule, optimiser_step, shuffled_batches
-from stream_ad.neural.words import OddWord, cleaned_words, most_blamed, split_words
+from stream_ad.neural.words import OddWord, cleaned_words, id_mask, most_blamed, split_words
 
 PAD, CLS, MASK, EMPTY = range(4)
 RESERVED = 4
@@ -33,31 +33,39 @@ _STRIDE_SHARE = 104 / 128
 
 _GENERATOR_WIDTH = 16
 
+_COMMON_MASK = 0.05  # of the training texts
+_PRIOR_TOKENS = 32  # what the usual normality counts for, beside a text's own tokens
+_FULL_LENGTH, _MEASURED_WINDOWS = 0.9, 512  # a quantile of the training windows' lengths
+
 
 class TrainedTokenizer:
     """An id for each word that recurs in the training texts. Other words are hashed over the remaining ids.
 
     One id for all unknown words would be common in training, and would make novelty look normal.
+    Long numbers and ids are masked only where such are common. Elsewhere, a phone number is news.
     """
 
-    def __init__(self, words: Sequence[str], size: int) -> None:
-        self.size = size
+    def __init__(self, words: Sequence[str], size: int, masks: Iterable[str] = ()) -> None:
+        self.size, self._masks = size, frozenset(masks)
         self._ids = {word: index for index, word in enumerate(words)}
 
     @classmethod
-    def train(cls, words: Iterable[str], size: int) -> Self:
-        counts = Counter(words)
+    def train(cls, texts: Sequence[Sequence[str]], size: int, masks_ids: bool) -> Self:
+        with_mask = Counter(it for words in texts for it in {id_mask(w) for w in words if id_mask(w) != w})
+        masks = {it for it, count in with_mask.items() if masks_ids and count >= _COMMON_MASK * len(texts)}
+        counts = Counter(id_mask(w) if id_mask(w) in masks else w for words in texts for w in words)
         recurring = sorted((word for word in counts if counts[word] > 1), key=lambda w: (-counts[w], w))
-        return cls(recurring[: size * 3 // 4], size)
+        return cls(recurring[: size * 3 // 4], size, masks)
 
     def encode(self, words: Sequence[str]) -> tuple[list[int], list[int]]:
         """The token ids, and for each the index of its word."""
         known, spare = len(self._ids), self.size - len(self._ids)
+        words = [id_mask(w) if id_mask(w) in self._masks else w for w in words]
         ids = [self._ids[w] if w in self._ids else known + zlib.crc32(w.encode()) % spare for w in words]
         return ids, list(range(len(words)))
 
     def to_json(self) -> dict[str, Any]:
-        return {"words": list(self._ids), "size": self.size}
+        return {"words": list(self._ids), "size": self.size, "masks": sorted(self._masks)}
 
 
 class PretrainedTokenizer:
@@ -81,7 +89,7 @@ WordTokenizer = TrainedTokenizer | PretrainedTokenizer
 
 def tokenizer_from_json(saved: Mapping[str, Any]) -> WordTokenizer:
     if "words" in saved:
-        return TrainedTokenizer(saved["words"], saved["size"])
+        return TrainedTokenizer(saved["words"], saved["size"], saved["masks"])
     try:
         return PretrainedTokenizer(Tokenizer.from_str(saved["pretrained"]))
     except Exception as error:  # the library raises nothing narrower
@@ -269,12 +277,25 @@ class DateNetwork(nn.Module):
         return torch.stack(guesses, 1)
 
 
+class Shrinkage(NamedTuple):
+    """A mean over few tokens is noisy: one rare word in a greeting would outscore a whole foreign text."""
+
+    full_length: float = 1.0  # in tokens. A shorter text is moved towards the usual
+    usual: float = 0.0  # normality
+
+    def apply(self, normality: float, tokens: int) -> float:
+        weight, full_weight = (count / (count + _PRIOR_TOKENS) for count in (tokens, self.full_length))
+        return self.usual + (normality - self.usual) * min(weight / full_weight, 1)
+
+
 class DateModel(TextModel[DateSettings]):
     """The score is 1 - PL, 1 - MP or -NE, so never negative. The files hold everything, the tokenizer too."""
 
-    def __init__(self, settings: DateSettings, tokenizer: WordTokenizer, network: DateNetwork) -> None:
+    def __init__(
+        self, settings: DateSettings, tokenizer: WordTokenizer, network: DateNetwork, shrinkage: Shrinkage
+    ) -> None:
         self.settings = settings
-        self._tokenizer = tokenizer
+        self._tokenizer, self._shrinkage = tokenizer, shrinkage
         self._network = network.eval()
         self._batcher = Batcher(partial(_score_windows, network), settings.inference)
 
@@ -298,7 +319,7 @@ class DateModel(TextModel[DateSettings]):
         tokenizer = (
             PretrainedTokenizer(load_tokenizer(settings.tokenizer))
             if settings.tokenizer
-            else TrainedTokenizer.train((w for words in cleaned for w in words), settings.vocabulary)
+            else TrainedTokenizer.train(cleaned, settings.vocabulary, settings.cleaning == "standard")
         )
         windows = [w for words in cleaned for w in cut_windows(tokenizer.encode(words)[0], settings.window)]
 
@@ -315,23 +336,23 @@ class DateModel(TextModel[DateSettings]):
                 loss = network.loss(ids, present)
             optimiser_step(optimiser, loss, clip=1.0)
         optimiser.zero_grad()
-        return cls(settings, tokenizer, network)
+        return cls(settings, tokenizer, network, _fit_shrinkage(network.eval(), windows))
 
     def score(self, texts: Sequence[str]) -> Array:
         encoded = (self._tokenizer.encode(_forms(text, self.settings))[0] for text in texts)
         cut = [cut_windows(ids, self.settings.window) for ids in encoded]
         outputs = iter(self._batcher([window for windows in cut for window in windows]))
-        normality = np.array(
-            [sum(float(next(outputs)[0]) for _ in windows) / len(windows) for windows in cut]
-        )
+        means = (sum(float(next(outputs)[0]) for _ in windows) / len(windows) for windows in cut)
+        normality = np.array(list(map(self._shrinkage.apply, means, (len(it[0]) - 1 for it in cut))))
         return np.asarray((0 if self.settings.score == "ne" else 1) - normality)
 
     def explain(self, text: str, count: int = 5) -> list[OddWord]:
-        words = split_words(text[: self.settings.max_characters], self.settings.cleaning)
+        settings = self.settings
+        words = split_words(text[: settings.max_characters], settings.cleaning, bool(settings.tokenizer))
         ids, word_of_token = self._tokenizer.encode([word.form for word in words])
         if not ids:
             return []
-        window = self.settings.window
+        window = settings.window
         outputs = self._batcher(cut_windows(ids, window))
         total, views = np.zeros(len(ids)), np.zeros(len(ids))
         for start, output in zip(window_starts(len(ids), window), outputs, strict=True):
@@ -342,21 +363,42 @@ class DateModel(TextModel[DateSettings]):
         return most_blamed(text, words, blame, count)
 
     def to_files(self) -> dict[str, bytes]:
-        metadata = {"tokenizer": self._tokenizer.to_json()}
+        metadata = {"tokenizer": self._tokenizer.to_json(), "shrinkage": self._shrinkage._asdict()}
         return write_files("date", self.settings, metadata, self._network.state_dict())
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], inference: InferenceSettings | None = None) -> Self:
         with reading_files("date", files, DateSettings, inference) as (settings, metadata, tensors):
-            tokenizer = tokenizer_from_json(metadata["tokenizer"])
+            _migrate(metadata, settings)
+            tokenizer, shrinkage = (
+                tokenizer_from_json(metadata["tokenizer"]),
+                Shrinkage(**metadata["shrinkage"]),
+            )
             with IsolatedRng(0, torch.device("cpu")).active():
                 network = DateNetwork(settings, tokenizer.size)
             network.load_state_dict(tensors)
-        return cls(settings, tokenizer, network.to(choose_device(settings.inference.device)))
+        return cls(settings, tokenizer, network.to(choose_device(settings.inference.device)), shrinkage)
+
+
+def _migrate(metadata: dict[str, Any], settings: DateSettings) -> None:
+    """Release 0.2.0 trained with every id masked, and its calibration is of scores that were not shrunk."""
+    if "shrinkage" not in metadata:
+        words = metadata["tokenizer"].get("words", ()) if settings.cleaning == "standard" else ()
+        metadata["tokenizer"]["masks"], metadata["shrinkage"] = [it for it in words if "0" in it], {}
+
+
+def _fit_shrinkage(network: DateNetwork, windows: list[Array]) -> Shrinkage:
+    """The windows are in random order. `rmd` takes a pass for each mask, so it measures fewer."""
+    settings = network.settings
+    some = windows[: _MEASURED_WINDOWS // (8 if settings.head == "rmd" else 1)]
+    batches = (some[at : at + settings.batch_size] for at in range(0, len(some), settings.batch_size))
+    usual = np.mean([output[0] for batch in batches for output in _score_windows(network, batch)])
+    return Shrinkage(float(np.quantile([len(it) - 1 for it in windows], _FULL_LENGTH)), float(usual))
 
 
 def _forms(text: str, settings: DateSettings) -> list[str]:
-    return cleaned_words(text[: settings.max_characters], settings.cleaning)
+    """A trained tokenizer masks ids by itself."""
+    return cleaned_words(text[: settings.max_characters], settings.cleaning, bool(settings.tokenizer))
 
 
 def _clean_training_texts(texts: list[str], settings: DateSettings, schedule: Schedule) -> list[list[str]]:

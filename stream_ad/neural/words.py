@@ -61,16 +61,18 @@ class OddWord:
     share: float  # of the blame of the whole text
 
 
-def split_words(text: str, cleaning: Cleaning) -> list[Word]:
+def split_words(text: str, cleaning: Cleaning, masks_ids: bool = True) -> list[Word]:
     pieces = [(match[0], *match.span()) for match in _PIECE.finditer(text)]
-    words = [Word(form, start, end) for piece, start, end in pieces if (form := _clean(piece, cleaning))]
+    words = [
+        Word(form, start, end) for piece, start, end in pieces if (form := _clean(piece, cleaning, masks_ids))
+    ]
     return words or [Word(_clean(piece, "none"), start, end) for piece, start, end in pieces]
 
 
-def cleaned_words(text: str, cleaning: Cleaning) -> list[str]:
+def cleaned_words(text: str, cleaning: Cleaning, masks_ids: bool = True) -> list[str]:
     """The forms of `split_words`, several times as quickly."""
     pieces = _PIECE.findall(text)
-    forms = list(filter(None, map(_clean, pieces, repeat(cleaning))))
+    forms = list(filter(None, map(_clean, pieces, repeat(cleaning), repeat(masks_ids))))
     return forms or [_clean(piece, "none") for piece in pieces]
 
 
@@ -84,7 +86,7 @@ def fold(word: str) -> str:
 
 
 @lru_cache(maxsize=65_536)
-def _clean(piece: str, cleaning: Cleaning) -> str:
+def _clean(piece: str, cleaning: Cleaning, masks_ids: bool = False) -> str:
     form = fold(piece)
     if cleaning == "none":
         return form
@@ -93,6 +95,12 @@ def _clean(piece: str, cleaning: Cleaning) -> str:
     if cleaning == "paper":
         form = _DIGITS.sub("", form)
         return "" if len(form) < 3 or form in _NEGATIONS or "'" in form else form
+    return id_mask(form) if masks_ids else form
+
+
+@lru_cache(maxsize=65_536)
+def id_mask(form: str) -> str:
+    """What stands for a long number or an id. Any other word stays."""
     if len(form) > 3 and _DIGITS.search(form):
         return "0" if _ID.fullmatch(form) else _DIGITS.sub("0", form)
     return form

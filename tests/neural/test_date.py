@@ -79,7 +79,7 @@ def test_windows_overlap_and_the_last_ends_with_the_text():
 
 
 def test_unknown_words_share_no_id_with_known_ones_and_seldom_with_each_other():
-    tokenizer = TrainedTokenizer.train(["b", "a", "c", "a", "b", "c", "c", "once"], size=4096)
+    tokenizer = TrainedTokenizer.train([["b", "a", "c", "a"], ["b", "c", "c", "once"]], 4096, masks_ids=True)
     assert tokenizer.encode(["c", "a", "b"])[0] == [0, 1, 2]
     unknown = tokenizer.encode(["once", *SPACE])[0]
     assert len(set(unknown)) == len(unknown)
@@ -98,6 +98,7 @@ def test_either_head_gives_all_three_scores(model, head, classes):
 
     def scores(score):
         description["settings"] |= {"head": head, "score": score}
+        description["shrinkage"] = {}  # it is towards the usual score of the head that was trained
         return DateModel.from_files(files | {"date.json": json.dumps(description).encode()}).score(UNSEEN)
 
     pl, mp, ne = scores("pl"), scores("mp"), scores("ne")
@@ -129,6 +130,32 @@ def test_log_lines_with_new_ids_are_normal_but_a_new_status_is_not(train):
     usual, failed = model.score(lines)
     assert failed > usual + 0.1
     assert model.explain(lines[1])[0].word == "503"
+
+
+def test_ids_are_masked_only_if_training_texts_often_have_them():
+    def ids(with_ids):
+        texts = [["call", "0", str(70_000 + at) if at < with_ids else "me"] for at in range(100)]
+        return TrainedTokenizer.train(texts, 4096, masks_ids=True).encode(["0", "08452810", "87121"])[0]
+
+    assert len(set(ids(with_ids=30))) == 1
+    assert len(set(ids(with_ids=2))) == 3
+
+
+def test_one_rare_word_alone_scores_below_a_whole_text_that_is_mostly_foreign(model):
+    alone, mostly = model.score(["nebula", " ".join([*SPACE[:10], *KITCHEN[:4]])])
+    assert max(model.score(UNSEEN[:30])) < alone < mostly
+
+
+def test_a_network_of_the_first_release_still_has_its_ids_masked_and_its_scores_whole(train):
+    lines = [f"GET /cart request={n * 7919:08x} status 200" for n in range(200)]
+    model = train("date", lines, steps=20)
+    files = model.to_files()
+    description = json.loads(files["date.json"])
+    del description["shrinkage"], description["tokenizer"]["masks"]
+    old = DateModel.from_files(files | {"date.json": json.dumps(description).encode()})
+    line = "GET /cart request=0a1b2c3d status 200"
+    assert old.score([line]) == pytest.approx(model.score([line]))
+    assert old.score(["nebula"]) != pytest.approx(model.score(["nebula"]))
 
 
 def test_the_paper_preset_trains(encoder_folder):
