@@ -11,7 +11,9 @@ DIR is as for benchmarks.text_networks. Each text is encoded once, and its vecto
 
 import argparse
 import tempfile
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import msgspec
@@ -28,6 +30,20 @@ from stream_ad.neural.settings import EncoderSettings
 from tests.support.settings import settings_of
 
 SETTINGS = settings_of(topic="benchmark", kind="text")
+
+
+def vectors_from_cache(texts: list[str], cache: Path) -> AbstractContextManager[Any]:
+    """Meanwhile the default encoder looks these texts up."""
+    encoder, read = encoder_for(SETTINGS), SETTINGS.text_reader().text_of  # which drops padding, as it does
+    vectors, encode = encode_once(texts, EncoderSettings(), cache), encoder.encode
+    known = {read({"text": text}): vector for text, vector in zip(texts, vectors, strict=True)}
+
+    def cached(texts: list[str]) -> np.ndarray:
+        return (
+            np.array([known[it] for it in texts]) if texts and known.keys() >= set(texts) else encode(texts)
+        )
+
+    return patch.object(encoder, "encode", cached)
 
 
 def feed(pipeline: Pipeline, partition: Partition, texts: list[str]) -> Outputs:
@@ -55,12 +71,9 @@ def measure(data_set: str, options: argparse.Namespace) -> None:
     training = {topic: training_texts(rows, topic, options.train_size, 0) for topic in topics}
     judged = [row["text"] for row in test]
     texts = [*judged, *(text for some in training.values() for text in some)]
-    vectors = encode_once(texts, EncoderSettings(), options.cache)
-    read = SETTINGS.text_reader().text_of  # drops padding, as the tokenizer does too
-    known = {read({"text": text}): vector for text, vector in zip(texts, vectors, strict=True)}
 
     aurocs = []
-    with patch.object(encoder_for(SETTINGS), "encode", lambda texts: np.array([known[it] for it in texts])):
+    with vectors_from_cache(texts, options.cache):
         for topic, train in training.items():
             labels = [row["topic"] != topic for row in test]
             aurocs.append([100 * roc_auc_score(labels, scores) for scores in scores_of(train, judged)])

@@ -119,7 +119,7 @@ class FeedbackSource:
 
     def wants_refit(self, asked: bool | None) -> bool:
         """Feedback alone never costs a pipeline what it has learned from its stream."""
-        from stream_ad.kinds.records.supervised import supervised_choices
+        from stream_ad.kinds.supervised import supervised_choices
 
         config, from_file = self._job.config, self._connection is None
         if asked is False and not self._is_labelled_input:

@@ -17,7 +17,7 @@ from stream_ad.neural.settings import DEFAULT_ENCODER
 
 _MONDAY, _STEP, _PER_DAY, _DAYS = 1_767_571_200, 300, 288, 6
 _SHOPS = ("berlin", "lyon", "porto", "turin")
-_TICKETS, _SPAM = 1_000, range(900, 906)
+_TICKETS, _SPAM, _OUTAGE = 1_400, range(900, 906), range(1_250, 1_400)
 PLATES = 260
 FLAWED = {130: "scratch", 170: "crack", 245: "stain"}  # far enough apart to be three alerts
 
@@ -135,10 +135,11 @@ def text_scenarios() -> list[Scenario]:
             {"kind": "text", "time": "created_at"},
             [
                 f"{_TICKETS:,} made-up support tickets of an online shop, on default settings. "
-                f"From ticket {_SPAM.start} on, {len(_SPAM)} are spam.",
+                f"From ticket {_SPAM.start} on, {len(_SPAM)} are spam. "
+                f"From ticket {_OUTAGE.start:,} on, three in ten are about an app that crashes.",
                 f"A first run downloads the encoder {DEFAULT_ENCODER}, about 90 MB.",
             ],
-            [msgspec.json.encode(ticket) for ticket in tickets(_TICKETS, _SPAM)],
+            [msgspec.json.encode(ticket) for ticket in tickets(_TICKETS, _SPAM, _OUTAGE)],
         )
     ]
 

@@ -1,4 +1,4 @@
-"""Made-up support tickets of an online shop, with a wave of spam among them."""
+"""Made-up support tickets of an online shop, with a wave of spam and a new subject among them."""
 
 import random
 from collections.abc import Iterator
@@ -29,14 +29,23 @@ _SPAM = (
     "A late prince has left you his fortune, reply with your bank details",
     "Buy real followers and become an influencer by tomorrow",
 )
+_OUTAGE = (
+    "I wanted to order a {item}, but the app crashes when I log in.",
+    "the app closes as soon as I open my basket with the {item}.",
+    "since the update I cannot log in to the app to see order {order}.",
+    "the app shows only a blank screen, so I cannot track my {item}.",
+    "your app keeps crashing on my phone when I look at the {item}.",
+)
+_OUTAGE_SHARE = 0.3
 
 
-def tickets(count: int, spam: range) -> Iterator[dict[str, Any]]:
-    """One a minute. Those at the positions in `spam` are spam."""
+def tickets(count: int, spam: range, outage: range = range(0)) -> Iterator[dict[str, Any]]:
+    """One a minute. Those at the positions in `spam` are spam. In `outage`, some are about a broken app."""
     chance = random.Random(0)
     for number in range(count):
         item, other = chance.sample(_ITEMS, 2)
-        request = chance.choice(_REQUESTS).format(
+        requests = _OUTAGE if number in outage and chance.random() < _OUTAGE_SHARE else _REQUESTS
+        request = chance.choice(requests).format(
             item=item, other=other, days=chance.randint(2, 14), order=chance.randint(10_000, 99_999)
         )
         text = chance.choice(_OPENINGS) + request + chance.choice(_CLOSINGS)

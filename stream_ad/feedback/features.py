@@ -1,9 +1,10 @@
-"""The features that a rule tests: a record's fields, or the level and the words of a text.
+"""The features that a rule tests: a record's fields, or the level, the words and the embedding of a text.
 
 Of metrics, a counter's feature is its rate a second, as for the detector. Its total says nothing.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +16,15 @@ from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, column
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.base import Kind
+from stream_ad.kinds.text.kind import Text
+from stream_ad.kinds.text.settings import TextPipelineSettings
 from stream_ad.redaction import REDACTED
 from stream_ad.settings.pipeline import PipelineSettings
-from stream_ad.supervised.conditions import Among, Condition, EventColumns, in_plain_words
+from stream_ad.supervised.conditions import Among, Condition, EventColumns, Near, in_plain_words
 from stream_ad.wording import in_words, shortened
 
 _RISES_PER_RESET = 8
-_MAX_WORDS = 256
+_MAX_WORDS, _MAX_CHARACTERS = 256, 4096
 _WORDS = re.compile(r"\d+(?:\.\d+)?(?=(?:[mun]?s|[kKMG]i?B|%)(?!\w))|[^\s=:,;()\[\]\"]+")
 
 
@@ -36,12 +39,29 @@ class FeatureExtractor:
         self._kind = kind
         self.fields, self.redaction = field_rules(kind.settings), kind.settings.redaction
         self.is_text, self.is_series = kind.settings.content == "text", kind.settings.is_series
+        # Prose is known by its meaning. A log line has a template, whatever scores it.
+        is_embedded = isinstance(kind.settings, TextPipelineSettings) and kind.settings.has_embeddings
+        self._embedded = kind if is_embedded and isinstance(kind, Text) else None
+
+    @property
+    def encoder(self) -> str | None:
+        """The fingerprint of the one that makes the texts' vectors, if they have any."""
+        return self._embedded.encoder.fingerprint if self._embedded else None
+
+    def columns(self, features: Sequence[Any]) -> EventColumns:
+        """Of events that are kept, and whose vectors are not."""
+        if self._embedded is None:
+            return EventColumns(features)
+        return EventColumns(features, vectors=self._embedded.encoder.encode(list(map(text_in, features))))
 
     def extract(self, events: Events) -> list[Any]:
         """A document for each event. Counters are still totals."""
         if not self.is_text:
             return events.documents
-        return [_text_features(text, level) for text, level in self._kind.texts_and_levels(events)]
+        return [
+            _text_features(text, level) | ({"text": text[:_MAX_CHARACTERS]} if self._embedded else {})
+            for text, level in self._kind.texts_and_levels(events)
+        ]
 
     def describe(self, conditions: list[Condition]) -> str:
         """Conditions on these features, in words."""
@@ -50,6 +70,8 @@ class FeatureExtractor:
         noun = self._kind.event_noun
         if self.redaction:
             return f"the {noun} is like {REDACTED}"
+        if isinstance(conditions[0], Near):
+            return f"the {noun} {conditions[0].describe()}"
         fixed = {it.path: it.values[0] for it in conditions if isinstance(it, Among)}
         words = (fixed.get(("words", str(at)), "<*>") for at in range(min(int(fixed["length",]), _MAX_WORDS)))
         return f"the {noun} is like {in_words(shortened(' '.join(words)))}"
@@ -58,6 +80,12 @@ class FeatureExtractor:
 def _text_features(text: str, level: str) -> dict[str, Any]:
     words = _WORDS.findall(text)
     return {"level": level, "length": len(words), "words": words[:_MAX_WORDS]}
+
+
+def text_in(features: Any) -> str:
+    """An event that was labelled before its pipeline had rules on embeddings has only its words."""
+    text: str = features.get("text") or " ".join(features["words"])
+    return text
 
 
 class Observation(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_ad.feedback.features import FeatureExtractor, Observation, counters_in, with_rates
+from stream_ad.feedback.meanings import SAMPLE_SIZE, MeaningPatterns
 from stream_ad.feedback.patterns import (
     MIN_EVENTS_PER_KEY,
     SEVERAL,
@@ -22,7 +23,7 @@ from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.paths import leaves
 from stream_ad.kernels import Flags
 from stream_ad.stats.calendar import DAY, MINUTES_A_DAY, minute_of_day
-from stream_ad.supervised.conditions import Condition, EventColumns, Range, all_hold
+from stream_ad.supervised.conditions import Condition, EventColumns, Near, Range, all_hold
 
 _SLACKS = (1.0, 0.5, 0.2, 0.0)
 _KEPT_PER_BURST = 32
@@ -38,6 +39,8 @@ class RuleLearner:
     ) -> None:
         """Among many keys a sample holds few events of any one, so those after the labelled ones fill in."""
         self._extractor = extractor
+        if encoder := extractor.encoder:  # each text takes a pass through the network
+            sample, followed = sample[:: -(-len(sample) // SAMPLE_SIZE)], []
         self._counters = counters_in(sample, extractor.fields) if extractor.is_series else []
         sample = [with_rates(it, self._counters) for it in sample]
         origins = [(it.partition, it.key) for it in sample]
@@ -53,8 +56,12 @@ class RuleLearner:
                 sample += [with_rates(it, self._counters) for it in run]
                 counts[run[0].key] += len(run)
         features, keys, times, *_ = zip(*sample, strict=True)
-        self._reference = ReferenceSample(EventColumns(features), list(keys), np.array(times), fields)
-        self._patterns = TextPatterns() if extractor.is_text else RecordPatterns(self._reference)
+        self._reference = ReferenceSample(extractor.columns(features), list(keys), np.array(times), fields)
+        self._patterns: MeaningPatterns | TextPatterns | RecordPatterns
+        if encoder:
+            self._patterns = MeaningPatterns(extractor, self._reference.columns, encoder)
+        else:
+            self._patterns = TextPatterns() if extractor.is_text else RecordPatterns(self._reference)
 
     def labelled_event(self, name: str, followed: list[Observation]) -> LabelledEvent:
         """A labelled event, with those of its key's next ones that were part of the same burst."""
@@ -96,22 +103,34 @@ class RuleLearner:
     def _rule(self, group: list[LabelledEvent], opposed: list[LabelledEvent]) -> Rule | None:
         """The widest that fits no event with the other label, and few of the unlabelled ones."""
         draft = Rule(group[0].is_anomaly, [], [it.id for it in group], self._keys(group))
+        if draft.raises and self._extractor.encoder:  # spam is spam, whoever sends it
+            draft.keys = None
         if not draft.raises:
             draft.hours = self._hours(group)
             draft.longest_burst = max(_BURST_FACTOR * max(it.burst for it in group), _MIN_BURST_LIMIT)
-        drafts = []
+        drafts, of_opposed = [], self._extractor.columns([it.features for it in opposed])
         for slack in _SLACKS:
             distinguishing, others, is_outlier = self._patterns.conditions(group, slack)
             if not is_outlier and len(group) >= SEVERAL:
                 distinguishing = self._narrowed(distinguishing, others)
+            if self._extractor.encoder:
+                distinguishing = self._clear_of(of_opposed, distinguishing, group)
             candidate = replace(draft, conditions=distinguishing)
-            if distinguishing and (rule := _excluding(opposed, candidate, others)):
+            if distinguishing and (rule := _excluding(opposed, of_opposed, candidate, others)):
                 rule.share, rule.recovery = self._share(rule), list(self._recovery(rule))
                 drafts.append(rule)
         most = _MAX_SHARE if is_outlier or len(group) >= SEVERAL else 0.001 if draft.raises else 0.01
         if drafts and draft.raises and not is_outlier:  # each ordinary event that it fits is a false alarm
             most = min(most, 1.5 * drafts[-1].share + 1e-3)
         return next((rule for rule in drafts if rule.share <= most), None)
+
+    def _clear_of(
+        self, opposed: EventColumns, nears: list[Condition], group: list[LabelledEvent]
+    ) -> list[Condition]:
+        """One text with the other label narrows a rule only in the directions that reach it."""
+        own = self._extractor.columns([it.features for it in group])
+        narrowed = (it.without(opposed) for it in nears if isinstance(it, Near))
+        return [it for it in narrowed if it.holds(own).any()]
 
     def _narrowed(self, distinguishing: list[Condition], spare: list[Condition]) -> list[Condition]:
         """What is ordinary in each field may be rare in two together, such as an amount in one country."""
@@ -165,9 +184,11 @@ class RuleLearner:
         return (first - margin) % MINUTES_A_DAY, span + 2 * margin
 
 
-def _excluding(opposed: list[LabelledEvent], rule: Rule, spare: list[Condition]) -> Rule | None:
+def _excluding(
+    opposed: list[LabelledEvent], columns: EventColumns, rule: Rule, spare: list[Condition]
+) -> Rule | None:
     """Adds spare conditions until the rule fits none of the opposed events."""
-    columns, keys = EventColumns([it.features for it in opposed]), [it.key for it in opposed]
+    keys = [it.key for it in opposed]
     wrong: Flags = rule.fits(columns, keys, np.array([it.times[0] for it in opposed], np.int64))
     while wrong.any():
         best = min(spare, key=lambda condition: int((condition.holds(columns) & wrong).sum()), default=None)

@@ -62,6 +62,8 @@ class RuleFilter(Stateful):
                 f"the rules of model {model.name} are for another kind or key, or other features: train again"
             )
         self._extractor = FeatureExtractor(kind) if self._rule_set.rules else None
+        if model and self._extractor and self._rule_set.encoder not in (None, self._extractor.encoder):
+            raise UserError(f"the rules of model {model.name} are for another encoder: train again")
         self._numeric_fields = set(self._rule_set.numeric_fields)
 
     def apply(self, events: Events, slots: Ints, scored: Scored, anomalies: Flags) -> RuleOverrides:
@@ -76,7 +78,8 @@ class RuleFilter(Stateful):
         rates = rates_in(
             EventColumns(features), self._rule_set.counters, slots, events.times, self.totals.data
         )
-        columns, anomalies = EventColumns(features, rates.copy()), anomalies | overrides.raised
+        columns = EventColumns(features, rates.copy(), events.encoded if self._rule_set.encoder else None)
+        anomalies = anomalies | overrides.raised
         fits = [(rule, rule.fits(columns, events.keys, events.times)) for rule in self._rule_set.rules]
 
         raising, harmless = np.zeros(len(events), np.bool_), np.full(len(events), "", object)

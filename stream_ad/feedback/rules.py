@@ -13,9 +13,9 @@ from stream_ad.models.version import FEEDBACK_FILE, ModelVersion
 from stream_ad.settings.features import changed_feature
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.stats.calendar import MINUTES_A_DAY, minute_of_day
-from stream_ad.supervised.conditions import Condition, EventColumns, all_hold
+from stream_ad.supervised.conditions import Condition, EventColumns, Near, all_hold
 
-FORMAT = 1
+FORMAT = 2  # which added `Near`
 BURST_GAP = 8  # this many other events of the key end a burst
 
 
@@ -69,6 +69,12 @@ class RuleSet(_RuleSetHeader):
     usual: dict[str, list[Condition]] = {}
     numeric_fields: list[Path] = msgspec.field(default=[], name="seen")  # all that held a number in training
     counters: list[Path] = []
+
+    @property
+    def encoder(self) -> str | None:
+        """The fingerprint of the one whose vectors its rules test, if any do."""
+        conditions = (it for rule in self.rules for it in rule.conditions)
+        return next((it.encoder for it in conditions if isinstance(it, Near)), None)
 
     def as_files(self) -> dict[str, bytes]:
         return {FEEDBACK_FILE: msgspec.json.encode(self)}

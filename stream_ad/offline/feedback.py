@@ -46,6 +46,13 @@ def earlier_rules(config: JobConfig, earlier: ModelVersion | None, notify: Calla
         cause = "they are for another kind or key, or other features"
         notify(f"the rules from feedback of {earlier.name} are not kept: {cause}")
         return RuleSet(FORMAT)
+    if (
+        earlier
+        and rule_set.encoder
+        and rule_set.encoder != FeatureExtractor(kind_for(config.settings)).encoder
+    ):
+        notify(f"the rules from feedback of {earlier.name} are for another encoder: only its labels are kept")
+        return RuleSet(FORMAT, examples=rule_set.examples)
     return rule_set
 
 

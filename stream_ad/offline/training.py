@@ -14,13 +14,13 @@ from stream_ad.errors import UserError
 from stream_ad.feedback.labels import EventId
 from stream_ad.feedback.rules import RuleSet
 from stream_ad.fields.rules import field_rules
-from stream_ad.fields.schema import Origin, infer_schema, usable_fields
+from stream_ad.fields.schema import Origin, infer_schema
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.inputs.paths import format_path, lookup, parse_path
 from stream_ad.inputs.values import as_truth, as_word
-from stream_ad.kinds.base import Progress, ignore_progress
-from stream_ad.kinds.records.supervised import CalibratedClassifier, supervised_choices
+from stream_ad.kinds.base import Kind, Progress, ignore_progress
+from stream_ad.kinds.supervised import CalibratedClassifier, SupervisedKind, supervised_choices
 from stream_ad.models.folder import save_model
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.evaluation import ANOMALOUS, NORMAL, read_labels
@@ -29,7 +29,6 @@ from stream_ad.offline.job import BATCH_SIZE, Job, OnProgress, rebatched
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.offline.source import merged, take
 from stream_ad.settings.reading import event_reader
-from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.examples import NORMAL_CLASS, Examples
 from stream_ad.wording import counted
 
@@ -92,7 +91,7 @@ class Trainer:
             )
         job.finish()
         left = time_limit and max(time_limit - (time.monotonic() - began), 0.0)
-        return self._files() | partition.trained_files(left, progress)
+        return self._files(pipeline.kind) | partition.trained_files(left, progress)
 
     def _left_out_by_workers(self) -> Iterator[str]:
         """Training merges the partitions, and a serial number is in order only within each."""
@@ -152,11 +151,13 @@ class Trainer:
             self._classes[name] = Reservoir(_MAX_PER_CLASS)
         return self._classes[name]
 
-    def _files(self) -> dict[str, bytes]:
+    def _files(self, kind: Kind) -> dict[str, bytes]:
         files = self._rule_set.as_files() if self._rule_set else {}
         if not self._choices:
             return files
-        examples = self._examples()
+        assert isinstance(kind, SupervisedKind)  # no other's settings can name such a detector
+        examples = self._examples(kind)
+        files |= kind.example_files(examples)
         for path in _leaking_fields(examples):
             self._notify(f"{path} alone tells every label; if live events lack it, add --ignore {path}")
         for choice in self._choices:
@@ -168,7 +169,7 @@ class Trainer:
             ]
         return files
 
-    def _examples(self) -> Examples:
+    def _examples(self, kind: SupervisedKind) -> Examples:
         needs = f"{self._choices[0].name} needs"
         if not self._classes:
             raise UserError(
@@ -200,9 +201,10 @@ class Trainer:
             rows += [(*event, label, sample.seen / len(kept)) for event in kept]
         # In the input's order, in which a row number shows as one.
         _, documents, origins, labels, weights = zip(*sorted(rows, key=lambda row: row[0]), strict=True)
-        if not (fields := usable_fields(documents, self._fields, origins)):
-            raise UserError("no usable field to train on: ids, counters and times are left out; see `fields`")
-        return Examples(EventColumns(documents), fields, classes, np.array(labels), np.array(weights))
+        columns = kind.columns(documents, kind.encode(list(documents)))
+        return Examples(
+            columns, kind.example_fields(columns, origins), classes, np.array(labels), np.array(weights)
+        )
 
 
 def _leaking_fields(examples: Examples) -> Iterator[str]:

@@ -19,7 +19,7 @@ _ASSUMED_SIZES, _ASSUMED_EVENTS = 128, 1024
 
 
 class LikelihoodRatioCalibrator(Stateful):
-    """Learning is apart from scoring, so that it can wait until a size is known not to have begun a fault."""
+    """Learning is apart from scoring, so that the first sizes of a fault need not dull its next ones."""
 
     optional = True
     statistics = stored("statistics", np.zeros(0, EXCEEDANCES))  # just one

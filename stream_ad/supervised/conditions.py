@@ -10,27 +10,43 @@ from numpy.typing import NDArray
 from stream_ad.explanations import Reason
 from stream_ad.inputs.paths import Path, format_path
 from stream_ad.inputs.values import as_number, as_text, column, is_missing, number_table
-from stream_ad.kernels import Flags, Floats
+from stream_ad.kernels import Flags, Floats, Singles
 from stream_ad.redaction import REDACTED, Redaction
 from stream_ad.wording import in_full, in_words, plain, shortened
 
 _MAX_LISTED = 6
+_CLEARANCE = 0.25
+
+EMBEDDING = "embedding"  # an event's vector is a list of numbers by this name
 
 
 class EventColumns:
     """Events' fields as arrays, each made when it is first asked for."""
 
-    def __init__(self, documents: Sequence[Any], numbers: dict[Path, Floats] | None = None) -> None:
-        """`numbers` stand in for those of the documents."""
-        self.documents = documents
+    def __init__(
+        self,
+        documents: Sequence[Any],
+        numbers: dict[Path, Floats] | None = None,
+        vectors: Singles | None = None,
+    ) -> None:
+        """`numbers` stand in for those of the documents. `vectors` has a row for each, if they are texts."""
+        self.documents, self.vectors = documents, vectors
         self._numbers = numbers or {}
         self._texts: dict[Path, NDArray[np.object_]] = {}
 
     def __len__(self) -> int:
         return len(self.documents)
 
+    def of_events(self, events: list[int]) -> "EventColumns":
+        numbers = {path: values[events] for path, values in self._numbers.items()}
+        vectors = None if self.vectors is None else self.vectors[events]
+        return EventColumns([self.documents[event] for event in events], numbers, vectors)
+
     def numbers(self, path: Path) -> Floats:
         """NaN where there is no number."""
+        if self.vectors is not None and path[0] == EMBEDDING:
+            # A network's dead dimensions hold tiny numbers that differ from one device to another.
+            return self.vectors[:, int(path[1])].astype(np.float64).round(6)
         if path not in self._numbers:
             self._numbers[path] = number_table(column(self.documents, path[:-1]), path[-1:])[:, 0]
         return self._numbers[path]
@@ -86,7 +102,32 @@ class Among(msgspec.Struct, tag="among", frozen=True, omit_defaults=True):
         return "is not " + " and not ".join(listed) if self.negated else "is " + " or ".join(listed)
 
 
-Condition = Range | Among
+class Near(msgspec.Struct, tag="near", frozen=True):
+    """A text's vector reaches at least its bound along one of the directions."""
+
+    path: Path
+    directions: list[list[float]]  # along each, ordinary texts have a spread of 1
+    bounds: list[float]
+    encoder: str  # the fingerprint of the one that made the vectors
+    example: str
+
+    def holds(self, columns: EventColumns) -> Flags:
+        assert columns.vectors is not None
+        return np.asarray((columns.vectors @ np.array(self.directions).T >= self.bounds).any(axis=1))
+
+    admits = holds
+
+    def without(self, columns: EventColumns) -> "Near":
+        """Each bound is moved, where it must be, to beyond these texts."""
+        assert columns.vectors is not None
+        beyond = (columns.vectors @ np.array(self.directions).T).max(axis=0, initial=-np.inf) + _CLEARANCE
+        return msgspec.structs.replace(self, bounds=np.maximum(self.bounds, beyond).tolist())
+
+    def describe(self) -> str:
+        return f"is like {in_words(shortened(self.example))}"
+
+
+Condition = Range | Among | Near
 
 
 def all_hold(conditions: Iterable[Condition], columns: EventColumns) -> Flags:

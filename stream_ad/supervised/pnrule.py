@@ -240,7 +240,7 @@ class ClassRules(msgspec.Struct):
         first, found = _first_match(self.p_rules, columns), np.zeros(len(columns))
         rows = np.flatnonzero(first < len(self.p_rules))
         if len(rows):
-            covered = EventColumns([columns.documents[row] for row in rows.tolist()])
+            covered = columns.of_events(rows.tolist())
             found[rows] = np.array(self.matrix)[first[rows], _first_match(self.n_rules, covered)]
         return found
 

@@ -25,7 +25,7 @@ from stream_ad.supervised.registry import SETTINGS as SUPERVISED
 from stream_ad.topology.alertmanager import AlertmanagerSettings
 
 _MISPLACED_DETECTORS = {
-    name: f"{name} is for `kind: records`; other kinds learn from `stream-ad label`" for name in SUPERVISED
+    name: f"{name} is for records and text; other kinds learn from `stream-ad label`" for name in SUPERVISED
 }
 
 

@@ -1,12 +1,20 @@
 """`kind: records`, under unsupervised detectors, supervised ones, or both."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from stream_ad.detectors import registry
 from stream_ad.errors import UserError
-from stream_ad.kinds.base import Kind, Scorer
+from stream_ad.explanations import Explanation, stated
+from stream_ad.fields.rules import field_rules
+from stream_ad.fields.schema import Origin, usable_fields
+from stream_ad.inputs.paths import Path
+from stream_ad.kinds.base import Scorer
 from stream_ad.kinds.records.scorer import RecordScorer
-from stream_ad.kinds.records.supervised import CalibratedClassifier, SupervisedScorer, supervised_choices
-from stream_ad.models.version import ModelVersion
+from stream_ad.kinds.supervised import SupervisedKind
 from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.supervised.base import SupervisedDetector
+from stream_ad.supervised.conditions import EventColumns
 from stream_ad.supervised.registry import SETTINGS as SUPERVISED
 
 
@@ -16,30 +24,21 @@ class RecordPipelineSettings(PipelineSettings):
     takes_features = True
 
 
-class Records(Kind):
+class Records(SupervisedKind):
     Settings = RecordPipelineSettings
     report_view = "projection"
 
-    def __init__(self, settings: PipelineSettings) -> None:
-        super().__init__(settings)
-        self._supervised = supervised_choices(settings)
-        self._classifiers: list[CalibratedClassifier] = []
+    def unsupervised_scorer(self, settings: PipelineSettings, learning: bool, training: bool) -> Scorer:
+        return RecordScorer(settings, learning, training)
 
-    def use_model(self, model: ModelVersion) -> None:
-        self._classifiers = self._classifiers or [
-            CalibratedClassifier.load(choice.name, model) for choice in self._supervised
-        ]
+    def columns(self, documents: Sequence[Any], encoded: Any) -> EventColumns:
+        return EventColumns(documents)
 
-    def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
-        if not self._supervised:
-            return RecordScorer(self.settings, learning, training)
-        if not (self._classifiers or training):
-            name = self._supervised[0].name
-            raise UserError(
-                f"{name} needs a trained model: make one with "
-                f"`stream-ad train INPUT --detector {name} --label FIELD --out DIR`, and set `model`"
-            )
-        others = tuple(choice for choice in self.settings.detectors if choice not in self._supervised)
-        settings = self.settings.model_copy(update={"detectors": others})
-        unsupervised = RecordScorer(settings, learning, training) if others else None
-        return SupervisedScorer(self.settings, self._classifiers, unsupervised)
+    def example_fields(self, columns: EventColumns, origins: Sequence[Origin]) -> dict[Path, bool]:
+        if not (fields := usable_fields(columns.documents, field_rules(self.settings), origins)):
+            raise UserError("no usable field to train on: ids, counters and times are left out; see `fields`")
+        return fields
+
+    def explain_class(self, method: SupervisedDetector, document: Any, target: int, lead: str) -> Explanation:
+        because, reasons = method.explain(document, target, field_rules(self.settings))
+        return stated(f"{lead}: {because}", True, reasons)

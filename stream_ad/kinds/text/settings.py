@@ -9,6 +9,7 @@ from stream_ad.detectors.base import WindowSettings
 from stream_ad.neural.settings import CvddSettings, DateSettings, EncoderSettings
 from stream_ad.settings import Settings
 from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.supervised.registry import ClassifierSettings, PnRuleSettings
 
 MIN_TRAINING_TEXTS = 640  # a fifth of them calibrate
 
@@ -40,6 +41,11 @@ class NgramSettings(PagingSettings):
     order: int = Field(2, ge=1, le=4)  # a token is predicted from the `order - 1` before it
 
 
+class TextClassifierSettings(ClassifierSettings):
+    method: Literal["forest", "network", "svm"] = "svm"  # no one number of an embedding means much to a tree
+
+
+SUPERVISED: dict[str, type[Settings]] = {"classifier": TextClassifierSettings, "pnrule": PnRuleSettings}
 TRAINED: dict[str, type[Settings]] = {"date": DateDetectorSettings, "cvdd": CvddDetectorSettings}
 NETWORKS = (
     registry.including({"embedding": EmbeddingSettings}),
@@ -50,7 +56,21 @@ NETWORKS = (
 
 class TextPipelineSettings(PipelineSettings):
     content, raw_field = "text", "text"
-    detector_families = {"ngram": NgramSettings}, *NETWORKS
+    detector_families = (
+        {"ngram": NgramSettings},
+        registry.including({"embedding": EmbeddingSettings, **SUPERVISED}),
+        *NETWORKS[1:],
+    )
+
+    new_subjects: bool = True  # whether `embedding` alerts on a subject that grows
+
+    @property
+    def has_embeddings(self) -> bool:
+        return not self.detector_settings().keys() & {"ngram", *TRAINED}
+
+    @property
+    def finds_new_subjects(self) -> bool:
+        return self.new_subjects and self.has_embeddings
 
     @property
     def uses_a_network(self) -> bool:

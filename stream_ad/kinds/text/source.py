@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stream_ad import limits
 from stream_ad.explanations import Explanation, Finding, Reason
 from stream_ad.inputs.paths import lookup, parse_path
 from stream_ad.inputs.values import as_text
+from stream_ad.redaction import REDACTED
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.wording import in_words, shortened
 
@@ -21,7 +23,7 @@ class TextSource:
         """`log_message` gives a log line without its time stamp and header."""
         self._log_message = log_message
         self._reader = settings.text_reader()
-        self.redacts = bool(settings.redact)
+        self.redacts, self._redaction = bool(settings.redact), settings.redaction
 
     def text_of(self, document: Any) -> str:
         if self._log_message is None:
@@ -32,21 +34,33 @@ class TextSource:
     def fields_of(self, document: Any) -> list[str]:
         return self._reader.fields_of(document)
 
+    def quotable(self, document: Any) -> str:
+        """A text's beginning on one line, without the values of redacted fields. Empty if it is one."""
+        text = (self._log_message or self._reader.text_of)(document)
+        if self.redacts:
+            if any(map(self._redaction.hides, self.fields_of(document))):
+                return ""
+            text = self._redaction.scrub(text, document)
+        return shortened(" ".join(text.split(maxsplit=limits.QUOTED_CHARACTERS)[: limits.QUOTED_CHARACTERS]))
+
     def explain(
-        self, document: Any, attribute: Callable[[str, int], WordAttributions], lasting: bool
+        self, document: Any, attribute: Callable[[str, int], WordAttributions], lasting: bool, lead: str = ""
     ) -> Explanation:
-        """`attribute` takes a text and a number of words. `lasting` is whether a run is the evidence."""
+        """`attribute` takes a text and a number of words. `lasting` is whether a run is the evidence.
+
+        `lead` says what the text is, if more is known than that it is unusual.
+        """
         fields = self.fields_of(document)
+        text = self._redaction.scrub(self.text_of(document), document).replace(REDACTED, " ")
         reasons = [
             Reason(_field_holding(word, document, fields), word, [], round(share, 2))
-            for word, share in attribute(self.text_of(document), _MAX_WORDS)
+            for word, share in attribute(text, _MAX_WORDS)
         ]
         words = ", ".join(in_words(str(reason.value)) for reason in reasons[:3])
         run = ", after a run of unusual texts" if lasting else ""
-        quoted = shortened(" ".join((self._log_message or self._reader.text_of)(document).split()))
-        subject = f"{' with '.join(fields)} is unusual"
-        sentence = f"{subject}{f' for {words}' if words else ''}{run}: {quoted}"
-        return Explanation([Finding(sentence, reasons, fields, headline=subject + run)], large=True)
+        subject = f"{lead}," if lead and words else lead or f"{' with '.join(fields)} is unusual"
+        sentence = f"{subject}{f' for {words}' if words else ''}{run}: {self.quotable(document)}"
+        return Explanation([Finding(sentence, reasons, fields, headline=(lead or subject) + run)], large=True)
 
 
 def describe_fields(fields: list[str]) -> list[str]:

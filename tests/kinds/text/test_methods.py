@@ -39,8 +39,8 @@ def frozen(settings_for):
 
 
 def test_another_subject_opens_an_incident_that_names_its_words(whole):
-    alert = whole.firing[-1]
-    assert alert.offset >= len(HISTORY) and alert.key == "shop-0"
+    alert = next(it for it in whole.firing if it.offset >= len(HISTORY))
+    assert alert.key == "shop-0"
     assert alert.reasons[0].field == "text" and alert.reasons[0].value in SPACE
     assert alert.summary.startswith(f'text is unusual for "{alert.reasons[0].value}"')
     assert whole.messages[-1]["baseline"] == "key"

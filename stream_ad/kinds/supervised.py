@@ -1,23 +1,26 @@
 """Supervised detectors catch the faults that they were shown, and unsupervised ones the rest."""
 
 import math
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from stream_ad.errors import NewerFormat, UserError
-from stream_ad.explanations import Explanation, stated
-from stream_ad.fields.rules import field_rules
+from stream_ad.explanations import Explanation, Symptom, stated
+from stream_ad.fields.schema import Origin
 from stream_ad.inputs.events import Events
+from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Floats, Ints, kernel
-from stream_ad.kinds.base import Diagnostics, Scored, Scorer, warming_up
+from stream_ad.kinds.base import Diagnostics, Kind, Scored, Scorer, warming_up
 from stream_ad.models.version import ModelVersion
 from stream_ad.settings.detectors import DetectorChoice
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.packing import pack, unpack
 from stream_ad.state.stateful import Stateful
+from stream_ad.stats.floods import ODD
 from stream_ad.supervised import registry
 from stream_ad.supervised.base import SupervisedDetector
 from stream_ad.supervised.conditions import EventColumns
@@ -66,14 +69,61 @@ class CalibratedClassifier:
         return p_values
 
 
+class SupervisedKind(Kind):
+    """A kind whose `detectors` may name supervised ones."""
+
+    def __init__(self, settings: PipelineSettings) -> None:
+        super().__init__(settings)
+        self._supervised = supervised_choices(settings)
+        self.classifiers: list[CalibratedClassifier] = []
+
+    @abstractmethod
+    def columns(self, documents: Sequence[Any], encoded: Any) -> EventColumns:
+        """What the supervised detectors see of these events."""
+
+    @abstractmethod
+    def example_fields(self, columns: EventColumns, origins: Sequence[Origin]) -> dict[Path, bool]:
+        """The columns to train on, and whether each is a number. Raises UserError."""
+
+    @abstractmethod
+    def explain_class(self, method: SupervisedDetector, document: Any, target: int, lead: str) -> Explanation:
+        """`lead` names the class and its probability."""
+
+    @abstractmethod
+    def unsupervised_scorer(self, settings: PipelineSettings, learning: bool, training: bool) -> Scorer:
+        """`settings` are the pipeline's, without its supervised detectors."""
+
+    def example_files(self, examples: Examples) -> Mapping[str, bytes]:
+        """What a model must hold for `explain_class`, besides the detectors."""
+        return {}
+
+    def use_model(self, model: ModelVersion) -> None:
+        self.classifiers = self.classifiers or [
+            CalibratedClassifier.load(choice.name, model) for choice in self._supervised
+        ]
+
+    def new_scorer(self, *, learning: bool, training: bool) -> Scorer:
+        if not self._supervised:
+            return self.unsupervised_scorer(self.settings, learning, training)
+        if not (self.classifiers or training):
+            name = self._supervised[0].name
+            raise UserError(
+                f"{name} needs a trained model: make one with "
+                f"`stream-ad train INPUT --detector {name} --label FIELD --out DIR`, and set `model`"
+            )
+        others = tuple(choice for choice in self.settings.detectors if choice not in self._supervised)
+        settings = self.settings.model_copy(update={"detectors": others})
+        return SupervisedScorer(
+            self, self.unsupervised_scorer(settings, learning, training) if others else None
+        )
+
+
 class SupervisedScorer(Scorer):
     """In training there are no classifiers yet: they are fitted on all the examples at once."""
 
-    def __init__(
-        self, settings: PipelineSettings, classifiers: list[CalibratedClassifier], unsupervised: Scorer | None
-    ) -> None:
-        self._classifiers, self._unsupervised, self._fields = classifiers, unsupervised, field_rules(settings)
-        choices: list[Any] = supervised_choices(settings)
+    def __init__(self, kind: SupervisedKind, unsupervised: Scorer | None) -> None:
+        self._kind, self._classifiers, self._unsupervised = kind, kind.classifiers, unsupervised
+        choices: list[Any] = supervised_choices(kind.settings)
         self._alert_from = np.array([choice.settings.alert_from for choice in choices])
         self.detector_names = [
             *(it.name for it in choices),
@@ -85,7 +135,7 @@ class SupervisedScorer(Scorer):
         return self._unsupervised.sections() if self._unsupervised else {"labelled": Stateful()}
 
     def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
-        count, columns = len(events), EventColumns(events.documents)
+        count, columns = len(events), self._kind.columns(events.documents, events.encoded)
         scored = (
             self._unsupervised.score(events, slots, diagnostics)
             if self._unsupervised
@@ -108,7 +158,7 @@ class SupervisedScorer(Scorer):
         rules: dict[int, str] = {}
         for at, (classifier, table) in enumerate(zip(self._classifiers, tables, strict=True)):
             its = known[sources[known] == at].tolist()
-            theirs = EventColumns([events.documents[event] for event in its])
+            theirs = columns.of_events(its)
             rules.update(zip(its, classifier.method.rules_of(theirs, table[its].argmax(axis=1)), strict=True))
 
         def explain(event: int) -> Explanation:
@@ -116,16 +166,32 @@ class SupervisedScorer(Scorer):
                 return scored.explain(event)
             return self._explain(self._classifiers[source], events.documents[event], tables[source][event])
 
-        detectors = np.hstack([highest, scored.detectors])
-        return replace(scored, surprise=surprise, detectors=detectors, explain=explain, known_faults=rules)
+        # What a classifier finds odd is a fault of the event's own key, whatever else the event is part of.
+        is_its = (sources >= 0) & ((surprise > ODD) | sure.any(axis=1))
+
+        def symptoms(event: int) -> list[Symptom]:
+            return scored.symptoms(event) if scored.symptoms and not is_its[event] else []
+
+        combined = replace(
+            scored,
+            surprise=surprise,
+            detectors=np.hstack([highest, scored.detectors]),
+            explain=explain,
+            known_faults=rules,
+        )
+        if scored.symptoms is None:
+            return combined
+        across_keys = None if scored.across_keys is None else scored.across_keys & ~is_its
+        return replace(combined, symptoms=symptoms, across_keys=across_keys)
 
     def _explain(self, classifier: CalibratedClassifier, document: Any, probabilities: Floats) -> Explanation:
         target = int(probabilities.argmax())
         if not probabilities[target]:  # only the widest of budgets alerts on this
-            return stated("no rule fits the record")
-        because, reasons = classifier.method.explain(document, target, self._fields)
-        likely = f"{min(probabilities[target], 0.99):.0%} likely"
-        return stated(f"{shortened(classifier.method.classes[target])}, {likely}: {because}", True, reasons)
+            return stated(f"no rule fits the {self._kind.event_noun}")
+        lead = (
+            f"{shortened(classifier.method.classes[target])}, {min(probabilities[target], 0.99):.0%} likely"
+        )
+        return self._kind.explain_class(classifier.method, document, target, lead)
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         if self._unsupervised:
