@@ -16,7 +16,8 @@ from stream_ad.engine.pipeline import LastEvent, Pipeline
 from stream_ad.errors import CorruptState, UserError
 from stream_ad.feedback.labels import EventId
 from stream_ad.fields.rules import field_rules
-from stream_ad.inputs.messages import MessageBatch
+from stream_ad.inputs.messages import MessageBatch, Unreadable
+from stream_ad.kinds.supervised import supervised_choices
 from stream_ad.models.folder import model_for, require_writable, save_model
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.columns import ScoreColumns, alert_columns
@@ -227,6 +228,8 @@ def _training_set(
         labels = [{_LABEL: value} for value in label_values(label)]
         if len(labels) != len(rows.messages):
             raise UserError(f"label: there are {len(labels):,} labels for {len(rows.messages):,} rows")
+        if settings.content == "text" and supervised_choices(settings):  # its examples must hold their labels
+            rows = replace(rows, messages=[_as_document(it, settings) for it in rows.messages])
         if all(isinstance(message, Mapping) for message in rows.messages):
             messages = [{**message, **one} for message, one in zip(rows.messages, labels, strict=True)]
             field_name, rows = _LABEL, replace(rows, messages=messages)
@@ -234,6 +237,17 @@ def _training_set(
             marked = read_labels(labels, _LABEL) == ANOMALOUS
             faults = [EventId(name, 0, offset) for offset in marked.nonzero()[0].tolist()]
     return resolve_config(name, settings, None, Overrides(), field_name), rows, faults
+
+
+def _as_document(message: Any, settings: PipelineSettings) -> Any:
+    if not isinstance(message, str | bytes):
+        return message
+    try:
+        return settings.text_reader().read(
+            message.encode(errors="replace") if isinstance(message, str) else message
+        )[0]
+    except Unreadable:
+        return {}
 
 
 def _without_flags(text: str) -> str:

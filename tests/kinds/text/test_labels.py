@@ -22,7 +22,12 @@ LATER_SPAM, LATER_USUAL = on_topics(100, 1, crypto=1), on_topics(300, 2)
 @pytest.mark.parametrize("detector", ["classifier", "pnrule"])
 def test_spam_that_was_marked_in_training_alerts_with_its_class_and_its_words(topical, detector):
     labels = ["spam" if at in SPAM else "ok" for at in range(len(HISTORY))]
-    stream = Stream.train(HISTORY, label=labels, kind="text", detectors=[*topical["detectors"], detector])
+    stream = Stream.train(
+        [row["text"] for row in HISTORY],
+        label=labels,
+        kind="text",
+        detectors=[*topical["detectors"], detector],
+    )
     usual, spam = stream.score(LATER_USUAL), stream.score(LATER_SPAM)
     assert np.mean([it.anomaly for it in usual.scores]) < 0.02
     assert np.mean([it.detectors[detector] >= 0.5 for it in spam.scores]) > 0.6
