@@ -36,7 +36,6 @@ _RUN_ROW, _SHARE_ROW, _BREADTH_ROW, _FIELD_ROWS = range(4)
 
 _BURN_IN = 16  # a key's first scores only show what is typical for it
 _SMALLEST_SAMPLE = 24
-_SHORTEST_BLOCK = 128  # events
 _MEMORY = 256  # of a key's typical score
 _COMMON = math.log(100)  # a common score that is more surprising shows that a refit has moved the scores
 
@@ -339,7 +338,7 @@ def _calibrate(
         is_fault = out.faults[event] or best > FAULT or out.in_flood[event] or (goes_on and best > ODD)
         out.faults[event] = is_fault and flood <= _ACCEPTED_AFTER
         if mode.learns >= _RUNS and exceedances.is_block_over(
-            fields.clock[0], signals.times[event], _SHORTEST_BLOCK
+            fields.clock[0], signals.times[event], exceedances.SHORTEST_BLOCK
         ):
             return event + 1
     return 0

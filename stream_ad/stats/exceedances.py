@@ -32,7 +32,7 @@ _MEMORY = 2.0**17  # events, of the share
 
 # Blocks grow with the history until together they span so long. Events with no time keep the first length.
 _BLOCKS, _FEWEST_BLOCKS, _SPAN = 24, 4, 3 * DAY
-_FIRST_LENGTH = 512  # events
+_FIRST_LENGTH, SHORTEST_BLOCK = 512, 128  # events
 _REFUTED = 1.5  # a surprise, by which the fit must be wrong about the frequent size
 _DEGREES_BEYOND = 3  # of the tail beyond that size
 

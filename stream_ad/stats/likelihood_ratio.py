@@ -41,7 +41,7 @@ class LikelihoodRatioCalibrator(Stateful):
     def learn(self, size: float, time: int) -> None:
         """Of an ordinary event."""
         exceedances.judge(self.statistics[0], _as_t(size), Learning(True, True, False, self._no_peers))
-        if exceedances.is_block_over(self.clock[0], time):
+        if exceedances.is_block_over(self.clock[0], time, exceedances.SHORTEST_BLOCK):
             exceedances.end_block(self.clock[0], time, [self.statistics])
 
     def note_fault(self, size: float) -> None:
