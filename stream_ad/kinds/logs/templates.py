@@ -54,6 +54,7 @@ _OUTAGE = "most requests fail"
 
 _OWN_HISTORY_FROM = 256  # lines. Until then, a key's lines are scored against those of all keys.
 _ORDINARY_VALUE, _NEW_VALUE = 2.0, 5.0  # rarities
+_LEAST_MILD_RISE = 5  # times the usual rate, or it matters to nobody
 _LASTING = 3  # lines of a return
 _SURE_SESSIONS = 1000
 
@@ -177,6 +178,7 @@ class TemplateDetector(LogDetector):
         sizes[:, _RETURN] = was_gone * pooled["is_back"]
         sizes[:, _LASTING_RETURN] = was_gone * (pooled["since_return"] == _LASTING) * _LASTING
         sizes[np.arange(len(found)), np.where(severe, _SEVERE_BURST, _MILD_BURST)] = found["burst"]
+        sizes[found["burst_lines"] < _LEAST_MILD_RISE * found["burst_usual"], _MILD_BURST] = 0
         sizes[:, _SILENCE], peaks[:, _SILENCE] = found["silence"], found["silence_ended"]
         peaks[:, _SEVERE_BURST] = found["severe_burst_ended"]
         peaks[:, _MILD_BURST] = found["mild_burst_ended"]
