@@ -58,6 +58,7 @@ class Calibrated(NamedTuple):
 
     surprise: Floats  # -ln p, or NaN while warming up
     evidence: Ints  # which kind gave the p-value
+    by_detector: Floats  # each detector's own surprise
     by_field: Singles  # each field's own surprise, plus its run when that is the evidence
     faults: Flags  # to be kept out of learning
     in_flood: Flags  # it is one of many odd events
@@ -209,9 +210,8 @@ class EventCalibrator:
     def _calibrate(self, signals: Signals, learns: int, is_clean: bool) -> Calibrated:
         events, done = len(signals.slots), 0
         flags = np.zeros((3, events), np.bool_)
-        out = Calibrated(
-            np.empty(events), np.zeros(events, np.int64), np.zeros_like(signals.deviations), *flags
-        )
+        parts = np.zeros(signals.scores.shape), np.zeros_like(signals.deviations)
+        out = Calibrated(np.empty(events), np.zeros(events, np.int64), *parts, *flags)
         mode = _Mode(learns, is_clean, self._sequential, self.ready, self._no_peers)
         while (
             done := _calibrate(self.detectors.arrays(), self.fields.arrays(), signals, done, mode, out)
@@ -311,7 +311,7 @@ def _calibrate(
         sizes = Learning(learns & _SIZES > 0, notes, mode.is_clean, mode.no_peers)
         burnt_in, together, alone = detectors.counts[slot] >= _BURN_IN, 0.0, 0.0
         if burnt_in:
-            together, alone = _detectors_surprise(detectors, signals, event, sizes)
+            together, alone = _detectors_surprise(detectors, signals, event, sizes, out.by_detector)
         follows = mode.learns & _LEVELS > 0 and not 0 < flood < _ACCEPTED_AFTER
         _follow_levels(detectors, signals, event, follows)
         if not burnt_in:
@@ -346,7 +346,7 @@ def _calibrate(
 
 @kernel(allocates=False)
 def _detectors_surprise(
-    detectors: _Detectors, signals: Signals, event: int, learning: Learning
+    detectors: _Detectors, signals: Signals, event: int, learning: Learning, by_detector: Floats
 ) -> tuple[float, float]:
     """Their mean, which is steadier in a run, and the highest."""
     slot, scores, mean, highest = signals.slots[event], signals.scores[event], 0.0, 0.0
@@ -358,6 +358,7 @@ def _detectors_surprise(
             surprise = min(statistic.rarity, 1.0) * math.exp(size - LEAST_SIZE)
         elif signals.common[event, at] and surprise > _COMMON:
             surprise = ODD
+        by_detector[event, at] = surprise
         mean, highest = mean + surprise / len(scores), max(highest, surprise)
     return mean, highest
 
