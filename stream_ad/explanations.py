@@ -21,6 +21,13 @@ class Reason(msgspec.Struct):
     share: float  # of the blame
 
 
+class HeatMap(msgspec.Struct):
+    """How unusual each part of a picture is."""
+
+    box: tuple[int, int, int, int]  # what it covers: left, top, right and bottom, in the picture's pixels
+    rows: list[str]  # from the top. Each has a digit for each cell, from 0 for ordinary to 9
+
+
 class Finding(NamedTuple):
     """One thing that is unusual."""
 
@@ -84,6 +91,7 @@ class Explanation(NamedTuple):
     cause: Cause | None = None
     critical: bool | None = None  # from a kind that tells severity by itself, from size and duration
     is_collective: bool = False  # the event is an anomaly only as one of many, and may itself be innocent
+    heat_map: HeatMap | None = None  # None too if the picture is redacted
 
     @property
     def reasons(self) -> list[Reason]:

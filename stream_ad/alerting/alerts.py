@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stream_ad.alerting.silence import SilenceChange
 from stream_ad.alerting.stamps import Stamper
-from stream_ad.explanations import Explanation, Reason, publish, stated
+from stream_ad.explanations import Explanation, HeatMap, Reason, publish, stated
 from stream_ad.fields.families import NAMELESS_FIELD
 from stream_ad.fields.identifiers import identifiers_of
 from stream_ad.inputs.chunks import Chunk, Details
@@ -53,6 +53,7 @@ class Alert(msgspec.Struct, omit_defaults=True):
     rule: str | None = None  # the known fault, or the rule from feedback, that raised it
     escalated_at: str | None = None  # when a warning became critical, and fired again
     identifiers: dict[str, str] = {}  # the fields of its first event that are named like ids
+    heat_map: HeatMap | None = None  # of the picture that opened it
 
 
 class Member(msgspec.Struct, tag=True):
@@ -136,6 +137,7 @@ class AlertWriter:
             identifiers=identifiers_of(chunk.events.documents[event], self._redaction)
             if self._identifies
             else {},
+            heat_map=why.heat_map,
         )
 
     def silence(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stream_ad.alerting.alerts import Alert
 from stream_ad.alerting.incidents import GroupingRecord, Incident
+from stream_ad.explanations import HeatMap, Reason
 from stream_ad.inputs.messages import Rejection
 
 
@@ -42,6 +43,8 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     until: str | None = None  # the end of a window, whose start is `time`
     waiting: Waiting | None = None
     suppressed_by: str | None = None  # the rule from feedback that kept it from being an anomaly
+    heat_map: HeatMap | None = None  # of a picture
+    reasons: list[Reason] | None = None  # of an anomalous picture, which may share its alert with others
 
 
 @dataclass(slots=True)

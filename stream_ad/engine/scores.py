@@ -13,6 +13,7 @@ from stream_ad.alerting.decisions import Decisions
 from stream_ad.alerting.stamps import Stamper
 from stream_ad.engine.outputs import Outputs, Score, Waiting
 from stream_ad.engine.state import PartitionState
+from stream_ad.explanations import publish
 from stream_ad.kernels import Flags, Floats, Ints, kernel
 from stream_ad.kinds.base import EventState, Readings, Scored
 from stream_ad.settings.pipeline import PipelineSettings
@@ -47,6 +48,12 @@ class ScoreWriter:
             rules = [
                 overrides.rules[at] if it else None for at, it in enumerate(overrides.suppressed.tolist())
             ]
+        reasons = None
+        if scored.heat_maps is not None:
+            reasons = [
+                publish(decided.explain(at), self._settings.redaction)[1] if it else None
+                for at, it in enumerate(decided.anomalies.tolist())
+            ]
         messages = map(
             Score,
             self._stamper.ids(partitions, offsets, indexes),
@@ -68,6 +75,8 @@ class ScoreWriter:
             self._stamper.times(events.times[kept] + self._window) if self._window else repeat(None),
             _if_any(waiting, kept),
             _if_any(rules, kept),
+            _if_any(scored.heat_maps, kept),
+            _if_any(reasons, kept),
         )
         outputs.scores += _encode_lines(messages).split(b"\n")[:-1]
         outputs.score_sources += sources

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from stream_ad.explanations import Explanation, FieldState, Symptom
+from stream_ad.explanations import Explanation, FieldState, HeatMap, Symptom
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Flags, Floats, Ints, kernel
 from stream_ad.models.version import ModelVersion
@@ -74,6 +74,9 @@ class Scored:
     sessions: list[str | None] | None = None  # the session that each score speaks of
     templates: list[str | None] | None = None  # of each log line, unless a trained model knew it
     files: list[str | None] | None = None  # the name of each picture's file
+    heat_maps: list[HeatMap | None] | None = (
+        None  # of pictures. Each anomaly's score then has its reasons too
+    )
 
     @cached_property
     def p_values(self) -> Floats:
