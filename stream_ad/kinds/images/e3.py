@@ -11,15 +11,9 @@ from stream_ad.errors import UserError
 from stream_ad.inputs.image_decoding import DecodedImage
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics
+from stream_ad.kinds.images.baseline import MAX_CALIBRATING, TrainingImage
 from stream_ad.kinds.images.memory_bank import ImageEnsemble, ImageFeatures, evenly_spaced
-from stream_ad.kinds.images.scorer import (
-    BUFFER_LIMITS,
-    MAX_CALIBRATING,
-    SECTION_NAMES,
-    ImageScorer,
-    TrainingImage,
-    too_few_images,
-)
+from stream_ad.kinds.images.scorer import BUFFER_LIMITS, SECTION_NAMES, ImageScorer, too_few_images
 from stream_ad.kinds.images.settings import MIN_E3_IMAGES, E3DetectorSettings, ImagePipelineSettings
 from stream_ad.kinds.training import NetworkTrainer, TrainableMethod, TrainingEvent, TrainingStage
 from stream_ad.neural.devices import choose_device

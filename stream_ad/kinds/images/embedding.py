@@ -11,6 +11,7 @@ from stream_ad.errors import UserError
 from stream_ad.inputs.image_decoding import DecodedImage, resized
 from stream_ad.kernels import Ints, Singles
 from stream_ad.kinds.base import Diagnostics
+from stream_ad.kinds.images.baseline import TrainingImage
 from stream_ad.kinds.images.memory_bank import (
     MIN_IMAGES,
     ImageEnsemble,
@@ -18,8 +19,9 @@ from stream_ad.kinds.images.memory_bank import (
     greedy_coreset,
     quantize,
 )
-from stream_ad.kinds.images.scorer import BUFFER_LIMITS, ImageScorer, TrainingImage, too_few_images
+from stream_ad.kinds.images.scorer import BUFFER_LIMITS, ImageScorer, too_few_images
 from stream_ad.kinds.images.settings import ImageEmbeddingSettings, ImagePipelineSettings
+from stream_ad.kinds.images.template import LARGE_SIDE, SMALL_SIDE
 from stream_ad.kinds.training import TrainingBuffer, TrainingStage
 from stream_ad.neural.image_encoder import ImageEncoder
 from stream_ad.state.stateful import Fingerprint
@@ -29,7 +31,7 @@ _load = cache(ImageEncoder)  # pipelines and model versions share one copy, and 
 
 class TiledEncoder:
     def __init__(self, settings: ImageEmbeddingSettings, size: int, with_patches: bool) -> None:
-        """`size` is the longest side at which a image is encoded."""
+        """`size` is the longest side at which an image is encoded."""
         self._encoder = _load(settings.encoder, settings.inference, settings.precision)
         self._with_patches, self._side = with_patches, self._encoder.side
         self._size = size if with_patches else self._side
@@ -59,21 +61,18 @@ class TiledEncoder:
         return [resized(pixels, (self._side, self._side)), *tiles]
 
     def _features(self, image: DecodedImage, crops: list[Singles]) -> ImageFeatures:
-        whole = crops[0][0].copy()
-        if not self._with_patches:
-            return ImageFeatures(whole)
-        patches = quantize(np.concatenate([tile[1:] for tile in crops[1:] or crops]))
-        order = np.array(greedy_coreset(patches))
-        across, (height, width) = self._encoder.across, image.pixels.shape[:2]
-        tile, within = divmod(order, across**2)
-        (tile_row, tile_column), (row, column) = divmod(tile, width // self._side), divmod(within, across)
-        corners = np.stack([tile_column * across + column, tile_row * across + row], axis=1)
-        near, far = np.array(image.box).reshape(2, 2)
-        step = (far - near) / (np.array([width, height]) // self._side * across)
-        boxes = np.hstack(
-            [np.floor(near + corners * step), np.ceil(near + (corners + 1) * step).clip(max=far)]
+        side = LARGE_SIDE if crops[1:] else SMALL_SIDE
+        whole = ImageFeatures(
+            crops[0][0].copy(), thumbnail=resized(image.pixels, (side, side)), box=image.box
         )
-        return ImageFeatures(whole, patches[order], boxes.astype(np.int32))
+        if not self._with_patches:
+            return whole
+        patches = quantize(np.concatenate([tile[1:] for tile in crops[1:] or crops]))
+        order, ranks = greedy_coreset(patches), np.full(len(patches), -1, np.int16)
+        ranks[order] = range(len(order))
+        across, columns = self._encoder.across, image.pixels.shape[1] // self._side
+        grid = ranks.reshape(-1, columns, across, across).swapaxes(1, 2).reshape(-1, columns * across)
+        return whole._replace(patches=patches[order], ranks=grid)
 
 
 class PretrainedScorer(ImageScorer):

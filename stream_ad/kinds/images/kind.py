@@ -106,4 +106,4 @@ def _ensemble_of(chosen: dict[str, Any]) -> ImageEnsemble:
             detectors[name] = registry.lookup(name)(settings)
     if not network and not detectors:
         raise UserError("e3 has `score: none`, so it needs a detector for its features, such as iforest")
-    return ImageEnsemble(network, detectors, patches)
+    return ImageEnsemble(network, detectors, patches, has_template="e3" not in chosen)

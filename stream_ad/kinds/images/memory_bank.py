@@ -21,15 +21,19 @@ Item = TypeVar("Item")
 Patches = NDArray[np.int8]  # a row for each; only its direction counts
 
 MIN_IMAGES = 32  # to compare with
-_BEST_IMAGES, _WORST_PATCHES = 2, 3
+_BEST_IMAGES = 2
 _MAX_PATCHES = 512
-_NO_PATCHES, _NO_BOXES = np.zeros((0, 0), np.int8), np.zeros((0, 4), np.int32)
+_PATCHES_WEIGHT = 1.5  # against another score's. Most defects are too small to show in the whole
+_NO_PATCHES, _NO_RANKS = np.zeros((0, 0), np.int8), np.zeros((0, 0), np.int16)
+_NO_THUMBNAIL = np.zeros((0, 0, 3), np.uint8)
 
 
 class ImageFeatures(NamedTuple):
     vector: Singles  # of the whole image
     patches: Patches = _NO_PATCHES  # the most distinct first
-    boxes: NDArray[np.int32] = _NO_BOXES  # of each patch, in the image's own pixels
+    ranks: NDArray[np.int16] = _NO_RANKS  # a grid over the image: each patch's row in `patches`, or -1
+    thumbnail: NDArray[np.uint8] = _NO_THUMBNAIL  # square
+    box: tuple[int, int, int, int] = (0, 0, 0, 0)  # what those two cover, in the image's own pixels
     score: float = np.nan  # the network's own, when it gives one
 
 
@@ -92,12 +96,17 @@ class ImageEnsemble:
     network: str | None  # the name of the network's own score
     detectors: Mapping[str, Detector]
     patches: PatchMemory | None
+    has_template: bool
 
     @property
     def resolutions(self) -> dict[str, float]:
         """By the name of each column."""
         first, last = {self.network: 1e-3} if self.network else {}, {"patches": 1e-3} if self.patches else {}
         return first | {name: one.resolution for name, one in self.detectors.items()} | last
+
+    @property
+    def weights(self) -> list[float]:
+        return [_PATCHES_WEIGHT if name == "patches" else 1.0 for name in self.resolutions]
 
     @property
     def window(self) -> int:
@@ -129,7 +138,7 @@ class MemoryBank(Stateful):
         return bool(self.refit_at.data[slot])
 
     def score(self, slot: int, features: ImageFeatures) -> tuple[Floats, Floats]:
-        """The ensemble's scores, and the distance of each of the image's patches."""
+        """The scores of the whole image, and the distance of each of its patches."""
         scores, distances = [features.score] if self._ensemble.network else [], np.zeros(0)
         slots, blocks = np.array([slot]), self.vectors
         queries = Queries(features.vector[None], slots, blocks.sizes(slots, axis=1), blocks)
@@ -137,8 +146,7 @@ class MemoryBank(Stateful):
             scores.append(detector.score(queries, models)[0])
         if memory := self._ensemble.patches:
             kept = self.patches[slot].reshape(-1, memory.each, features.patches.shape[1])
-            distances = patch_distances(features.patches, kept, _BEST_IMAGES)
-            scores.append(odds(np.sort(distances)[-_WORST_PATCHES:], ceiling=1).mean())
+            distances = odds(patch_distances(features.patches, kept, _BEST_IMAGES), ceiling=1)
         return np.array(scores), distances
 
     def add(self, slot: int, features: ImageFeatures) -> None:
