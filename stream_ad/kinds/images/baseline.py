@@ -19,7 +19,7 @@ from stream_ad.kinds.images.memory_bank import (
     evenly_spaced,
 )
 from stream_ad.kinds.images.patch_levels import PatchLevels
-from stream_ad.kinds.images.template import EXPOSURE, POSITION, Comparison, Template
+from stream_ad.kinds.images.template import EXPOSURE, Comparison, Template
 from stream_ad.state.stateful import Stateful
 from stream_ad.stats.exceedances import FAULT
 from stream_ad.stats.fisher import FisherCalibrator
@@ -89,14 +89,16 @@ class ImageBaseline:
         scores, grid = self._with_patches(slot, features, of_whole, distances)
         found = self.calibrator.calibrate_event(scores, _deviations(compared), slot, learning)
         if self.patch_levels and learning and not found.faults[0]:
-            self.patch_levels.add(slot, features.ranks, distances)
+            # No faster than the calibrator follows the score, which they change.
+            self.patch_levels.add(
+                slot, features.ranks, distances, self.calibrator.detectors.counts.data[slot]
+            )
         if np.isnan(surprise := float(found.surprise[0])):
             return None
         # The template explains an image whenever it alone would flag it, since it can say more exactly why.
         blamed, heat, exposure = found.by_field[0] >= np.clip(surprise, ODD, FAULT), None, None
-        # A large part that is missing changes the contrast too, but less than it changes its place.
-        if compared and blamed[EXPOSURE] and compared.statistics.argmax() == EXPOSURE:
-            exposure = compared.exposure, compared.ratio
+        if compared and compared.exposure and blamed[EXPOSURE]:
+            exposure = compared.exposure
         elif compared and blamed.any():
             heat = Heat(compared.spots_in_image(), features.box)
         elif grid is not None:
@@ -130,11 +132,11 @@ class ImageBaseline:
                 scores |= {at: self.memory_bank.score(slot, images[at].features) for at in fold}
                 progress(len(scores) / len(chosen))
             self.memory_bank.fill(slot, [images[at].features for at in members])
+            if self.patch_levels:
+                for earlier, at in enumerate(left_out):
+                    self.patch_levels.add(slot, images[at].features.ranks, scores[at][1], earlier)
         deviations = list(map(self._fit_template, images))
         if order := sorted(scores):
-            if levels := self.patch_levels:
-                for at in order:
-                    levels.add(images[at].slot, images[at].features.ranks, scores[at][1], forgets=False)
             self.calibrator.fit_events(
                 np.array([self._with_patches(*images[at][:2], *scores[at])[0] for at in order]),
                 np.array([deviations[at] for at in order]),

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_ad.kernels import Floats
 from stream_ad.state.stateful import Stateful, stored
-from stream_ad.state.stores import Blocks, Rows
+from stream_ad.state.stores import Blocks
 
 Ranks = NDArray[np.int16]  # see `ImageFeatures.ranks`
 
@@ -21,7 +21,6 @@ class PatchLevels(Stateful):
 
     optional = True
     levels = stored("levels", Blocks(np.float32))  # each place's mean distance, over the mean of all places
-    seen = stored("seen", Rows(np.int64))
 
     def evened(self, slot: int, ranks: Ranks, distances: Floats) -> Floats:
         """The distances as a grid. A patch that is not in the coreset is like many others, and is typical."""
@@ -30,11 +29,10 @@ class PatchLevels(Stateful):
             grid /= np.where(ranks < 0, 1, 1 + _BELIEVED * (self.levels[slot] - 1))
         return grid
 
-    def add(self, slot: int, ranks: Ranks, distances: Floats, forgets: bool = True) -> None:
+    def add(self, slot: int, ranks: Ranks, distances: Floats, earlier: int) -> None:
+        """The levels so far weigh as so many earlier images."""
         if slot not in self.levels:
             self.levels[slot] = np.ones(ranks.shape, np.float32)
         if (levels := self.levels[slot]).shape == ranks.shape and distances.any():
-            self.seen.data[slot] += 1
-            weight = _ASSUMED + self.seen.data[slot]
             gaps = (distances[ranks] / distances.mean() - levels) * (ranks >= 0)
-            levels += gaps / (min(weight, _MEMORY) if forgets else weight)
+            levels += gaps / min(_ASSUMED + earlier + 1, _MEMORY)

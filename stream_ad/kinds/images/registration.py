@@ -69,7 +69,7 @@ def _best_shift(image: Floats, template: Floats, lowest: Floats, highest: Floats
         for low, high in zip(lowest, highest, strict=True)
     )
     row, column = divmod(correlations[np.ix_(rows, columns)].argmax(), len(columns))
-    return shifts[[rows[row], columns[column]]]
+    return np.array([shifts[rows[row]], shifts[columns[column]]])
 
 
 def _refined(image: Floats, template: Floats, pose: Floats, lowest: Floats, highest: Floats) -> Floats:

@@ -119,6 +119,8 @@ class ImageScorer(Scorer):
             )
 
     def describe(self) -> list[str]:
+        if (template := self._baselines.pooled.template) and not (self._learning or template.seen.data[0]):
+            return ["This model has no template, so position and exposure are not judged: train it again."]
         if not (count := self._calibrated):
             return []
         one_in = supported_odds(count)

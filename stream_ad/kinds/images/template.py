@@ -20,8 +20,8 @@ from stream_ad.kinds.images.registration import POSE_SHAPE, least_squares, plane
 from stream_ad.state.stateful import Fingerprint, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
 
-STATISTICS = POSITION, EXPOSURE = range(2)
-EXPOSURES = "brightness", "contrast", "sharpness"
+POSITION, EXPOSURE = range(2)  # the statistics
+_EXPOSURE_NAMES = "brightness", "contrast", "sharpness"
 SMALL_SIDE, LARGE_SIDE = 64, 128  # of a thumbnail
 
 _FEWEST_IMAGES, _MEMORY = 8, 256
@@ -31,6 +31,9 @@ _BLURS = {SMALL_SIDE: (1.2,), LARGE_SIDE: (2.4, 1.2)}
 # an exposure, and as a share of half the side.
 _PIXEL_TOLERANCE, _EXPOSURE_TOLERANCE, _POSE_TOLERANCE = 0.05, 0.1, 0.03
 _POSE_DEVIATIONS = 4  # a larger move is not undone, so the part is found misplaced
+# Times a usual image's worst spot, which sound images stay below. Beyond it `position` grows as its cube, so
+# that a missing part outweighs the doubt of a short history.
+_GROSS = 8
 _UNALIGNED, _ALIGNED = 0.6, 0.8  # the share of the pixels' variance that the template explains
 
 # An image's measures: its pose, and the logarithms of its exposures and of its worst spot in each blur.
@@ -41,8 +44,7 @@ class Comparison(NamedTuple):
     """Of one thumbnail with the template."""
 
     statistics: Floats  # NaN until the template has enough images
-    exposure: str  # the oddest of the EXPOSURES
-    ratio: float  # of that to its usual value
+    exposure: tuple[str, float] | None  # if one is odder than any spot: its name, and its ratio to the usual
     spots: Floats  # each pixel's deviation, as a multiple of a usual image's worst
     pixels: Floats  # by blur and colour, and NaN where the image does not reach
     measures: Floats
@@ -90,13 +92,15 @@ class Template(Stateful):
         # By its ratio and not by its logarithm, so that a failed lamp stands out from however varied a light.
         changes = (measures - usual)[_EXPOSURES]
         deviations = np.expm1(abs(changes)) ** 2 / np.maximum(variances[_EXPOSURES], _EXPOSURE_TOLERANCE**2)
-        statistics = np.maximum([self.alignment(slot) * spots.max(), deviations.max()], 1)
+        worst, oddest = self.alignment(slot) * spots.max(), deviations.argmax()
+        statistics = np.maximum([worst * max(worst / _GROSS, 1) ** 2, deviations[oddest]], 1)
         if self.seen.data[slot] < _FEWEST_IMAGES:
             statistics[:] = np.nan
-        oddest = deviations.argmax()
-        return Comparison(
-            statistics, EXPOSURES[oddest], math.exp(changes[oddest]), spots**0.5, pixels, measures
+        # A large part that is missing changes the contrast too, but less than it changes its place.
+        exposure = (
+            (_EXPOSURE_NAMES[oddest], math.exp(changes[oddest])) if deviations[oddest] > worst else None
         )
+        return Comparison(statistics, exposure, spots**0.5, pixels, measures)
 
     def add(self, slot: int, found: Comparison, forgets: bool = True) -> None:
         self.seen.data[slot] += 1
@@ -135,7 +139,7 @@ class Template(Stateful):
 def _exposures(grey: Floats) -> Floats:
     """None changes with another. The small terms keep them finite in a flat picture."""
     brightness, spread = grey.mean(), grey.std() + 0.1
-    edges = np.sqrt(sum((np.diff(grey, axis=axis) ** 2).mean() for axis in (0, 1))) + 0.03
+    edges = ndimage.laplace(grey).std() + 0.1
     return np.array([brightness, spread / brightness, edges / spread])
 
 

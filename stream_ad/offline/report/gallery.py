@@ -60,7 +60,7 @@ class ImageView(KindView):
             blamed = [list(map(int, box.split(","))) for box in boxes if box != REDACTED]
             name = shortened(score.file or self._timeline.label(places[at]))
             encoded, names = base64.b64encode(jpeg.getvalue()).decode(), self._identifiers_of(document)
-            heat = score.heat_map and _drawn(score.heat_map)
+            heat = _drawn(score.heat_map) if score.heat_map else None
             return _Thumbnail(encoded, picture.box, blamed, heat, score, name, names)
 
         self._oddest.offer(scored.outputs.event_scores, thumbnail)
