@@ -1,4 +1,4 @@
-"""Writes made-up pictures of drilled plates to a folder, for plates.yaml. Three have a flaw."""
+"""Writes made-up pictures of drilled plates to a folder, for plates.yaml. Five have a flaw."""
 
 import argparse
 from pathlib import Path
@@ -13,7 +13,9 @@ def write(folder, numbers):
     folder.mkdir(parents=True, exist_ok=True)
     for number in numbers:
         flaw = FLAWED.get(number)
-        (folder / f"{number:04}-{flaw or 'sound'}.jpg").write_bytes(plate(number, flaw).file())
+        (folder / f"{number:04}-{(flaw or 'sound').replace(' ', '-')}.jpg").write_bytes(
+            plate(number, flaw).file()
+        )
 
 
 if __name__ == "__main__":

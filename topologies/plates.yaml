@@ -34,5 +34,5 @@ pipelines:
           # A name on the Hugging Face hub, or a folder.
           encoder: ${ENCODER:-facebook/dinov2-small}
     alerts:
-      false_alarms: 1/200 # of good plates; a few hundred pictures support no stricter budget
+      false_alarms: 1/100 # of good plates, as `train` prints for 200; a stricter budget still catches gross flaws
       labels: {team: quality}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-FLAWS = ("scratch", "stain", "crack")
+FLAWS = ("scratch", "stain", "crack")  # of any size
+MISSING_HOLE, FAILED_LAMP = "missing hole", "failed lamp"
 _HOLES = ((0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75))
 
 
@@ -38,13 +39,18 @@ def plate(
         return [*(centre - half), *(centre + half)]
 
     draw = ImageDraw.Draw(metal)
-    for x, y in _HOLES:
+    for x, y in _HOLES[flaw == MISSING_HOLE :]:
         draw.ellipse(box(x, y, 0.06, (height, height)), (30, 40, 45), (120, 120, 125), height // 100)
     belt = Image.new("L", size, 255)
     ImageDraw.Draw(belt).rounded_rectangle(box(0.5, 0.5, 0.42, size), height // 20, 0)
     metal.paste((30, 40, 45), mask=belt)
     if flaw is None:
         return Plate(metal, None)
+    if flaw == FAILED_LAMP:
+        return Plate(metal.point(lambda level: level // 6), (0, 0, *size))
+    if flaw == MISSING_HOLE:
+        left, top, right, bottom = map(round, box(*_HOLES[0], 0.06, (height, height)))
+        return Plate(metal, (left, top, right, bottom))
 
     along, across = random.uniform(0.2, 0.8), random.uniform(0.45, 0.55)  # between the holes
     centre = np.array(random.permutation([along, across])) * size

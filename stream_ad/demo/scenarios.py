@@ -19,7 +19,7 @@ _MONDAY, _STEP, _PER_DAY, _DAYS = 1_767_571_200, 300, 288, 6
 _SHOPS = ("berlin", "lyon", "porto", "turin")
 _TICKETS, _SPAM, _OUTAGE = 1_400, range(900, 906), range(1_250, 1_400)
 PLATES = 260
-FLAWED = {130: "scratch", 170: "crack", 245: "stain"}  # far enough apart to be three alerts
+FLAWED = {130: "scratch", 170: "crack", 195: "missing hole", 220: "failed lamp", 245: "stain"}
 
 
 @dataclass(frozen=True)
@@ -153,9 +153,9 @@ def images_scenarios() -> list[Scenario]:
         Scenario(
             "plates",
             # The pictures have no time, so a budget for each day would go by the speed of the demo.
-            {"kind": "images", "alerts": {"false_alarms": "1/200"}},
+            {"kind": "images", "alerts": {"false_alarms": "1/1000"}},
             [
-                f"{PLATES} made-up pictures of drilled plates, with a budget of one false alarm in 200.",
+                f"{PLATES} made-up pictures of drilled plates, with a budget of one false alarm in 1,000.",
                 "The first run downloads DINOv2-small (88 MB). A CPU core reads about five a second.",
                 *(f"Plate {at} has a {flaw} in the box {plates[at].flaw}." for at, flaw in FLAWED.items()),
             ],
