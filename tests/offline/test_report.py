@@ -1,5 +1,6 @@
 """Reports as Chromium shows them, with no network."""
 
+import io
 import math
 import random
 import re
@@ -8,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from stream_ad.offline import job
@@ -206,6 +208,11 @@ def test_the_oddest_picture_leads_the_gallery_with_its_flaw_boxed(report, write,
     assert "0140.jpg" in first.inner_text()
     assert set(page.evaluate("[...document.images].map(image => image.naturalWidth)")) == {64}
     assert 0 < box(first.locator(".blamed"))["width"] < box(first.locator("img"))["width"] / 2
+    assert box(first.locator(".heat")) == pytest.approx(box(first.locator("img")), abs=1)
+    shown = Image.open(io.BytesIO(first.locator("img").screenshot())).convert("RGB").resize((64, 64))
+    left, top, right, bottom = pictures.stained().flaw
+    red, green, _ = shown.getpixel(((left + right) // 2, (top + bottom) // 2))
+    assert red > 3 * green  # the bare stain is brown
     assert not re.search(r"<img|0140\.jpg", write(folder, *flags, "--set", "redact=file").read_text())
 
 

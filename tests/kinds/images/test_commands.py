@@ -27,7 +27,7 @@ def test_train_on_one_folder_and_replay_another_labelled_by_its_subfolders(tmp_p
     training = stream_ad("train", good, "--out", tmp_path / "model", *flags)
     result = stream_ad("replay", tried, "--model", tmp_path / "model", "--label", "folder", "--scores", "-")
 
-    assert "1 in 61" in training.out
+    assert "1 in 30" in training.out
     assert [score["file"] for score in json_lines(result.out)][4:] == ["good/0004.jpg", "stained/0000.JPEG"]
     for said in ("AUROC 1.0000", "1 dead letter, not_an_image", "picture: 1, such as labels.csv"):
         assert said in result.err

@@ -91,8 +91,8 @@ def test_two_hundred_pictures_say_what_rate_they_support_and_keep_to_it(images, 
     version, said = model
     p_values = 10 ** -Run(images(version)).feed(sound_plates(300, 1_000)).scores
 
-    assert "false-reject rate of 1 in 201, which is alerts.false_alarms=0.005" in said
-    assert (p_values <= 0.005).sum() <= 4
+    assert "false-reject rate of 1 in 100, which is alerts.false_alarms=0.01" in said
+    assert (p_values <= 0.01).sum() <= 6
     assert 0.02 < (p_values <= 0.1).mean() < 0.15
 
 
