@@ -31,8 +31,8 @@ _BLURS = {SMALL_SIDE: (1.2,), LARGE_SIDE: (2.4, 1.2)}
 # an exposure, and as a share of half the side.
 _PIXEL_TOLERANCE, _EXPOSURE_TOLERANCE, _POSE_TOLERANCE = 0.05, 0.1, 0.03
 _POSE_DEVIATIONS = 4  # a larger move is not undone, so the part is found misplaced
-# Times a usual image's worst spot, which sound images stay below. Beyond it `position` grows as its cube, so
-# that a missing part outweighs the doubt of a short history.
+# Sound images stay below this, in the square of a spot's or an exposure's ratio to the usual. Beyond it a
+# statistic grows much faster, so that a gross fault outweighs the doubt of a short or a varied history.
 _GROSS = 8
 _UNALIGNED, _ALIGNED = 0.6, 0.8  # the share of the pixels' variance that the template explains
 
@@ -89,11 +89,12 @@ class Template(Stateful):
             measures[_WORST] = np.log(squares.max(axis=(1, 2)).clip(min=1))
             spots = (squares / np.exp(usual[_WORST])[: len(squares), None, None]).max(axis=0)
 
-        # By its ratio and not by its logarithm, so that a failed lamp stands out from however varied a light.
         changes = (measures - usual)[_EXPOSURES]
-        deviations = np.expm1(abs(changes)) ** 2 / np.maximum(variances[_EXPOSURES], _EXPOSURE_TOLERANCE**2)
+        ratios = np.exp(abs(changes))
+        deviations = (ratios - 1) ** 2 / np.maximum(variances[_EXPOSURES], _EXPOSURE_TOLERANCE**2)
         worst, oddest = self.alignment(slot) * spots.max(), deviations.argmax()
-        statistics = np.maximum([worst * max(worst / _GROSS, 1) ** 2, deviations[oddest]], 1)
+        gains = np.maximum(np.array([worst, ratios[oddest] ** 2]) / _GROSS, 1) ** 2
+        statistics = np.maximum(gains * [worst, deviations[oddest]], 1)
         if self.seen.data[slot] < _FEWEST_IMAGES:
             statistics[:] = np.nan
         # A large part that is missing changes the contrast too, but less than it changes its place.

@@ -94,6 +94,13 @@ def test_small_changes_of_place_and_light_do_not_count_and_a_large_move_does(tem
     assert template.compare(0, np.asarray(moved)).statistics[POSITION] > 50
 
 
+def test_a_failed_lamp_stands_out_from_a_light_that_varies_widely():
+    image, lights = np.asarray(moving(0).image), np.exp(np.random.default_rng(0).laplace(-0.3, 0.15, 60))
+    template = template_of((image * it).clip(0, 255).astype(np.uint8) for it in lights)
+    dim, failed = (template.compare(0, (image * it).astype(np.uint8)).statistics for it in (0.4, 0.1))
+    assert failed[EXPOSURE] > 1000 * dim[EXPOSURE]
+
+
 def test_a_blurred_picture_is_called_so(template):
     found = template.compare(0, np.asarray(moving(100).image.filter(ImageFilter.GaussianBlur(3))))
     assert found.exposure[0] == "sharpness"
