@@ -1,6 +1,6 @@
 """Detectors that each see a part of the same fault, combined by Fisher's statistic.
 
-That is the weighted mean of their surprises. It gets a fit of its own, so they need not be independent. A
+That is the mean of their surprises. It gets a fit of its own, so they need not be independent. A
 mean dilutes what only one statistic sees, so an event keeps a p-value from `calibration.py` that is small.
 """
 
@@ -40,9 +40,9 @@ class _MeanSurprises(Stateful):
 class FisherCalibrator(ScoreCalibrator):
     """For one event at a time, with a score for each detector and any number of deviations."""
 
-    def __init__(self, resolutions: Sequence[float], weights: Sequence[float], scope: Scope) -> None:
+    def __init__(self, resolutions: Sequence[float], scope: Scope) -> None:
         super().__init__(resolutions, scope)
-        self._weights, self._means = np.array(weights) / sum(weights), _MeanSurprises(scope.fingerprint)
+        self._means = _MeanSurprises(scope.fingerprint)
 
     def sections(self, prefix: str) -> dict[str, Stateful]:
         return super().sections(prefix) | {f"{prefix}.fisher": self._means}
@@ -65,8 +65,8 @@ class FisherCalibrator(ScoreCalibrator):
         self.fields.keys.data[:] = 0
 
     def _combine(self, found: Calibrated, learns: bool, is_clean: bool) -> None:
-        if len(self._weights) > 1:
-            means = (found.by_detector * self._weights).sum(axis=1)
+        if found.by_detector.shape[1] > 1:
+            means = found.by_detector.mean(axis=1)
             _combine(
                 self._means.statistics, means, Learning(learns, False, is_clean, _NO_PEERS), found.surprise
             )

@@ -15,7 +15,7 @@ def scores(count, seed, shared=0.5):
 
 
 def fitted(reference):
-    calibrator = FisherCalibrator(RESOLUTIONS, [1, 1], SCOPE)
+    calibrator = FisherCalibrator(RESOLUTIONS, SCOPE)
     calibrator.fit_events(reference, np.zeros((len(reference), 0)), np.zeros(len(reference), np.int64))
     return calibrator
 

@@ -54,7 +54,7 @@ class ImageBaseline:
         self.template: Template | None = None
         if ensemble.has_template:
             self.template = Template(ensemble.patches is not None, scope.fingerprint, scope.keyed)
-        self.calibrator = FisherCalibrator(list(ensemble.resolutions.values()), ensemble.weights, scope)
+        self.calibrator = FisherCalibrator(list(ensemble.resolutions.values()), scope)
 
     def sections(self, prefix: str) -> dict[str, Stateful]:
         own = {"gallery": self.memory_bank, "patch_levels": self.patch_levels, "template": self.template}

@@ -23,7 +23,6 @@ Patches = NDArray[np.int8]  # a row for each; only its direction counts
 MIN_IMAGES = 32  # to compare with
 _BEST_IMAGES = 2
 _MAX_PATCHES = 512
-_PATCHES_WEIGHT = 1.5  # against another score's. Most defects are too small to show in the whole
 _NO_PATCHES, _NO_RANKS = np.zeros((0, 0), np.int8), np.zeros((0, 0), np.int16)
 _NO_THUMBNAIL = np.zeros((0, 0, 3), np.uint8)
 
@@ -103,10 +102,6 @@ class ImageEnsemble:
         """By the name of each column."""
         first, last = {self.network: 1e-3} if self.network else {}, {"patches": 1e-3} if self.patches else {}
         return first | {name: one.resolution for name, one in self.detectors.items()} | last
-
-    @property
-    def weights(self) -> list[float]:
-        return [_PATCHES_WEIGHT if name == "patches" else 1.0 for name in self.resolutions]
 
     @property
     def window(self) -> int:
