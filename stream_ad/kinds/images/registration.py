@@ -49,7 +49,8 @@ def least_squares(terms: Floats, target: Floats) -> Floats:
     rows = terms.reshape(len(terms), -1)
     products = np.einsum("ik,jk->ij", rows, rows)
     products += np.eye(len(rows)) * (1e-6 * products.trace() + 1e-12)
-    return np.linalg.solve(products, np.einsum("ik,k->i", rows, target.ravel()))
+    weights: Floats = np.linalg.solve(products, np.einsum("ik,k->i", rows, target.ravel()))
+    return weights
 
 
 def _shrunk(image: Floats, factor: int) -> Floats:
@@ -57,7 +58,7 @@ def _shrunk(image: Floats, factor: int) -> Floats:
     small: Floats = ndimage.gaussian_filter(image, factor * 0.75)[
         factor // 2 :: factor, factor // 2 :: factor
     ]
-    return (small - small.mean()) / (small.std() + 1e-6)
+    return (small - float(small.mean())) / (float(small.std()) + 1e-6)
 
 
 def _best_shift(image: Floats, template: Floats, lowest: Floats, highest: Floats) -> Floats:
