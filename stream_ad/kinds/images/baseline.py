@@ -30,6 +30,7 @@ MAX_CALIBRATING = 1024
 _LEAVE_ONE_OUT = 256  # more images than this are left out in folds, to save refits
 _FOLDS = 16
 _WORST_PATCHES = 3
+_GROSS_PATCHES = 4  # times their usual score, which sound images stay below
 
 
 class ImageEvidence(NamedTuple):
@@ -87,12 +88,15 @@ class ImageBaseline:
             return None
         of_whole, distances = self.memory_bank.score(slot, features)
         scores, grid = self._with_patches(slot, features, of_whole, distances)
-        found = self.calibrator.calibrate_event(scores, _deviations(compared), slot, learning)
+        history, sizes = self.calibrator.detectors, scores.copy()
+        usual = max(history.levels.data[slot, -1], history.resolutions[-1])
+        if grid is not None and history.ready and history.counts.data[slot] >= MIN_IMAGES:
+            # As in the template, a gross fault must outweigh the doubt of a short history.
+            sizes[-1] *= max(scores[-1] / usual / _GROSS_PATCHES, 1) ** 4
+        found = self.calibrator.calibrate_event(sizes, _deviations(compared), slot, learning)
         if self.patch_levels and learning and not found.faults[0]:
             # No faster than the calibrator follows the score, which they change.
-            self.patch_levels.add(
-                slot, features.ranks, distances, self.calibrator.detectors.counts.data[slot]
-            )
+            self.patch_levels.add(slot, features.ranks, distances, history.counts.data[slot])
         if np.isnan(surprise := float(found.surprise[0])):
             return None
         # The template explains an image whenever it alone would flag it, since it can say more exactly why.
@@ -102,8 +106,7 @@ class ImageBaseline:
         elif compared and blamed.any():
             heat = Heat(compared.spots_in_image(), features.box)
         elif grid is not None:
-            history = self.calibrator.detectors
-            heat = Heat(grid / max(history.levels.data[slot, -1], history.resolutions[-1]), features.box)
+            heat = Heat(grid / usual, features.box)
         return ImageEvidence(surprise, scores, heat, exposure, found.in_flood[0], found.faults[0])
 
     def _with_patches(
