@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,6 +12,9 @@ from stream_ad.redaction import REDACTED, Redaction
 UNNAMED = ""
 
 _MOST_SENTENCES = 2
+_WITHHELD = "; no value is quoted until each field in `redact` has been seen"
+
+Value = TypeVar("Value")
 
 
 class Reason(msgspec.Struct):
@@ -104,18 +107,39 @@ def stated(sentence: str, large: bool = False, reasons: Sequence[Reason] = ()) -
     return Explanation([Finding(sentence, list(reasons), quotes=())], large)
 
 
-def publish(explanation: Explanation, redaction: Redaction) -> tuple[str, list[Reason]]:
-    """An alert's summary and reasons."""
-    shown = Explanation(
-        [_redacted(finding, redaction) for finding in explanation.findings], explanation.large
-    )
-    summary = ". ".join(finding.sentence for finding in shown.findings[:_MOST_SENTENCES])
-    return summary + explanation.suffix, shown.reasons
+def publish(
+    explanation: Explanation, redaction: Redaction, withholds: bool = False
+) -> tuple[str, list[Reason]]:
+    """An alert's summary and reasons. `withholds` says that no value at all may be quoted."""
+    findings = [_masked(_redacted(it, redaction, withholds), redaction) for it in explanation.findings]
+    summary = ". ".join(finding.sentence for finding in findings[:_MOST_SENTENCES]) + explanation.suffix
+    why = _WITHHELD * (withholds and bool(explanation.reasons))
+    return summary + why, Explanation(findings, explanation.large).reasons
 
 
-def _redacted(finding: Finding, redaction: Redaction) -> Finding:
-    if not (finding.secret or any(map(redaction.hides, finding.quotes))):
+def _redacted(finding: Finding, redaction: Redaction, withholds: bool) -> Finding:
+    fields = finding.quotes or [reason.field for reason in finding.reasons]
+    if not (finding.secret or (withholds and fields) or any(map(redaction.hides, finding.quotes))):
         return finding
-    names = list(map(redaction.public_name, finding.quotes))
+    names = list(map(redaction.public_name, fields))
     headline = finding.headline or f"{' with '.join(names)} is unusual"
     return Finding(f"{headline} (redacted)", [Reason(names[0], REDACTED, [], finding.share)], ())
+
+
+def _masked(finding: Finding, redaction: Redaction) -> Finding:
+    """The words that are blamed may be pieces of an address or a number."""
+    sentence, private = redaction.masked(finding.sentence), redaction.private_in(finding.sentence)
+
+    def shown(value: Value) -> Value | str:
+        nonlocal sentence
+        if not isinstance(value, str):
+            return value
+        if value and any(value.casefold() in it.casefold() for it in private):
+            sentence = sentence.replace(f'"{value}"', f'"{REDACTED}"')
+            return REDACTED
+        return redaction.masked(value)
+
+    reasons = [
+        Reason(it.field, shown(it.value), list(map(shown, it.expected)), it.share) for it in finding.reasons
+    ]
+    return finding._replace(sentence=sentence, reasons=reasons)

@@ -1,5 +1,6 @@
-"""What a pipeline's `redact` hides."""
+"""What a pipeline's `redact` hides, and what is masked in any quoted text."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,11 +11,38 @@ from stream_ad.inputs.values import as_text
 REDACTED = "[redacted]"
 
 _SHORTEST_SECRET = 3  # characters
+# A quotation may be cut short within the domain.
+EMAIL = re.compile(
+    r"(?<![\w.+%-])[\w.+%-]{1,64}@(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.[^\W\d_]{2,24}\b|[\w.-]*+…)"
+)
+_CARD = re.compile(
+    r"(?<![\w.-])[2-6]\d{3}(?:\d{10,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?![\w-]|\.\d)", re.ASCII
+)
+
+
+def is_card_number(text: str) -> bool:
+    """Luhn's check."""
+    if not _CARD.fullmatch(text):
+        return False
+    digits = filter(str.isdecimal, reversed(text))
+    return not sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(digits)) % 10
 
 
 class Redaction:
-    def __init__(self, fields: Iterable[str]) -> None:
-        self.paths = [parse_path(field) for field in fields]
+    def __init__(self, fields: Iterable[str], masks: bool = True) -> None:
+        self.paths, self._masks = [parse_path(field) for field in fields], masks
+
+    def private_in(self, text: str) -> list[str]:
+        """Its e-mail addresses and card numbers, unless `mask` is off."""
+        if not self._masks:
+            return []
+        cards = [found[0] for found in _CARD.finditer(text) if is_card_number(found[0])]
+        return cards + (EMAIL.findall(text) if "@" in text else [])
+
+    def masked(self, text: str) -> str:
+        for private in sorted(self.private_in(text), key=len, reverse=True):
+            text = text.replace(private, REDACTED)
+        return text
 
     def __bool__(self) -> bool:
         return bool(self.paths)

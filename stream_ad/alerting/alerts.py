@@ -118,7 +118,7 @@ class AlertWriter:
 
     def firing(self, chunk: Chunk, event: int, why: Explanation, severity: Severity, p_value: float) -> Alert:
         details, (partition, offset) = self.details_at(chunk, event), chunk.origin(event)
-        summary, reasons = publish(why, self._redaction)
+        summary, reasons = publish(why, self._redaction, chunk.withholds)
         return Alert(
             id=self._id(chunk, event),
             status="firing",
@@ -135,7 +135,7 @@ class AlertWriter:
             labels=self._filled(self._alerts.labels, details),
             annotations=self._filled(self._alerts.annotations, details),
             identifiers=identifiers_of(chunk.events.documents[event], self._redaction)
-            if self._identifies
+            if self._identifies and not chunk.withholds
             else {},
             heat_map=why.heat_map,
         )

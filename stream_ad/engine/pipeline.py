@@ -6,6 +6,8 @@ structural waits for `Partition._maintain`, which comes at fixed event counts. T
 depend on how the sequence is cut into batches.
 """
 
+import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -103,18 +105,26 @@ class Partition:
                 events.indexes[-1],
                 int(events.times[-1]),
             )
+        quotable_from = state.redacted_fields.observe(events)
         watermarks = state.sources.watermarks(batch, events, self.partitions, past)
         whole = Chunk(batch, events, watermarks, np.full(len(events), past))
         if state.windows:  # the windows that the events close take their place
             whole = self._as_chunk(state.windows.add(whole, outputs), batch, outputs)
-        self._score_in_chunks(whole, outputs, progress)
+        self._score_in_chunks(whole, outputs, progress, quotable_from)
         return outputs
 
-    def _score_in_chunks(self, whole: Chunk, outputs: Outputs, progress: Progress = ignore_progress) -> None:
+    def _score_in_chunks(
+        self, whole: Chunk, outputs: Outputs, progress: Progress = ignore_progress, quotable_from: float = 0
+    ) -> None:
+        """`quotable_from` is the position of a message."""
         clock, scores, done = self._state.clock, [np.empty(0)], 0
+        withheld = bisect_left(
+            whole.events.sources, math.inf if self._state.redacted_fields.unmatched else quotable_from
+        )
         while done < len(whole):
-            room = clock.until_maintenance
-            chunk = whole.part(slice(done, done + room), first=clock.events)
+            room, withholds = clock.until_maintenance, done < withheld
+            stop = min(done + room, withheld) if withholds else done + room
+            chunk = whole.part(slice(done, stop), clock.events, withholds)
             scores.append(self._score(chunk, outputs, progress))
             if len(chunk) == room:
                 self._maintain(chunk, outputs)
@@ -149,6 +159,7 @@ class Partition:
     def _maintain(self, chunk: Chunk, outputs: Outputs) -> None:
         state = self._state
         state.maintain(Diagnostics(outputs.notices, outputs.counts))
+        outputs.notices += state.redacted_fields.notices()
         evicted = state.keys_to_evict()
         self._publish(
             state.alerts.maintain(chunk, len(state.keys), evicted.tolist(), state.is_stale), outputs

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -32,6 +33,8 @@ class ScoreWriter:
     ) -> None:
         scored, overrides = decided.scored, decided.overrides
         batch, events = decided.chunk.batch, decided.chunk.events
+        if decided.chunk.withholds:
+            scored = replace(scored, readings=None, sessions=None, files=None)
         kept: Ints | slice = slice(None)
         if self._settings.outputs.only_anomalies:
             kept = (decided.anomalies | overrides.suppressed).nonzero()[0]

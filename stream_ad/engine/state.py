@@ -11,6 +11,7 @@ from stream_ad.alerting.budget import Budget
 from stream_ad.alerting.manager import AlertManager
 from stream_ad.engine.clock import LONGEST_INTERVAL, Clock, SourceWatermarks
 from stream_ad.engine.keys import Keys
+from stream_ad.engine.redacted_fields import RedactedFields
 from stream_ad.engine.windows import Aggregator
 from stream_ad.errors import UserError
 from stream_ad.features.history import FeatureHistory
@@ -70,7 +71,9 @@ class PartitionState:
         # What the scorer's state grew from. When that changes, only the lasting sections are loaded.
         window = settings.window and settings.window.fingerprint
         self._origin = Stateful({"kind": settings.kind, "model": model and model.digest, "window": window})
+        self.redacted_fields = RedactedFields(settings, kind.records_in)
         self._lasting = {
+            "redacted_fields": self.redacted_fields,
             "clock": self.clock,
             "sources": self.sources,
             "budget": self.budget,

@@ -22,7 +22,7 @@ def identifiers_of(document: Any, redaction: Redaction) -> dict[str, str]:
     {'orderId': '7'}
     """
     found = (
-        (shortened(format_path(path)), shortened(redaction.scrub(as_text(value), document)))
+        (shortened(format_path(path)), shortened(redaction.masked(redaction.scrub(as_text(value), document))))
         for path, value in leaves(document)
         if _ID_NAME.search(path[-1])
         and not (is_missing(value) or redaction.hides(path) or _SECRET_NAME.search(".".join(path)))

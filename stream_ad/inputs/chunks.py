@@ -20,15 +20,23 @@ class Chunk:
     details: list[Details] | None = None  # of windows, whose documents hold only numbers
     window_ends: Flags | None = None  # of windows: whether this is the last key of its window
     first: int = 0  # how many of the partition's events came before
+    withholds: bool = False  # no value may be quoted, since a path in `redact` has matched nothing so far
 
     def __len__(self) -> int:
         return len(self.events)
 
-    def part(self, span: slice, first: int) -> "Chunk":
+    def part(self, span: slice, first: int, withholds: bool = False) -> "Chunk":
         details = None if self.details is None else self.details[span]
         ends = None if self.window_ends is None else self.window_ends[span]
         return Chunk(
-            self.batch, self.events[span], self.watermarks[span], self.past[span], details, ends, first
+            self.batch,
+            self.events[span],
+            self.watermarks[span],
+            self.past[span],
+            details,
+            ends,
+            first,
+            withholds,
         )
 
     def origin(self, event: int) -> tuple[int, int]:

@@ -27,13 +27,37 @@ def format_path(path: Path) -> str:
 
 
 def covers(setting: Path, field: Path) -> bool:
-    """Whether a path from a topology names `field` or one of its parents, nested or flattened."""
-    return f"{'.'.join(field)}.".startswith(f"{'.'.join(setting)}.")
+    """Whether a path from a topology names `field` or one of its parents, nested or flattened.
+
+    Where it gives no index, it goes through each item of a list.
+    """
+    return _left_over(setting, field) == 0
 
 
 def overlaps(one: Path, other: Path) -> bool:
     """Whether either holds the other, so that quoting one could show the other."""
-    return covers(one, other) or covers(other, one)
+    return _left_over(one, other) is not None or _left_over(other, one) is not None
+
+
+@lru_cache(maxsize=2**14)
+def _left_over(setting: Path, field: Path) -> int | None:
+    """How many names of the setting lie below the field. None if their ways part."""
+    wanted = ".".join(setting).split(".")[::-1] if setting else []
+    for name in ".".join(field).split(".") if field else ():
+        if wanted and name == wanted[-1]:
+            wanted.pop()
+        elif wanted and (wanted[-1].isdecimal() or not name.isdecimal()):
+            return None
+    return len(wanted)
+
+
+def has_field(document: Any, setting: Path, prefix: Path = ()) -> bool:
+    """Whether the setting covers any of its fields, though that be null or empty."""
+    for name, value in document.items() if isinstance(document, dict) else enumerate(document):
+        left = _left_over(setting, path := (*prefix, str(name)))
+        if left == 0 or (left and type(value) in (dict, list) and has_field(value, setting, path)):
+            return True
+    return False
 
 
 def lookup(document: Any, path: Path) -> Any:

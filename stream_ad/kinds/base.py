@@ -191,6 +191,10 @@ class Kind(ABC):
         """An event's time in milliseconds when the topology names no field. `sent` is Kafka's, or NO_TIME."""
         return sent
 
+    def records_in(self, document: Any) -> list[Any]:
+        """Those whose fields `redact` may name."""
+        return [document]
+
     def encode(self, documents: list[Any]) -> Any:
         """Stateless work on a whole batch, which reaches the scorer as `Events.encoded`.
 

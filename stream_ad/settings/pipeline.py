@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from zoneinfo import available_timezones
 
@@ -62,6 +63,18 @@ class MessageReader(NamedTuple):
     require: Callable[[Any], None] | None = None  # raises Unreadable if a document has nothing to score
 
 
+def _is_a_slip(typed: str, meant: str) -> bool:
+    """In case or separators, or a letter dropped or out of place. Another letter is another name."""
+    one, other = (re.sub(r"[\W_]", "", it.casefold()) for it in (typed, meant))
+    dropped = [{it[:at] + it[at + 1 :] for at in range(len(it)) if it[at].isalpha()} for it in (one, other)]
+    is_near = (
+        one in dropped[1]
+        or other in dropped[0]
+        or (sorted(one) == sorted(other) and bool(dropped[0] & dropped[1]))
+    )
+    return bool(one) and (one == other or (len(other) > 5 and is_near))
+
+
 class PipelineSettings(Section):
     """Make one with `topology.schema.pipeline_settings`, which chooses the subclass of its `kind`."""
 
@@ -92,6 +105,7 @@ class PipelineSettings(Section):
     ignore: FieldPaths = ()
     types: dict[FieldPath, Literal["number", "category", "counter"]] = Field(default_factory=dict)
     redact: FieldPaths = ()
+    mask: bool = True  # e-mail addresses and card numbers in quoted text
     detectors: tuple[DetectorChoice, ...] = ()
     alerts: AlertSettings = AlertSettings()
     outputs: OutputSettings = OutputSettings()
@@ -157,6 +171,21 @@ class PipelineSettings(Section):
         return self
 
     @model_validator(mode="after")
+    def _redacts_what_it_means_to(self) -> Self:
+        """These fields are shown whatever the events hold, so a slip must be found here."""
+        shown = [
+            it
+            for it in (*self.key, *self.alerts.group_by, *self.alerts.quoted_fields)
+            if not self.redaction.hides(it)
+        ]
+        for field, path in product(shown, self.redact):
+            if _is_a_slip(path, field):
+                raise Misplaced(
+                    ("redact",), f"{path!r} would leave {field!r} in the outputs; did you mean that?"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _fits_the_format(self) -> Self:
         if self.format == "text" and self.content == "fields" and not self.window:
             cause = f"{self.kind} need fields: for raw lines, set `kind` to logs or text, or `format` to csv"
@@ -176,9 +205,9 @@ class PipelineSettings(Section):
     @property
     def redaction(self) -> Redaction:
         """Of the fields in `redact`, and of the features that would give them away."""
-        named = Redaction(self.redact)
+        named = Redaction(self.redact, self.mask)
         derived = [name for name, it in self.features.items() if any(map(named.hides, it.reveals(self.time)))]
-        return Redaction([*self.redact, *derived]) if derived else named
+        return Redaction([*self.redact, *derived], self.mask) if derived else named
 
     @property
     def hides_key(self) -> bool:

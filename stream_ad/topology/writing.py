@@ -21,6 +21,7 @@ _ORDER = (
     "images",
     "ignore",
     "redact",
+    "mask",
     "alerts",
 )
 _PLAIN = re.compile(r"[A-Za-z_][\w.-]*|\d+[mh]", re.ASCII)

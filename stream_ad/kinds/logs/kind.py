@@ -5,7 +5,7 @@ from typing import Any
 from stream_ad.errors import UserError
 from stream_ad.inputs.events import Events
 from stream_ad.kinds.base import Scorer
-from stream_ad.kinds.logs.lines import LineReader
+from stream_ad.kinds.logs.lines import LineReader, wrapped_record
 from stream_ad.kinds.logs.scorer import LogScorer
 from stream_ad.kinds.logs.settings import LogPipelineSettings
 from stream_ad.kinds.text.kind import Text
@@ -29,6 +29,9 @@ class Logs(Text):
 
     def time_of(self, document: Any, sent: int) -> int:
         return self._reader.time_of(document, sent)
+
+    def records_in(self, document: Any) -> list[Any]:
+        return [document, wrapped_record(self._reader.texts.text_of(document))]
 
     def encode(self, documents: list[Any]) -> Any:
         if self.settings.uses_a_network:

@@ -123,7 +123,7 @@ class LineReader:
     def read(self, document: dict[str, Any]) -> Line:
         text = entry = self.texts.text_of(document)
         stated = self._stated_level(document) if len(document) > 1 else None
-        inner = _wrapped_record(text) if text.endswith("}") else {}
+        inner = wrapped_record(text) if text.endswith("}") else {}
         if inner and (wrapped := self._wrapped_texts.text_of(inner)):
             entry, own = wrapped, self._stated_level(inner)
             stated = stated if own is None else own
@@ -165,7 +165,7 @@ class LineReader:
         return named_level(lookup(document, ("log", "level"))) if is_nested else None
 
 
-def _wrapped_record(text: str) -> dict[str, Any]:
+def wrapped_record(text: str) -> dict[str, Any]:
     """A program's own JSON, which a container runtime or a shipper has passed on as text."""
     with suppress(Unreadable):
         if header := _WRAPPED.match(text):

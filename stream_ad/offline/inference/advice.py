@@ -1,6 +1,5 @@
 """What `init` adds to an inferred pipeline: choices that a user should see before they apply."""
 
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -19,7 +18,7 @@ from stream_ad.offline.inference.event_time import infer_time
 from stream_ad.offline.inference.features import propose_features
 from stream_ad.offline.inference.findings import Findings
 from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, with_useful_key
-from stream_ad.redaction import Redaction
+from stream_ad.redaction import EMAIL, Redaction, is_card_number
 from stream_ad.settings.formats import FORMAT_DEFAULTS
 
 _LABEL_NAMES = "label|anomaly|anomalous|outlier|fraud|changepoint|target"
@@ -27,7 +26,6 @@ _PRIVATE_NAMES = (
     "(card|cc|account|phone|passport) ?(number|num|no)|credit ?card|pan|iban|ssn|cvv|cvc|e ?mail( address)?"
     "|phone|password|passwd|secret|token|api ?key|authorization|cookie"
 )
-_EMAIL, _CARD = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{2,190}"), re.compile(r"[2-6][0-9]{13,18}")
 _SOURCE_NAMES = "(service|app|application|container|unit|camera)( name| id)?"
 _ENTITY_NAMES = (
     "(merchant|shop|store|customer|account|tenant|user|device|sensor|host|machine|site)( id| name)?"
@@ -86,7 +84,7 @@ def left_out_of_records(prepared: Prepared, findings: Findings) -> dict[Path, st
 def _looks_private(column: SampledField) -> bool:
     """By its values too, since a Kafka key or a column of CSV has no name to go by."""
     texts = [as_text(value) for value in column.values[:64] if value is not None]
-    private = sum(bool(_EMAIL.fullmatch(text)) or _is_card_number(text) for text in texts)
+    private = sum(bool(EMAIL.fullmatch(text)) or is_card_number(text) for text in texts)
     return column.name_ends_in(_PRIVATE_NAMES) or private > 0.8 * len(texts)
 
 
@@ -95,13 +93,6 @@ def _contains(key: SampledField, field: SampledField) -> bool:
     pairs = zip(key.values[:64], field.values, strict=False)
     found = [as_text(value) in as_text(whole) for whole, value in pairs if value is not None]
     return sum(found) > 0.8 * len(found)
-
-
-def _is_card_number(text: str) -> bool:
-    """Luhn's check."""
-    if not _CARD.fullmatch(digits := text.replace(" ", "").replace("-", "")):
-        return False
-    return not sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(digits[::-1])) % 10
 
 
 def _advise_key(

@@ -49,7 +49,7 @@ class TextView(KindView):
             if any(self._settings.redaction.hides(field) for field in self._texts.fields_of(documents[at])):
                 return None
             text = self._settings.redaction.scrub(self._text_of(documents[at]), documents[at])
-            text, score = " ".join(text.split()), scored.scores[at]
+            text, score = self._settings.redaction.masked(" ".join(text.split())), scored.scores[at]
             blamed = [str(reason.value) for reason in scored.reasons.get(score.id, ())]
             text = text[:_QUOTED] + "…" * (len(text) > _QUOTED)
             names, place, labelled = self._identifiers_of(documents[at]), int(places[at]), scored.is_true(at)
