@@ -15,11 +15,10 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPa
 from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, OffsetSpec
 
 from stream_ad.errors import Unavailable, UserError
+from stream_ad.service.checkpoint.formats import NO_ID
 from stream_ad.service.concurrency import Retrier
 from stream_ad.service.connection import REQUEST_SECONDS, Connection
 from stream_ad.service.transport.probe import probe
-
-NO_ID = "0" * 32  # of every topic before Kafka 2.8
 
 _QUERY_SECONDS = 5  # librdkafka waits this long for a broker that is down, before the worker can say so
 _COMMAND_SECONDS = 5  # how long a command goes on trying

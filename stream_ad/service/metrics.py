@@ -24,6 +24,7 @@ DISRUPTIONS = (
     "offsets_reset",
     "partitions_added",
     "routing_started",
+    "topic_deleted",
     "topic_replaced",
     "topology_changed",
 )

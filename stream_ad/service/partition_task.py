@@ -213,6 +213,7 @@ class PartitionTask:
         on_routed = _committed(name, commits, routed, partition) if routed else Committed()
         commit = on_source.pipeline or on_routed.pipeline
         manifest, damaged = await store.load_manifest(commit.manifest if commit else None)
+        manifest = manifest and manifest.with_topic_ids(source.id, (routed or source).id)
         if damaged:
             context.report_disruption("corrupt_snapshot", "the newest list of snapshots is damaged or gone")
         if manifest is None and routed and on_routed.pipeline:

@@ -6,6 +6,7 @@ import time
 from typing import Any, Protocol
 
 import faust
+import msgspec
 from aiokafka import TopicPartition
 from msgspec.structs import replace
 
@@ -30,6 +31,7 @@ from stream_ad.service.routing import PartitionerCheck
 BATCHES_AT_ONCE = 8  # in one agent; all but one of them wait for the broker
 _SKIP_POLL_SECONDS = 1
 _LONGEST_COPIED_KEY = 16 * 2**10
+_DETAILS = "values", "expected", "reasons", "keys", "sessions"
 
 
 class BatchTask(Protocol):
@@ -335,9 +337,9 @@ async def produce(context: TaskContext, output: OutputBatch, sent_at: int | None
     """Returns once Kafka has acknowledged all of it. `sent_at` is the time stamp of its first message."""
     await context.confirm_ownership()
     transport, topics, partition = context.transport, context.topics, context.partition
-    await transport.send(topics.alerts, partition, output.alert_records())
+    await transport.send_or_shrink(topics.alerts, partition, output.alert_records(), _shrunk)
     await transport.send(topics.grouping, 0, output.grouping_records())
-    await transport.send_or_shrink(topics.scores, partition, output.scores, _without_huge_key)
+    await transport.send_or_shrink(topics.scores, partition, output.scores, _shrunk)
     letters = output.dead_letters
     if (
         context.executor.settings.redact
@@ -350,9 +352,14 @@ async def produce(context: TaskContext, output: OutputBatch, sent_at: int | None
     _count(context.name, output, sent_at)
 
 
-def _without_huge_key(score: ProducerRecord) -> ProducerRecord:
-    key, value, headers, timestamp = score
-    return None if len(key or b"") > _LONGEST_COPIED_KEY else key, value, headers, timestamp
+def _shrunk(record: ProducerRecord) -> ProducerRecord:
+    """A score or an alert that its topic has no room for: without a huge key, or else without its details."""
+    key, value, headers, timestamp = record
+    if len(key or b"") > _LONGEST_COPIED_KEY:
+        return None, value, headers, timestamp
+    fields = msgspec.json.decode(value or b"{}")
+    emptied = {name: type(it)() for name, it in fields.items() if name in _DETAILS and it}
+    return key, msgspec.json.encode(fields | emptied | {"truncated": True}), headers, timestamp
 
 
 def _count(pipeline: str, output: OutputBatch, sent_at: int | None) -> None:

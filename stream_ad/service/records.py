@@ -1,6 +1,5 @@
 """Kafka records as a worker reads and writes them, dead letters included."""
 
-import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +17,8 @@ ProducerRecord = tuple[bytes | None, bytes | None, Headers, int | None]  # key, 
 
 POINTER_HEADER = "stream-ad.pointer"
 _ERROR_PREFIX = "__connect.errors."
-_ERROR_HEADERS = 7
-# Brokers refuse a time stamp that is more than an hour ahead of their clock.
-_AHEAD_MS = 30 * 60_000
+TIME_HEADER = "stream-ad.timestamp"
+_ADDED_HEADERS = 8
 
 
 class Message(Protocol):
@@ -100,8 +98,9 @@ def dead_letter(pipeline: str, topic: str, message: Message, cause: str, detail:
         "exception.message": detail[:1_000],
     }
     headers = [(_ERROR_PREFIX + name, text.encode(errors="replace")) for name, text in context.items()]
-    usable = 0 < (message.timestamp or 0) < time.time() * 1000 + _AHEAD_MS
-    letter = message.key, message.value, [*message.headers, *headers], message.timestamp if usable else None
+    # On the record, an old time stamp would have it expire at once, or be refused.
+    sent = TIME_HEADER, str(-1 if message.timestamp is None else message.timestamp).encode()
+    letter = message.key, message.value, [*message.headers, sent, *headers], None
     return as_pointer(letter) if len(message.value or b"") > limits.MESSAGE_BYTES else letter
 
 
@@ -110,4 +109,4 @@ def as_pointer(letter: ProducerRecord) -> ProducerRecord:
     _, _, headers, timestamp = letter
     if headers[-1][0] == POINTER_HEADER:
         return letter
-    return None, b"", [*headers[-_ERROR_HEADERS:], (POINTER_HEADER, b"true")], timestamp
+    return None, b"", [*headers[-_ADDED_HEADERS:], (POINTER_HEADER, b"true")], timestamp

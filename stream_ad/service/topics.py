@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stream_ad.errors import UserError
+from stream_ad.service import metrics
 from stream_ad.service.admin import Admin, TopicInfo
+from stream_ad.service.checkpoint.formats import NO_ID
 from stream_ad.service.routing import routed_topic
 from stream_ad.settings.pipeline import (
     LABELS_TOPIC_SETTINGS,
@@ -90,6 +92,7 @@ class TopicManager:
         self._app = app
         self._pipelines = pipelines
         self._compacted: set[TopicInfo] = set()
+        self._ids: dict[str, str] = {}  # of the managed topics
         self._tried: set[str] = set()
         self._waiting = False
 
@@ -117,9 +120,18 @@ class TopicManager:
             if managed.name not in found:
                 topic_settings = await managed.settings(self._admin, self.source)
                 partitions = 1 if managed.is_ordered else source.partitions
-                await self._admin.create(managed.name, partitions, source.replicas, topic_settings)
+                await self._create(managed.name, partitions, source.replicas, topic_settings)
                 found[managed.name] = await self._wait_for(managed.name, 1)
                 _log.info("created the topic %s", managed.name)
+            if self._ids.setdefault(managed.name, topic_id := found[managed.name].id) not in (
+                topic_id,
+                NO_ID,
+            ):
+                metrics.DISRUPTED.labels(name, "topic_deleted").inc()
+                _log.warning(
+                    "the topic %s was deleted and has been made again; what it held is gone", managed.name
+                )
+            self._ids[managed.name] = topic_id
         await self._try_create_labels_topic(settings.feedback.topic_of(name), found)
 
         await self._require_compaction(found[state])
@@ -144,6 +156,22 @@ class TopicManager:
             found.get(routed),
             **shared,
         )
+
+    async def _create(self, name: str, partitions: int, replicas: int, settings: Mapping[str, str]) -> None:
+        """A provider may refuse some settings. All but the compaction can be done without."""
+        if not (refusal := await self._admin.try_create(name, partitions, replicas, settings)):
+            return
+        taken = {it: value for it, value in settings.items() if it == "cleanup.policy"}
+        for it in sorted(settings.keys() - taken.keys()):
+            tried = taken | {it: settings[it]}
+            taken = (
+                taken
+                if await self._admin.try_create(name, partitions, replicas, tried, dry_run=True)
+                else tried
+            )
+        await self._admin.create(name, partitions, replicas, taken)
+        if left_out := sorted(settings.keys() - taken.keys()):
+            _log.warning("the topic %s is made without %s: %s", name, ", ".join(left_out), refusal)
 
     async def _wait_for(self, name: str, partitions: int) -> TopicInfo:
         """Brokers learn of a change a moment after the controller has made it."""

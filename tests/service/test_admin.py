@@ -3,9 +3,11 @@ import asyncio
 import pytest
 
 from stream_ad.errors import UserError
+from stream_ad.service import topics
 from stream_ad.service.admin import TopicInfo, connect_admin
 from stream_ad.service.connection import Connection
 from tests.support.operator import Operator
+from tests.support.settings import settings_of
 from tests.support.workers import until
 
 
@@ -60,3 +62,15 @@ def test_requests_go_on_when_the_broker_that_took_them_has_left(own_broker):
         peer.stop()
 
         assert list(asyncio.run(admin.topics(["in"]))) == ["in"]
+
+
+def test_a_topic_is_made_without_a_setting_that_the_cluster_refuses(
+    admin, broker, unique, monkeypatch, caplog
+):
+    monkeypatch.setitem(topics._STATE_SETTINGS, "segment.bytes", "1")
+    Operator(broker).create(unique)
+    manager = topics.TopicManager(admin, unique, unique, {unique: settings_of(topic=unique)})
+    state = asyncio.run(manager.ensure_topics())[unique].state.name
+
+    settings = [asyncio.run(admin.setting(state, it)) for it in ("cleanup.policy", "segment.ms")]
+    assert settings == ["compact", "3600000"] and "made without segment.bytes" in caplog.text

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support.workers import until
 
 
@@ -101,6 +103,17 @@ def test_a_topic_made_anew_is_read_from_its_start_with_the_models_kept(shop):
     until(lambda: [score["offset"] for score in scores(shop)[-3_000:]] == list(range(3_000)), "its scores")
 
     assert_calm(scores(shop)[-3_000:])
+
+
+@pytest.mark.parametrize("routing", ["never", "always"])
+def test_topics_that_gain_ids_in_an_upgrade_are_the_same_topics(shop, routing):
+    shop.create()
+    shop.pipelines(p={"key": "shop", "routing": routing})
+    shop.send(700)
+    shop.work(triggers=["no-topic-ids"])
+    shop.send(300)
+    assert "is not the topic" not in shop.work().log
+    assert [score["offset"] for score in scores(shop)] == list(range(1_000))
 
 
 def test_input_that_expired_unread_is_counted(shop):

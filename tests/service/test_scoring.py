@@ -69,19 +69,36 @@ def test_ten_thousand_malformed_messages_are_dead_letters_and_change_no_score(sh
 
 
 def test_a_dead_letter_is_the_original_with_kafka_connects_headers(shop):
-    shop.create()
-    moment = int(time.time() * 1000) - 5_000
+    shop.create(retention_ms=-1)
+    shop.pipelines(p={"warm_up": {"history": "all"}})
+    now = int(time.time() * 1000)
+    moment = now - 8 * 86_400_000  # older than its dead letters' retention
     shop.kafka.send(shop.topic, [(b"key", b"{oops")], headers=[("trace", b"\x00\x01")], timestamp=moment)
     worker = shop.start().ready()
     shop.settle()
 
     (letter,) = shop.output("dead_letters")
-    assert (letter.key(), letter.value(), letter.timestamp()[1]) == (b"key", b"{oops", moment)
+    assert (letter.key(), letter.value()) == (b"key", b"{oops") and letter.timestamp()[1] >= now
     headers = {name.removeprefix("__connect.errors."): value for name, value in letter.headers()}
-    assert headers["trace"] == b"\x00\x01"
+    assert (headers["trace"], int(headers["stream-ad.timestamp"])) == (b"\x00\x01", moment)
     assert (headers["topic"], headers["partition"], headers["offset"]) == (shop.topic.encode(), b"0", b"0")
     assert headers["stage"] and headers["exception.message"]
     assert worker.metric("dead_letters_total", cause=headers["exception.class.name"].decode()) == 1
+
+
+def test_a_score_that_is_too_large_goes_out_without_its_details(shop):
+    chance = random.Random(0)
+    names = [chance.randbytes(20).hex() for _ in range(200)]
+    shop.create()
+    shop.kafka.create(f"{shop.app}.p.scores", max_message_bytes=2_000)
+    shop.pipelines(p={"kind": "metrics"})
+    shop.send_values(*(json.dumps({it: chance.random() for it in names}).encode() for _ in range(3)))
+    shop.work()
+
+    scores = [json.loads(it.value()) for it in shop.output("scores")]
+    assert [(it["offset"], it["truncated"], it["values"]) for it in scores] == [
+        (at, True, {}) for at in range(3)
+    ]
 
 
 def test_what_is_too_large_for_its_output_topic_does_not_stop_the_stream(shop):

@@ -121,7 +121,7 @@ def _alert(message):
 def _letter(message):
     headers = dict(message.headers())
     place = (int(headers["__connect.errors.partition"]), int(headers["__connect.errors.offset"]))
-    return place, (message.key(), message.value(), message.timestamp()[1])
+    return place, (message.key(), message.value(), int(dict(message.headers())["stream-ad.timestamp"]))
 
 
 def _sequences(kafka, source, routed, result):

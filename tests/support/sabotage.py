@@ -11,8 +11,10 @@ import faust
 from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.service import worker  # noqa: F401 (imported once, before the workers are forked)
+from stream_ad.service import admin, worker  # noqa: F401 (imported once, before the workers are forked)
+from stream_ad.service.admin import TopicInfo
 from stream_ad.service.checkpoint import store
+from stream_ad.service.checkpoint.formats import NO_ID
 from tests.support.settings import settings_of
 
 POISON = b'"poison":"%s"'  # the named pipeline fails on such a message, after its state has taken it in
@@ -22,6 +24,8 @@ HANG = b'"hang":true'
 def run_worker(arguments, folder):
     _sabotage_engine(folder)
     _sabotage_snapshots(folder)
+    if (folder / "no-topic-ids").exists():
+        admin.TopicInfo = lambda name, _, *sizes: TopicInfo(name, NO_ID, *sizes)
     if (folder / "trace-streams").exists():
         _trace_streams(folder / "trace-streams")
     main(["run", *arguments])

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from stream_ad.errors import CorruptState, NewerFormat
 
 FORMAT = 1
+NO_ID = "0" * 32  # of every topic before Kafka 2.8
 SKIP_KEY = "skip"  # of an operator's request in the state topic
 
 
@@ -108,6 +109,19 @@ class CheckpointManifest(msgspec.Struct, frozen=True):
     def replay_offset(self) -> int | None:
         return self.snapshots[0].offset if self.snapshots else self.first_offset
 
+    def with_topic_ids(self, source: str, routed: str) -> "CheckpointManifest":
+        """When an upgrade of the brokers gives the topics ids, they are still the same topics."""
+
+        def known(saved: str, now: str) -> str:
+            return now if saved == NO_ID else saved
+
+        return replace(
+            self,
+            topic_id=known(self.topic_id, routed if self.routed_from else source),
+            routed_from=self.routed_from and (known(self.routed_from[0], source), self.routed_from[1]),
+            backfill=replace(self.backfill, topic_id=known(self.backfill.topic_id, source)),
+        )
+
     def chunk_keys(self) -> set[str]:
         parts = (part for snapshot in self.snapshots for part in snapshot.parts.values())
         return {chunk.key for part in parts for chunk in part}
@@ -194,7 +208,7 @@ def decode_commit(pipeline: str, commit: tuple[int, str] | None, topic_id: str) 
         metadata = msgspec.json.decode(text, type=_CommitMetadata)
     except msgspec.DecodeError:
         return Committed(offset, was_reset=True)
-    if metadata.topic_id != topic_id:
+    if metadata.topic_id not in (topic_id, NO_ID):
         return Committed()
     if offset != min((each.offset for each in metadata.pipelines.values()), default=None):
         return Committed(offset, was_reset=True)

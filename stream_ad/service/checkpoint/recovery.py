@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from stream_ad.engine.pipeline import Partition
 from stream_ad.errors import CorruptState
 from stream_ad.service import metrics
-from stream_ad.service.admin import NO_ID, TopicInfo
+from stream_ad.service.admin import TopicInfo
 from stream_ad.service.checkpoint.formats import (
+    NO_ID,
     Backfill,
     BudgetSplit,
     CheckpointManifest,

@@ -1,8 +1,9 @@
 """The turns of recovery that are hard to bring about on a broker."""
 
-from stream_ad.service.admin import NO_ID, TopicInfo
+from stream_ad.service.admin import TopicInfo
 from stream_ad.service.checkpoint import recovery
 from stream_ad.service.checkpoint.formats import (
+    NO_ID,
     BudgetSplit,
     CheckpointManifest,
     Committed,

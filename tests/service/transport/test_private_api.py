@@ -69,13 +69,13 @@ def test_every_private_name_that_the_transport_uses_exists(broker, unique):
                 (thread, "_consumer _ensure_consumer thread_loop"),
                 (consumer, "_coordinator _fetcher _subscription"),
                 (consumer._coordinator, "_do_commit_offsets check_errors ensure_coordinator_known"),
-                (consumer._coordinator, "fetch_committed_offsets generation"),
+                (consumer._coordinator, "fetch_committed_offsets generation coordinator_dead _send_req"),
                 (consumer._fetcher, "_notify _records _wait_consume_future fetched_records"),
                 (assignment, "active state_value tps"),
                 (assignment.state_value(partition), "has_valid_position lso position"),
                 (buffered, "_partition_records getall has_more"),
                 # Its class, since the transport sets the name on the instance.
-                (type(buffered._partition_records), "_consumer_record"),
+                (type(buffered._partition_records), "_consumer_record _contains_abort_marker"),
                 (transport._producer.create_batch(), "_builder _relative_offset"),
             ]
             return {name: hasattr(owner, name) for owner, names in owners for name in names.split()}
