@@ -44,22 +44,23 @@ def command(
     """Score a topology's topics until stopped. Start more workers for more capacity."""
     import asyncio
 
-    from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.connection import Connection, resolve_connection
+    from stream_ad.service.process import WorkerProcess
+    from stream_ad.topology.alertmanager import with_urls
     from stream_ad.topology.loading import load_topology
+    from stream_ad.topology.schema import Topology
 
-    loaded = load_topology(topology)
-    if alertmanager:
-        from stream_ad.topology.alertmanager import with_urls
+    def load() -> tuple[Topology, Connection]:
+        loaded = load_topology(topology)
+        if alertmanager:
+            loaded = loaded.model_copy(update={"alertmanager": with_urls(loaded.alertmanager, alertmanager)})
+        return loaded, resolve_connection(loaded.kafka, broker, kafka_config)
 
-        loaded = loaded.model_copy(update={"alertmanager": with_urls(loaded.alertmanager, alertmanager)})
-    connection = resolve_connection(loaded.kafka, broker, kafka_config)
-
-    from stream_ad.service.worker import run_worker
-
+    process = WorkerProcess(topology, load)
     _log_to_terminal()
     log, status = logging.getLogger("stream_ad"), 0
     try:
-        asyncio.new_event_loop().run_until_complete(run_worker(loaded, connection, host, port))
+        asyncio.new_event_loop().run_until_complete(process.run(host, port))
     except UserError as error:
         say(f"error: {error}")
         status = 2

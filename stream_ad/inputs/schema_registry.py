@@ -7,9 +7,12 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
+import google.type
 import msgspec
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
@@ -38,6 +41,10 @@ _CLIENT_OPTIONS = {"timeout": 3, "max.retries": 2, "retries.wait.ms": 200}
 _NO_SUCH = (40401, 40402, 40403)  # subject, version, schema; any other 404 may be a proxy's or a wrong path
 
 _ROOT = "the schema itself"
+_GOOGLE_TYPES = {
+    f"google/type/{it.name.removesuffix('_pb2')}.proto": f"google.type.{it.name}"
+    for it in iter_modules(google.type.__path__)
+}
 
 
 class RegistryClient:
@@ -225,7 +232,11 @@ def _parse_avro(
 
 
 def _without_default(part: dict[str, Any]) -> dict[str, Any]:
-    """Reading needs none, and Java's tools let ones of the wrong type pass."""
+    """Reading needs none, and Java's tools let ones of the wrong type pass.
+
+    Kafka Connect gives Oracle's decimals a scale beyond their precision, and reads them all the same."""
+    if part.get("logicalType") == "decimal":
+        part = part | {"precision": max(part.get("precision", 1), part.get("scale", 0))}
     return {name: value for name, value in part.items() if name != "default"}
 
 
@@ -263,7 +274,9 @@ class ProtobufReader:
         if name in self._schemas:
             file.ParseFromString(base64.b64decode(self._schemas[name].schema_str or "", validate=True))
             file.name = name
-        else:  # Google's and Confluent's own types, which the deserialiser's module has loaded
+        else:  # Google's and Confluent's own types. The deserialiser's module has loaded most
+            if name in _GOOGLE_TYPES:
+                import_module(_GOOGLE_TYPES[name])
             descriptor_pool.Default().FindFileByName(name).CopyToProto(file)
         for dependency in file.dependency:
             self._add(dependency)
@@ -286,6 +299,8 @@ def _message_value(message: Any) -> Any:
     descriptor = message.DESCRIPTOR
     if descriptor.full_name == "confluent.type.Decimal":
         return unscaled(message.value, message.scale)
+    if descriptor.full_name == "google.type.Decimal":
+        return float(message.value or 0)
     if descriptor.file.name == "google/protobuf/wrappers.proto":
         return message.value
     if descriptor.full_name == "google.protobuf.Duration":

@@ -18,6 +18,7 @@ from stream_ad.errors import Unavailable, UserError
 from stream_ad.service.checkpoint.formats import NO_ID
 from stream_ad.service.concurrency import Retrier
 from stream_ad.service.connection import REQUEST_SECONDS, Connection
+from stream_ad.service.tokens import NoToken
 from stream_ad.service.transport.probe import probe
 
 _QUERY_SECONDS = 5  # librdkafka waits this long for a broker that is down, before the worker can say so
@@ -194,14 +195,21 @@ class Admin:
 
     async def _metadata(self, topic: str | None, seconds: float = _QUERY_SECONDS) -> Any:
         """Asks any broker, which also renews what librdkafka has cached of the cluster."""
+        await asyncio.to_thread(self._poll)
         try:
             return await asyncio.to_thread(self._client.list_topics, topic, seconds)
         except KafkaException as error:
             raise Unavailable(error.args[0].str()) from None
 
+    def _poll(self) -> None:
+        """Renews a login's token when that is due, and drops the queued reports of failed connections."""
+        try:
+            self._client.poll(0)
+        except NoToken as error:
+            raise Unavailable(str(error)) from None
+
     async def _answers(self, futures: Mapping[Any, Future[Any]]) -> dict[Any, Any]:
         """A result or a KafkaError for each."""
-        self._client.poll(0)  # drops librdkafka's queued reports of failed connections
         results = await asyncio.gather(*map(asyncio.wrap_future, futures.values()), return_exceptions=True)
         answers = {}
         for key, result in zip(futures, results, strict=True):

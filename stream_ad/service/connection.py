@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stream_ad.errors import UserError
+from stream_ad.service.tokens import Tokens, from_aws, from_oidc
 from stream_ad.settings.web import read_secret
 from stream_ad.topology.schema import KafkaSettings
 
@@ -17,11 +18,23 @@ REQUEST_SECONDS = 15
 
 _CLIENT_ID = "stream-ad"
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM")
+_MSK_REGION = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com")
 _SERVER = re.compile(
     r"(?:(\w+)://)?((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?", re.ASCII
 )
-_SASL_SETTINGS = ("sasl.mechanism", "sasl.username", "sasl.password", "sasl.jaas.config")
+_OAUTH = "sasl.oauthbearer."
+_OAUTH_SETTINGS = (
+    *(
+        _OAUTH + it
+        for it in ("method", "token.endpoint.url", "client.id", "client.secret", "scope", "extensions")
+    ),
+    "https.ca.location",
+)
+# Java's clients are told which class gets the tokens. Here the mechanism says that.
+_HANDLERS = ("sasl.login.callback.handler.class", "sasl.client.callback.handler.class")
+_USER_SETTINGS = ("sasl.username", "sasl.password")
+_SASL_SETTINGS = ("sasl.mechanism", "sasl.jaas.config", *_USER_SETTINGS, *_OAUTH_SETTINGS, *_HANDLERS)
 _TLS_SETTINGS = (
     "ssl.ca.location",
     "ssl.certificate.location",
@@ -35,21 +48,28 @@ _TLS_SETTINGS = (
     "enable.ssl.certificate.verification",
 )
 _KNOWN = ("bootstrap.servers", "security.protocol", *_SASL_SETTINGS, *_TLS_SETTINGS)
-_ALIASES = {"metadata.broker.list": "bootstrap.servers", "sasl.mechanisms": "sasl.mechanism"}
+_ALIASES = {
+    "metadata.broker.list": "bootstrap.servers",
+    "sasl.mechanisms": "sasl.mechanism",
+    f"{_OAUTH}client.credentials.client.id": f"{_OAUTH}client.id",
+    f"{_OAUTH}client.credentials.client.secret": f"{_OAUTH}client.secret",
+}
 _SECURITY = re.compile(r"(?!schema\.registry\.)(.*[._-])?(security|sasl|ssl)[._-]", re.IGNORECASE)
-_SETTING = re.compile(r"([A-Za-z][\w.-]*)\s*[=:]\s*(.*)")
+# A space parts them too, after a name with a dot: anything else may be a piece of a secret.
+_SETTING = re.compile(r"([A-Za-z][\w.-]*(?=\s*[=:])|[a-z]+\.[a-z.]+(?=\s))\s*[=:]?\s*(.*)")
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.))")
 _LOGIN_OPTION = re.compile(r"""(\w+)\s*=\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s;]+)""")
 _REFERENCE = re.compile(r"\$\{(env|file|dir):(?:([^}]*):)?([^}:]+)\}")
 # kcat takes these as they stand, so a backslash in one is a backslash.
-_LITERAL = ("sasl.password", "sasl.username")
+_LITERAL = (*_USER_SETTINGS, f"{_OAUTH}client.secret")
 
 
 @dataclass(frozen=True)
 class Login:
     mechanism: str
-    username: str = field(repr=False)
-    password: str = field(repr=False)
+    username: str = field(default="", repr=False)
+    password: str = field(default="", repr=False)
+    tokens: Tokens | None = field(default=None, repr=False)  # in place of those
 
 
 @dataclass(frozen=True)
@@ -82,6 +102,7 @@ class Connection:
             "sasl_mechanism": self.login.mechanism,
             "sasl_plain_username": self.login.username,
             "sasl_plain_password": self.login.password,
+            "sasl_oauth_token_provider": self.login.tokens,
         }
 
     def aiokafka_options(self) -> dict[str, Any]:
@@ -90,12 +111,14 @@ class Connection:
 
     def librdkafka_options(self) -> dict[str, Any]:
         """The configuration of a confluent-kafka client."""
-        options = {
+        options: dict[str, Any] = {
             "bootstrap.servers": str(self),
             "client.id": _CLIENT_ID,
             "security.protocol": self.protocol,
         }
-        if self.login:
+        if self.login and self.login.tokens:
+            options |= {"sasl.mechanism": self.login.mechanism, "oauth_cb": self.login.tokens.for_librdkafka}
+        elif self.login:
             options |= {
                 "sasl.mechanism": self.login.mechanism,
                 "sasl.username": self.login.username,
@@ -110,15 +133,15 @@ def resolve_connection(
     """The address is from `--broker`, the `--kafka-config` file, then the topology or else KAFKA_BROKERS."""
     properties = _read_properties(kafka_config) if kafka_config else {}
     protocol = properties.get("security.protocol", "PLAINTEXT").upper()
-    try:
-        if protocol not in _PROTOCOLS:
-            raise UserError(f"security.protocol must be one of {', '.join(_PROTOCOLS)}")
-        login, tls = _login(properties, protocol), _tls(properties, protocol)
-    except UserError as error:
-        raise UserError(f"{kafka_config}: {error}") from None
     settings = settings or KafkaSettings()
     from_environment = None if "brokers" in settings.model_fields_set else os.environ.get("KAFKA_BROKERS")
     servers = broker or properties.get("bootstrap.servers") or from_environment or settings.brokers
+    try:
+        if protocol not in _PROTOCOLS:
+            raise UserError(f"security.protocol must be one of {', '.join(_PROTOCOLS)}")
+        login, tls = _login(properties, protocol, servers), _tls(properties, protocol)
+    except UserError as error:
+        raise UserError(f"{kafka_config}: {error}") from None
     return Connection(
         tuple(_server(server, protocol) for server in re.split(r"[,;\s]+", servers.strip(",; \t"))),
         login,
@@ -136,20 +159,28 @@ def _server(text: str, protocol: str) -> str:
     return f"{server[2]}:{server[3] or 9092}"
 
 
-def _refuse_unused(properties: Mapping[str, str], names: tuple[str, ...], protocol: str) -> None:
+def _refuse_unused(properties: Mapping[str, str], names: tuple[str, ...], choice: str) -> None:
     for name in names:
         if properties.get(name):
-            raise UserError(f"{name} is set, but security.protocol is {protocol}, which would not use it")
+            raise UserError(f"{name} is set, but {choice}, which would not use it")
 
 
-def _login(properties: Mapping[str, str], protocol: str) -> Login | None:
+def _login(properties: Mapping[str, str], protocol: str, servers: str) -> Login | None:
     if not protocol.startswith("SASL"):
-        _refuse_unused(properties, _SASL_SETTINGS, protocol)
+        _refuse_unused(properties, _SASL_SETTINGS, f"security.protocol is {protocol}")
         return None
     mechanism = properties.get("sasl.mechanism", "").upper()
     if mechanism not in _MECHANISMS:
         raise UserError(f"sasl.mechanism must be one of {', '.join(_MECHANISMS)}")
     jaas = _jaas_options(properties.get("sasl.jaas.config", ""))
+    choice = f"sasl.mechanism is {mechanism}"
+    if mechanism == "OAUTHBEARER":
+        _refuse_unused(properties, _USER_SETTINGS, choice)
+        return Login(mechanism, tokens=_oidc_tokens(properties, jaas))
+    if mechanism == "AWS_MSK_IAM":
+        _refuse_unused(properties, _USER_SETTINGS + _OAUTH_SETTINGS, choice)
+        return Login("OAUTHBEARER", tokens=_aws_tokens(jaas, servers))
+    _refuse_unused(properties, _OAUTH_SETTINGS + _HANDLERS, choice)
     if jaas.keys() - {"username", "password"}:
         raise UserError("sasl.jaas.config may give only a username and a password")
     username = properties.get("sasl.username") or jaas.get("username")
@@ -159,9 +190,36 @@ def _login(properties: Mapping[str, str], protocol: str) -> Login | None:
     return Login(mechanism, username, password)
 
 
+def _oidc_tokens(properties: Mapping[str, str], jaas: dict[str, str]) -> Tokens:
+    if properties.get(f"{_OAUTH}method", "oidc").lower() != "oidc":
+        raise UserError(f"{_OAUTH}method must be oidc")
+    in_jaas = {"client.id": "clientId", "client.secret": "clientSecret", "scope": "scope"}
+    client, secret, scope = (properties.get(_OAUTH + it) or jaas.get(name) for it, name in in_jaas.items())
+    if not (client and secret and (url := properties.get(f"{_OAUTH}token.endpoint.url"))):
+        raise UserError(f"give {_OAUTH}token.endpoint.url, {_OAUTH}client.id and {_OAUTH}client.secret")
+    others = {name: value for name, value in jaas.items() if name not in in_jaas.values()}
+    if not all(name.startswith("extension_") for name in others):
+        raise UserError("sasl.jaas.config may give only a clientId, a clientSecret, a scope and extensions")
+    extensions = {name.removeprefix("extension_"): value for name, value in others.items()}
+    extensions |= dict(re.findall(r"(\w+)=([^,\s]+)", properties.get(f"{_OAUTH}extensions", "")))
+    context = _trusting(_authority(properties, "https.ca.location"))
+    return Tokens(from_oidc(url, client, secret, scope, context), extensions)
+
+
+def _aws_tokens(jaas: dict[str, str], servers: str) -> Tokens:
+    if jaas:
+        raise UserError(
+            "sasl.jaas.config may give no options for AWS_MSK_IAM; choose a role with AWS_PROFILE"
+        )
+    named = _MSK_REGION.search(servers)
+    if not (region := named[1] if named else os.environ.get("AWS_REGION")):
+        raise UserError("the brokers' names do not tell the AWS region; set AWS_REGION")
+    return Tokens(from_aws(region), {})
+
+
 def _tls(properties: Mapping[str, str], protocol: str) -> Tls | None:
     if not protocol.endswith("SSL"):
-        _refuse_unused(properties, _TLS_SETTINGS, protocol)
+        _refuse_unused(properties, _TLS_SETTINGS, f"security.protocol is {protocol}")
         return None
     if properties.get("enable.ssl.certificate.verification", "true").lower() != "true":
         raise UserError("certificates are always verified; name the broker's CA in ssl.ca.location")
@@ -172,11 +230,8 @@ def _tls(properties: Mapping[str, str], protocol: str) -> Tls | None:
     if host_check not in ("https", "none", ""):
         raise UserError("ssl.endpoint.identification.algorithm must be https or none")
 
-    authority = _file(properties, "ssl.ca.location", "ssl.truststore.location")
-    try:
-        context = ssl.create_default_context(cafile=authority)
-    except OSError:
-        raise UserError(f"{authority} cannot be read as PEM certificates") from None
+    authority = _authority(properties, "ssl.ca.location", "ssl.truststore.location")
+    context = _trusting(authority)
     context.check_hostname = host_check == "https"
     librdkafka = {"ssl.ca.location": str(authority)} if authority else _system_authorities()
     librdkafka["ssl.endpoint.identification.algorithm"] = host_check or "none"
@@ -201,6 +256,25 @@ def _tls(properties: Mapping[str, str], protocol: str) -> Tls | None:
                 "and ssl.key.password if the key is encrypted"
             ) from None
     return Tls(context, librdkafka)
+
+
+def _authority(properties: Mapping[str, str], *names: str) -> Path | None:
+    """A file or a folder. None for the system's, which librdkafka's users ask for with `probe`."""
+    given = next(filter(None, map(properties.get, names)), "probe")
+    if given == "probe":
+        return None
+    return Path(given).expanduser() if Path(given).expanduser().is_dir() else _file(properties, *names)
+
+
+def _trusting(authority: Path | None) -> ssl.SSLContext:
+    folder = authority if authority and authority.is_dir() else None
+    try:
+        context = ssl.create_default_context(cafile=None if folder else authority, capath=folder)
+    except OSError:
+        raise UserError(f"{authority} cannot be read as PEM certificates") from None
+    # From Python 3.13 on it would refuse what Kafka's own clients take, such as Strimzi's certificates.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _system_authorities() -> dict[str, str]:

@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,7 +17,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from stream_ad.errors import UserError
 from stream_ad.service import metrics
-from stream_ad.service.executor import PipelineExecutor
+from stream_ad.service.worker import Worker
 
 STUCK_STATUS = 3
 _HEARTBEAT_SECONDS = 0.2
@@ -28,35 +28,30 @@ _log = logging.getLogger(__name__)
 class Health:
     """Read from other threads, so it holds only what the event loop last wrote down."""
 
-    def __init__(
-        self,
-        executors: Mapping[str, PipelineExecutor],
-        get_halts: Callable[[], list[str]],
-        get_problems: Callable[[], list[str]],
-        stuck_seconds: float,
-    ) -> None:
+    def __init__(self, get_worker: Callable[[], Worker]) -> None:
         self.halts: list[str] = []
         self.readiness_problems = ["starting"]
-        self._executors, self._get_halts, self._get_problems = executors, get_halts, get_problems
-        self._limit = stuck_seconds
+        self._get_worker = get_worker
         self._last_heartbeat = time.monotonic()
 
     async def heartbeat(self) -> None:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
         while True:
             self._last_heartbeat = time.monotonic()
-            self.halts, self.readiness_problems = self._get_halts(), self._get_problems()
+            worker = self._get_worker()
+            self.halts, self.readiness_problems = worker.halts(), worker.readiness_problems()
             metrics.READY.set(not self.readiness_problems)
             # This timer needs no interpreter lock, so it also ends a C call that never gives it back.
-            faulthandler.dump_traceback_later(self._limit + 4 * _GRACE_SECONDS, exit=True)
+            faulthandler.dump_traceback_later(worker.stuck_seconds + 4 * _GRACE_SECONDS, exit=True)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     def stuck(self) -> str | None:
-        deadline = time.monotonic() - self._limit
-        since = {f"the pipeline {name}": each.busy_since for name, each in self._executors.items()}
+        worker = self._get_worker()
+        deadline = time.monotonic() - worker.stuck_seconds
+        since = {f"the pipeline {name}": each.busy_since for name, each in worker.executors.items()}
         for what, moment in (since | {"the event loop": self._last_heartbeat}).items():
             if moment is not None and moment < deadline:
-                return f"{what} has been stuck for over {self._limit:g} seconds"
+                return f"{what} has been stuck for over {worker.stuck_seconds:g} seconds"
         return None
 
     def _watch(self) -> None:

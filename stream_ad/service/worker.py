@@ -1,10 +1,7 @@
-"""A worker process: it reaches Kafka, joins the group, runs a task for each partition, and leaves."""
+"""A worker: it reaches Kafka, joins the group, runs a task for each partition, and leaves."""
 
 import asyncio
-import ctypes
-import gc
 import logging
-import signal
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
@@ -17,7 +14,6 @@ from stream_ad.service.alertmanager import Notifier
 from stream_ad.service.concurrency import Retrier, first_error_group, run_until
 from stream_ad.service.connection import Connection
 from stream_ad.service.executor import PipelineExecutor
-from stream_ad.service.health import Health, serve_http
 from stream_ad.service.incidents import IncidentPublisher, IncidentTopics
 from stream_ad.service.partition_task import PartitionTask, WorkerContext
 from stream_ad.service.pipeline_task import PipelineAgent
@@ -29,41 +25,14 @@ from stream_ad.topology.schema import Topology
 _CLOSE_SECONDS = 20  # Kubernetes allows 30 by default
 _TOPIC_POLL_SECONDS = 2
 _MODEL_POLL_SECONDS = 1
-_TRIM_SECONDS = 10
 _log = logging.getLogger(__name__)
-
-
-async def run_worker(topology: Topology, connection: Connection, host: str, port: int) -> None:
-    """Returns after SIGTERM or SIGINT, once all is committed. A second signal ends the process at once."""
-    worker = Worker(topology, connection)
-    loop, signals = asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT)
-
-    def stop() -> None:
-        for number in signals:
-            signal.signal(number, signal.SIG_DFL)
-        worker.stop()
-
-    for number in signals:
-        loop.add_signal_handler(number, stop)
-    # A batch makes thousands of short-lived objects, and each few hundred would start a collection.
-    gc.freeze()
-    gc.set_threshold(100_000)
-
-    health = Health(worker.executors, worker.halts, worker.readiness_problems, topology.kafka.stuck_timeout)
-    serve_http(health, host, port)
-    background = [asyncio.create_task(each) for each in (health.heartbeat(), _return_freed_memory())]
-    try:
-        await worker.run()
-    finally:
-        for task in background:
-            task.cancel()
-    _log.info("stopped")
 
 
 class Worker:
     def __init__(self, topology: Topology, connection: Connection) -> None:
         self.executors = {name: PipelineExecutor(name, each) for name, each in topology.pipelines.items()}
         self._topology, self._connection = topology, connection
+        self.stuck_seconds = topology.kafka.stuck_timeout
         self._notifier = Notifier(topology)
         self._retrier = Retrier(metrics.KAFKA_ERRORS.inc)
         self._managers: list[TaskManager] = []
@@ -96,6 +65,11 @@ class Worker:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    async def close(self) -> None:
+        """After `run`, where the process goes on."""
+        if self._managers:
+            await self._transport.app.stop()
 
     def halts(self) -> list[str]:
         halted = [each for task in self._tasks() for each in task.pipeline_tasks if each.halted]
@@ -133,7 +107,7 @@ class Worker:
         app, kafka = self._topology.app, self._topology.kafka
         admin = await self._wait_for_kafka()
         self._transport = transport = Transport(
-            app, self._connection, kafka.session_timeout, self._retrier, self._on_assigned, self._on_revoked
+            app, self._connection, kafka, self._retrier, self._on_assigned, self._on_revoked
         )
         agents = {name: PipelineAgent(transport.app, name) for name in self.executors}
         cleanup.push_async_callback(transport.stop)
@@ -270,10 +244,3 @@ async def _watch_models(executor: PipelineExecutor) -> None:
     while executor.settings.model:
         await asyncio.sleep(_MODEL_POLL_SECONDS)
         await asyncio.to_thread(executor.models.refresh)
-
-
-async def _return_freed_memory() -> None:
-    """glibc keeps what evicted keys, snapshots and departed partitions have freed, unless it is asked."""
-    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        await asyncio.sleep(_TRIM_SECONDS)
-        await asyncio.to_thread(trim, 0)

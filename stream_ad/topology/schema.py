@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -75,6 +75,7 @@ class KafkaSettings(Section):
     session_timeout: Seconds = Field(10, ge=1, le=1_800)  # until a dead worker's partitions move
     snapshot_interval: Seconds = Field(30, gt=0)  # a busy partition takes them sooner
     stuck_timeout: Seconds = Field(300, ge=1)  # one step of work that takes longer ends the worker
+    compression: Literal["lz4", "zstd", "gzip", "snappy", "none"] = "lz4"  # of what workers write
 
 
 class Topology(Section):

@@ -309,3 +309,22 @@ def test_a_password_reaches_neither_a_model_nor_an_error(tmp_path, monkeypatch):
         with pytest.raises(UserError, match=said) as refusal:
             load_topology(topology)
         assert "horse" not in str(refusal.value)
+
+
+def test_a_decimal_whose_scale_passes_its_precision_is_read(stand_in, unique):
+    schema = record(amount={"type": "bytes", "logicalType": "decimal", "precision": 64, "scale": 127})
+    digits = (125 * 10**126).to_bytes(55)
+    message = framed(
+        stand_in.url, unique, Schema(json.dumps(schema), "AVRO"), bytes([2 * len(digits)]) + digits
+    )
+    assert read(message, schema_registry=stand_in.url).events.documents == [{"amount": 12.5}]
+
+
+def test_googles_common_types_need_not_be_in_the_registry(stand_in, unique):
+    text = """name: "price.proto" syntax: "proto3"
+    dependency: ["google/type/decimal.proto", "google/type/interval.proto"]
+    message_type {name: "Price" field {name: "net" number: 1 type_name: ".google.type.Decimal"}}"""
+    descriptor = text_format.Parse(text, descriptor_pb2.FileDescriptorProto()).SerializeToString()
+    schema = Schema(base64.b64encode(descriptor).decode(), "PROTOBUF")
+    message = framed(stand_in.url, unique, schema, b"\0\x0a\x06\x0a\x0412.5")
+    assert read(message, schema_registry=stand_in.url).events.documents == [{"net": 12.5}]

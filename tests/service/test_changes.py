@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 
@@ -37,6 +38,31 @@ def test_a_changed_alert_policy_keeps_the_models_and_a_changed_detector_says_wha
     shop.settle()
     assert worker.metric("disruptions_total", kind="topology_changed") > 0
     assert_calm([score for score in scores(shop)[4_000:] if score["status"] == "scored"])
+
+
+def test_a_running_worker_applies_a_changed_topology_and_refuses_a_bad_one(shop):
+    shop.create()
+    shop.send(700)
+    worker = shop.start().ready()
+    shop.pipelines(p={}, added={})
+    worker.says("applying the topology")
+    shop.send(300)
+    until(lambda: worker.metric("messages_total", pipeline="added") >= 300, "the added pipeline's scores")
+
+    good = shop.path.read_text()
+    shop.kafka.create(f"{shop.app}.doomed.state")  # not compacted, which only Kafka can tell
+    for text, cause in (
+        (f"{good}\nkafak: 1", "did you mean"),
+        (good.replace("added", "doomed"), "cleanup.policy"),
+    ):
+        shop.path.write_text(text)
+        worker.signal(signal.SIGHUP)
+        worker.says(cause)
+        assert worker.ready().metric("topology_refused") == 1
+    shop.send(300)
+    shop.settle()
+    worker.stop()
+    assert shop.audit("p").repeats == 0
 
 
 def test_an_added_pipeline_learns_from_history_and_speaks_only_of_what_is_new(shop):

@@ -1,3 +1,7 @@
+import base64
+import ssl
+import time
+
 import pytest
 
 from stream_ad.errors import UserError
@@ -6,6 +10,7 @@ from stream_ad.topology.schema import KafkaSettings
 
 SECRET = "hunter2"
 SASL = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n"
+OAUTH = "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n"
 JAAS = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required"
 
 
@@ -85,7 +90,13 @@ def test_a_login_is_read_from_the_files_of_kcat_and_of_java_clients(config, text
         ("consumer.security.protocol=SSL", "consumer.security.protocol"),
         ("security.protocol=TLS", "must be one of"),
         ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI", "SCRAM-SHA-512"),
-        (f"sasl.oauthbearer.client.secret={SECRET}", "line 1: .* not supported"),
+        (f"sasl.kerberos.keytab={SECRET}", "line 1: .* not supported"),
+        (
+            f"{SASL}sasl.username=me\nsasl.password=a\nsasl.oauthbearer.client.secret={SECRET}",
+            "would not use it",
+        ),
+        (f"{OAUTH}sasl.oauthbearer.client.secret={SECRET}", "give sasl.oauthbearer.token.endpoint.url"),
+        (f"{SASL}{SECRET} and more", "line 3: expected name=value"),
         (f"{SASL}sasl.password={SECRET}", "sasl.username"),
         (f'{SASL}{JAAS} username="me" password="{SECRET}" tokenauth="true";', "only a username"),
         (f"{SASL}{SECRET}", "line 3: expected name=value"),
@@ -150,3 +161,28 @@ def test_a_secret_comes_from_the_environment_or_a_file_as_it_stands(config, tmp_
 def test_a_missing_secret_is_named_with_its_line(config, reference, cause):
     with pytest.raises(UserError, match=f"line 3: .*{cause}"):
         resolve_connection(kafka_config=config(f"{SASL}sasl.password={reference}"))
+
+
+@pytest.mark.parametrize("authorities", ["probe", "."])
+def test_a_space_parts_a_setting_and_authorities_may_be_a_folder_or_the_systems(config, authorities):
+    tls = resolve_connection(kafka_config=config(f"security.protocol SSL\nssl.ca.location {authorities}")).tls
+    assert (tls.properties.get("ssl.ca.location") == ".") == (authorities == ".")
+    assert (
+        tls.context.verify_mode == ssl.CERT_REQUIRED and not tls.context.verify_flags & ssl.VERIFY_X509_STRICT
+    )
+
+
+def test_amazons_file_for_iam_gives_a_token_signed_for_the_brokers_region(config, monkeypatch):
+    made_up = {"AWS_ACCESS_KEY_ID": "AKIDEXAMPLE", "AWS_SECRET_ACCESS_KEY": SECRET}
+    for name, value in (made_up | {"AWS_EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(name, value)
+    file = config(
+        "security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM\n"
+        "sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;\n"
+        "sasl.client.callback.handler.class=software.amazon.msk.auth.iam.IAMClientCallbackHandler"
+    )
+    login = resolve_connection(None, "b-1.shop.c2.kafka.eu-west-1.amazonaws.com:9098", file).login
+    token, expires_at = login.tokens.current()
+    signed = base64.urlsafe_b64decode(token + "==").decode()
+    assert login.mechanism == "OAUTHBEARER" and expires_at > time.time()
+    assert signed.startswith("https://kafka.eu-west-1.amazonaws.com/") and "AKIDEXAMPLE" in signed

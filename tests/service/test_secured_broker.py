@@ -35,6 +35,7 @@ from tests.support.commands import stream_ad
 from tests.support.examples import TOPOLOGIES, deployed, firing, script
 from tests.support.kafka_data import make_topic, read, write
 from tests.support.monitoring import ALERTMANAGER, Alertmanager, lacking
+from tests.support.token_server import TokenServer
 from tests.support.workers import Deployment, until
 
 TRUST = "ssl.ca.location=broker.crt"
@@ -62,7 +63,14 @@ def ports(certificates, require):
         "ssl.truststore.location": certificates / "client.crt",
         "listener.name.ssl.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-        "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+        # It checks a token's claims and its expiry, and ends a connection whose token has expired.
+        "listener.name.sasl_plaintext.oauthbearer.sasl.jaas.config": module.format(
+            "oauthbearer.OAuthBearer",
+            'unsecuredLoginStringClaim_sub="broker" '
+            'unsecuredValidatorRequiredScope="kafka" unsecuredLoginListClaim_scope=",kafka"',
+        ),
+        "listener.name.sasl_plaintext.oauthbearer.connections.max.reauth.ms": 3_600_000,
         "connection.failed.authentication.delay.ms": 0,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:me;User:CN=client",  # all but `guest`
@@ -145,6 +153,43 @@ def test_every_client_of_a_worker_logs_in(connect, require, unique, tmp_path, li
         worker.stop()
     assert read_topic(connection, f"{unique}.p.scores").size == 3
     assert PASSWORD not in worker.log
+
+
+def oidc(server, secret=PASSWORD, scope="kafka"):
+    settings = {"token.endpoint.url": server.url, "client.id": "me", "client.secret": secret, "scope": scope}
+    lines = [f"sasl.oauthbearer.{name}={value}" for name, value in settings.items()]
+    return "\n".join(["security.protocol=SASL_PLAINTEXT", "sasl.mechanism=OAUTHBEARER", *lines])
+
+
+def test_a_worker_logs_in_by_oidc_and_outlives_its_tokens(connect, unique, tmp_path):
+    with TokenServer("me", PASSWORD, seconds=4) as server:
+        connection = connect("SASL_PLAINTEXT", oidc(server))
+
+        def send():
+            assert sum(produce(connection, unique, [MessageBatch.numbered([b'{"x": 1}'] * 3)], print)) == 3
+
+        send()
+        with Deployment(tmp_path, str(connection), unique) as deployment:
+            deployment.define({"p": {"topic": unique}})
+            worker = deployment.start("--kafka-config", str(tmp_path / "client.properties"))
+            until(lambda: worker.metric("messages_total") == 3, "the scores")
+            time.sleep(5)
+            send()
+            until(lambda: worker.metric("messages_total") == 6, "the scores after the first tokens expired")
+            worker.ready().stop()
+    assert PASSWORD not in worker.log
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        ({"secret": "wrong"}, "answered 401; check the client's id"),
+        ({"scope": "mail"}, "refused the OAUTHBEARER login"),
+    ],
+)
+def test_a_refused_secret_or_token_is_named(connect, mistake, cause):
+    with TokenServer("me", PASSWORD) as server, pytest.raises(UserError, match=cause):
+        asyncio.run(probe(connect("SASL_PLAINTEXT", oidc(server, **mistake))))
 
 
 def grant(broker, resource, name, right):

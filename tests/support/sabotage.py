@@ -11,7 +11,7 @@ import faust
 from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.service import admin, worker  # noqa: F401 (imported once, before the workers are forked)
+from stream_ad.service import admin, process  # noqa: F401 (imported once, before the workers are forked)
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.checkpoint import store
 from stream_ad.service.checkpoint.formats import NO_ID

@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 from stream_ad.service.concurrency import Retrier
 from stream_ad.service.connection import Connection
 from stream_ad.service.transport.kafka import Transport
+from stream_ad.topology.schema import KafkaSettings
 
 
 @asynccontextmanager
-async def joined(broker, topic, declare_agents=lambda app: None):
+async def joined(broker, topic, declare_agents=lambda app: None, **settings):
     """Yields a transport that has all of the topic's partitions, and its group's generation."""
     generations = asyncio.Queue()
 
@@ -19,7 +20,9 @@ async def joined(broker, topic, declare_agents=lambda app: None):
     async def on_revoked():
         """There is no work to finish."""
 
-    transport = Transport(topic, Connection((broker,)), 10, Retrier(), on_assigned, on_revoked)
+    transport = Transport(
+        topic, Connection((broker,)), KafkaSettings(**settings), Retrier(), on_assigned, on_revoked
+    )
     declare_agents(transport.app)
     await transport.start()
     try:

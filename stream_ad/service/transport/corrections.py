@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from aiokafka import client, errors
+from aiokafka.conn import OAuthAuthenticator
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.protocol.commit import OffsetFetchRequest
@@ -11,6 +12,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 _send_to_coordinator = GroupCoordinator._send_req
+_send_token = OAuthAuthenticator.step
 
 
 def _contains_abort_marker(_: Any, batch: Any) -> bool:
@@ -29,6 +31,14 @@ async def _send_checking_offsets(coordinator: Any, request: Any) -> Any:
     return response
 
 
+async def _send_token_checking(authenticator: Any, answer: bytes | None) -> Any:
+    """A broker accepts a token with an empty answer, and refuses it with any other (RFC 7628)."""
+    if answer:
+        raise errors.SaslAuthenticationFailed("the token was refused")
+    return await _send_token(authenticator, answer)
+
+
+OAuthAuthenticator.step = _send_token_checking
 PartitionRecords._contains_abort_marker = _contains_abort_marker
 GroupCoordinator._send_req = _send_checking_offsets
 # Or a broker that creates topics on demand would make a deleted one again, with the wrong settings.

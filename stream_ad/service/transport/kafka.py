@@ -30,6 +30,7 @@ from stream_ad.service.concurrency import Result, Retrier
 from stream_ad.service.connection import REQUEST_SECONDS, Connection
 from stream_ad.service.records import FetchedBatch, FetchedMessage, Message, ProducerRecord
 from stream_ad.service.transport.assignor import StickyAssignor
+from stream_ad.topology.schema import KafkaSettings
 
 Commits = dict[TopicPartition, tuple[int, str]]  # an offset and its metadata
 
@@ -66,7 +67,7 @@ class Transport:
         self,
         group: str,
         connection: Connection,
-        session_seconds: float,
+        settings: KafkaSettings,
         retrier: Retrier,
         on_assigned: Callable[[set[TopicPartition], int], None],
         on_revoked: Callable[[], Awaitable[None]],
@@ -76,9 +77,10 @@ class Transport:
         self._assignor = StickyAssignor()
         self._started = AsyncExitStack()
         options = connection.aiokafka_options() | {"request_timeout_ms": REQUEST_SECONDS * 1000}
+        compression = None if settings.compression == "none" else settings.compression
         # Not idempotent: after one rejected batch, aiokafka's sequence numbers have all later ones rejected.
         self._producer = AIOKafkaProducer(
-            **options, acks="all", compression_type="lz4", max_batch_size=PRODUCE_BYTES
+            **options, acks="all", compression_type=compression, max_batch_size=PRODUCE_BYTES
         )
         self._reader = AIOKafkaClient(**options)  # so that restoring state holds up no fetch and no send
         # The app needs no login: its consumer comes from `_new_consumer`, and its producer is never started.
@@ -86,7 +88,7 @@ class Transport:
             group, broker=[f"kafka://{each}" for each in connection.servers], web_enabled=False
         )
         self.app.new_kafka_consumer = partial(
-            _new_consumer, group, connection, session_seconds, self._assignor
+            _new_consumer, group, connection, settings.session_timeout, self._assignor
         )
         self.app.handle_assigned, self.app.handle_revoked = on_assigned, on_revoked
         self.app.transport = _Driver(self.app.conf.broker, self.app)

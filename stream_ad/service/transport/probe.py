@@ -13,6 +13,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from stream_ad.errors import UserError
 from stream_ad.service.connection import Connection
+from stream_ad.service.tokens import NoToken
 
 CONNECT_SECONDS = 5
 
@@ -58,6 +59,8 @@ async def _request_metadata(connection: Connection, server: str) -> Any:
 
 
 def _cause(connection: Connection, error: Exception) -> str:
+    if isinstance(error, NoToken):
+        return str(error)
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message.rstrip('.')})"
     if isinstance(error, socket.gaierror):
@@ -65,7 +68,8 @@ def _cause(connection: Connection, error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return f"no answer in {CONNECT_SECONDS} seconds"
     if connection.login and isinstance(error, SaslAuthenticationFailed | UnsupportedSaslMechanismError):
-        return f"it refused the {connection.login.mechanism} login; check the mechanism, user and password"
+        what = "and what the token is for" if connection.login.tokens else "user and password"
+        return f"it refused the {connection.login.mechanism} login; check the mechanism, {what}"
     if isinstance(error, OSError) and not isinstance(error, ssl.SSLError | ConnectionResetError):
         # With several addresses for one name, asyncio joins their errors and gives no number.
         return os.strerror(error.errno).lower() if error.errno else "the connection failed"

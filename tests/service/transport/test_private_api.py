@@ -15,7 +15,14 @@ from tests.support.transport import joined
 
 PACKAGE = Path(stream_ad.__file__).parent
 TRANSPORT = PACKAGE / "service" / "transport"
-PUBLIC_MODULES = {"faust", "aiokafka", "aiokafka.admin", "aiokafka.errors", "aiokafka.partitioner"}
+PUBLIC_MODULES = {
+    "faust",
+    "aiokafka",
+    "aiokafka.abc",
+    "aiokafka.admin",
+    "aiokafka.errors",
+    "aiokafka.partitioner",
+}
 
 
 def nodes(file):
