@@ -1,6 +1,7 @@
 """A worker: it reaches Kafka, joins the group, runs a task for each partition, and leaves."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -70,6 +71,9 @@ class Worker:
         """After `run`, where the process goes on."""
         if self._managers:
             await self._transport.app.stop()
+        # Faust keeps its app for good, and that refers to this worker.
+        self._managers, self.executors = [], {}
+        gc.collect()
 
     def halts(self) -> list[str]:
         halted = [each for task in self._tasks() for each in task.pipeline_tasks if each.halted]
