@@ -18,6 +18,8 @@ _LOGS = {"kind": "logs", "key": SERVICE, "time": "@timestamp"}
 FORMAT_DEFAULTS: dict[str, dict[str, str]] = {
     "telegraf": _METRICS,
     "influx": _METRICS,
+    "prometheus": _METRICS,
+    "collectd": _METRICS,
     "otel-metrics": _METRICS,
     "fluent-bit": _LOGS,
     "filebeat": _LOGS,
@@ -30,6 +32,8 @@ _ENTITY_NAME = re.compile(
 _ENTITIES: dict[str, tuple[str, ...]] = {
     "telegraf": ("tags.host",),
     "influx": ("tags.host",),
+    "prometheus": ("tags.instance",),
+    "collectd": ("tags.host",),
     "otel-metrics": ("resource.service.name", "resource.host.name", "resource.k8s.pod.name"),
 }
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stream_ad.inputs.events import EventReader, KafkaEnvelope, kafka_paths
-from stream_ad.inputs.formats import debezium, logs, otel, telegraf
+from stream_ad.inputs.formats import collectd, debezium, logs, otel, prometheus, telegraf
 from stream_ad.inputs.formats.csv_lines import CsvReader
 from stream_ad.inputs.json_records import read_split
 from stream_ad.inputs.paths import parse_path
@@ -22,6 +22,8 @@ _Read = Callable[[bytes], list[Any]]
 _PRODUCERS: dict[str, _Read] = {
     "telegraf": telegraf.read_metrics,
     "influx": telegraf.read_metrics,
+    "prometheus": prometheus.read_samples,
+    "collectd": collectd.read_value_lists,
     "debezium": debezium.read_changes,
     "fluent-bit": logs.read_fluent_bit,
     "filebeat": logs.read_filebeat,

@@ -12,6 +12,8 @@ Format = Literal[
     "json-schema",
     "telegraf",
     "influx",
+    "prometheus",
+    "collectd",
     "debezium",
     "fluent-bit",
     "filebeat",

@@ -26,6 +26,11 @@ _PRODUCERS: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
             _has(one, "name", "tags", "fields", "timestamp") for one in (it, lookup(it, ("metrics", "0")))
         ),
     ),
+    "prometheus": (
+        "prometheus-kafka-adapter's samples",
+        lambda it: _has(it, "name", "value", "timestamp") and _has(it.get("labels"), "__name__"),
+    ),
+    "collectd": ("collectd's values", lambda it: _has(it, "values", "dsnames", "plugin", "type")),
     "debezium": ("Debezium's changes", lambda it: _has(it.get("payload", it), "op", "source", "after")),
     "otel-logs": ("OpenTelemetry's logs", lambda it: "resourceLogs" in it),
     "otel-metrics": ("OpenTelemetry's metrics", lambda it: "resourceMetrics" in it),
