@@ -137,7 +137,7 @@ class AlertWriter:
             identifiers=identifiers_of(chunk.events.documents[event], self._redaction)
             if self._identifies and not chunk.withholds
             else {},
-            heat_map=why.heat_map,
+            heat_map=None if chunk.withholds else why.heat_map,
         )
 
     def silence(

@@ -34,7 +34,7 @@ class ScoreWriter:
         scored, overrides = decided.scored, decided.overrides
         batch, events = decided.chunk.batch, decided.chunk.events
         if decided.chunk.withholds:
-            scored = replace(scored, readings=None, sessions=None, files=None)
+            scored = replace(scored, readings=None, sessions=None, files=None, heat_maps=None)
         kept: Ints | slice = slice(None)
         if self._settings.outputs.only_anomalies:
             kept = (decided.anomalies | overrides.suppressed).nonzero()[0]
