@@ -30,7 +30,7 @@ from stream_ad.service.routing import PartitionerCheck
 
 BATCHES_AT_ONCE = 8  # in one agent; all but one of them wait for the broker
 _SKIP_POLL_SECONDS = 1
-_LONGEST_COPIED_KEY = 16 * 2**10
+_LONGEST_COPIED_KEY, _SMALL = 16 * 2**10, 8 * 2**10
 _DETAILS = "values", "expected", "reasons", "keys", "sessions"
 
 
@@ -357,7 +357,9 @@ def _shrunk(record: ProducerRecord) -> ProducerRecord:
     key, value, headers, timestamp = record
     if len(key or b"") > _LONGEST_COPIED_KEY:
         return None, value, headers, timestamp
-    fields = msgspec.json.decode(value or b"{}")
+    if value is None or len(value) <= _SMALL:  # then the topic is at fault, and may be mended
+        return record
+    fields = msgspec.json.decode(value)
     emptied = {name: type(it)() for name, it in fields.items() if name in _DETAILS and it}
     return key, msgspec.json.encode(fields | emptied | {"truncated": True}), headers, timestamp
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 import numpy as np
 from pydantic import BaseModel
 
-from stream_ad.state.stores import Store
+from stream_ad.state.stores import Store, as_declared
 
 Value = TypeVar("Value")
 
@@ -88,7 +88,12 @@ class Stateful:
 
     def load_shared(self, saved: dict[str, Any]) -> None:
         for attribute, declared in self._shared().items():
-            setattr(self, attribute, _checked(declared, saved[declared.name]))
+            value, initial = _checked(declared, saved[declared.name]), declared.initial
+            setattr(
+                self,
+                attribute,
+                as_declared(value, initial.dtype) if isinstance(initial, np.ndarray) else value,
+            )
 
     def shared_bytes(self) -> int:
         return sum(getattr(getattr(self, attribute), "nbytes", 0) for attribute in self._shared())

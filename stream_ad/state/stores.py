@@ -52,6 +52,12 @@ def require_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
         raise TypeError(f"a store of {dtype} was given {array.dtype}")
 
 
+def as_declared(saved: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A snapshot does not say that records are aligned, and to a kernel that makes them another type."""
+    require_dtype(saved, dtype)
+    return saved.view(dtype) if dtype.names else saved
+
+
 class Rows(Store):
     """One number or record for each slot, or with `width` a row of them. All start at zero."""
 
@@ -144,7 +150,7 @@ class Blocks(Store):
     def load(self, saved: list[NDArray[Any] | None]) -> None:
         for slot, block in enumerate(saved):
             if block is not None:
-                self[slot] = block
+                self[slot] = as_declared(block, self.dtype)
 
     def bytes_for(self, keys: int) -> int:
         return self._bytes + keys * self._index[:1].nbytes

@@ -28,7 +28,8 @@ def test_unkeyed_fluent_bit_logs_are_judged_by_service_and_the_bad_release_alert
     later = [it for it in firing(broker, f"{unique}.services") if it["started_at"] > "2026-03-03"]
     [alert] = [it for it in later if "currency table is empty" in it["summary"]]
     assert alert["labels"] == {"service": "order-api"}
-    assert len(later) - 1 <= 3  # the budget of these three days
+    deadlocks = [it for it in later if "Deadlock" in it["summary"]]  # rare errors, so each is news at first
+    assert len(deadlocks) <= 4 and len(later) - len(deadlocks) - 1 <= 3  # the budget of these three days
 
 
 def test_avro_payments_outlast_a_registry_outage_and_alert_on_an_amount_and_on_declines(

@@ -153,7 +153,6 @@ class Endpoints(Stateful):
 
     def load_shared(self, dumped: dict[str, Any]) -> None:
         super().load_shared(dumped)
-        self._keep(self.table, len(self.table))
         self._rows = {(key, name): row for row, (key, name) in enumerate(dumped["names"])}
         self._set_routes(dumped["routes"])
 

@@ -29,7 +29,7 @@ from stream_ad.kinds.metrics.expectation import Reading
 from stream_ad.kinds.metrics.explanation import ScoredReadings
 from stream_ad.kinds.metrics.forecast import keep_first_reading
 from stream_ad.kinds.metrics.parameters import Parameters
-from stream_ad.kinds.metrics.peers import HISTORY, SPIKES, Peers, learn_family, unlike_family
+from stream_ad.kinds.metrics.peers import HISTORY, Peers, learn_family, unlike_family
 from stream_ad.kinds.metrics.series import WARM_UP, Method, Others, score_reading
 from stream_ad.kinds.metrics.settings import SeriesSettings
 from stream_ad.kinds.metrics.state import FIRST_READINGS, LEARNED_FROM, STATISTICS
@@ -135,9 +135,9 @@ class SeriesScorer(Scorer):
         chunk = _ReadingChunk(first_event, slots, times, local, offsets, numbers.starts, rows, numbers.values)
         state = _SeriesState(
             self._calibrator.peers,
-            peers.spikes.view(SPIKES),  # a restore loses the alignment, and a kernel needs one type for both
+            peers.spikes,
             np.array([bool(_NAMELESS.fullmatch(it)) for it in self._columns.names], np.bool_),
-            peers.family_spikes.view(SPIKES),
+            peers.family_spikes,
             peers.families,
             peers.keys,
             store.role_votes,

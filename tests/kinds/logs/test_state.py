@@ -147,3 +147,9 @@ def test_every_damaged_message_is_a_score_or_a_dead_letter():
     logs = run([mutate(chance, chance.choice(good)) for _ in range(5000)], **EVERYTHING)
     assert len(logs.scores) + len(logs.gathered("dead_letters")) == 5000
     assert np.isfinite(logs.scores[128:]).all() and logs.firing
+
+
+def test_a_restored_key_has_room_made_for_more_templates():
+    logs = run(ordinary(300), kind="logs").restart()
+    logs.feed([line(300 + at, f"{word(at)} happened") for at in range(40)])
+    assert logs.partition.describe()[-1] == "templates: 46"
