@@ -15,3 +15,7 @@ class NewerFormat(UserError):
 
 class Unavailable(UserError):
     """A service that reading depends on does not answer. That is no fault of the message, so try again."""
+
+
+class DeviceError(UserError):
+    """The GPU has failed. That is no fault of the message or the model, and only a new process mends it."""
