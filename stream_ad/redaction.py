@@ -16,7 +16,7 @@ EMAIL = re.compile(
     r"(?<![\w.+%-])[\w.+%-]{1,64}@(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.[^\W\d_]{2,24}\b|[\w.-]*+…)"
 )
 _CARD = re.compile(
-    r"(?<![\w.-])[2-6]\d{3}(?:\d{10,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?![\w-]|\.\d)", re.ASCII
+    r"(?<![\w-])(?<!\d\.)[2-6]\d{3}(?:\d{10,15}|([ -])\d{4,6}\1\d{4,5}(?:\1\d{4})?)(?![\w-]|\.\d)", re.ASCII
 )
 
 
@@ -67,8 +67,12 @@ class Redaction:
             if value is not None and any(covers(rule, path) for rule in self.paths)
         }
         for secret in sorted(secrets, key=lambda one: (-len(one), one)):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, REDACTED)[: limits.TEXT_CHARACTERS]
+            if len(secret.strip()) < _SHORTEST_SECRET:
+                continue
+            text, words = text.replace(secret, REDACTED)[: limits.TEXT_CHARACTERS], secret.split()
+            if words[0].lower() in text.replace(REDACTED, "").lower():  # in another case, or spaced otherwise
+                pattern = rf"{re.escape(REDACTED)}|" + r"\s+".join(map(re.escape, words))
+                text = re.sub(pattern, REDACTED, text, flags=re.IGNORECASE)[: limits.TEXT_CHARACTERS]
         return text
 
 

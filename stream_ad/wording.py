@@ -1,11 +1,13 @@
 """Numbers, lengths of time and users' text, as people read them in alerts, terminals and pages."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 from stream_ad import limits
 
 _MOST_NAMED = 3
+_LAST_WORD = re.compile(r"(?<=[^\w.+%@-])(?:\d{4,6} ){0,4}[\w.+%@-]{0,96}$", re.ASCII)
 _UNITS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 
 
@@ -16,8 +18,9 @@ def safe(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= limits.QUOTED_CHARACTERS else text[: limits.QUOTED_CHARACTERS - 1] + "…"
+def shortened(text: str, most: int = limits.QUOTED_CHARACTERS) -> str:
+    """Never cut within a word or a grouped number: half an address or a card number would not be masked."""
+    return text if len(text) <= most else _LAST_WORD.sub("", text[: most - 1], count=1) + "…"
 
 
 def counted(count: int, noun: str) -> str:

@@ -240,6 +240,11 @@ class Partition:
         return self._state.scorer.describe()
 
     @property
+    def withholds(self) -> bool:
+        """Whether no value may be quoted, since a path in `redact` has matched nothing so far."""
+        return bool(self._state.redacted_fields.unmatched)
+
+    @property
     def partitions(self) -> int:
         return self._state.budget.partitions
 

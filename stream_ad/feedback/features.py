@@ -65,6 +65,9 @@ class FeatureExtractor:
 
     def describe(self, conditions: list[Condition]) -> str:
         """Conditions on these features, in words."""
+        return self.redaction.masked(self._in_words(conditions))
+
+    def _in_words(self, conditions: list[Condition]) -> str:
         if not self.is_text:
             return in_plain_words(conditions, self.redaction)
         noun = self._kind.event_noun

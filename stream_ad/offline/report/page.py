@@ -60,7 +60,8 @@ class HtmlReport:
         job, title = self._job, self._job.source.name
         if job.source.path and job.source.path.name not in ("", "-"):
             title = job.source.path.name  # the folders above it are nobody else's business
-        config, alerts, view = job.config, self._alerts.listed(), self._view
+        config, alerts = job.config, self._alerts.listed()
+        view = None if all(it.withholds for it in job.partitions.values()) else self._view
         scored = bool(job.stats.counts["scored"])
         page = (
             _environment()
