@@ -47,10 +47,10 @@ class Alert(msgspec.Struct, omit_defaults=True):
     cause: str | None = None  # why it resolved
     sessions: list[str] = []  # of logs, once resolved: the odd ones
     annotations: dict[str, str] = {}
-    type: Literal["silence", "limit", "storm"] | None = None
+    type: Literal["silence", "limit", "storm", "blind"] | None = None
     keys: list[str] = []  # of a storm: the first ones
     key_count: int | None = None
-    rule: str | None = None  # the known fault, or the rule from feedback, that raised it
+    rule: str | None = None  # the known fault, the rule from feedback or the kind of blindness that raised it
     escalated_at: str | None = None  # when a warning became critical, and fired again
     identifiers: dict[str, str] = {}  # the fields of its first event that are named like ids
     heat_map: HeatMap | None = None  # of the picture that opened it
@@ -111,7 +111,7 @@ class AlertWriter:
             headline = f"{shortened(entity)}{f' {series}' * bool(series)}: {what.removeprefix('fields.')}"
         others = [f"{name} {it}" for name, it in alert.identifiers.items() if it not in (entity, alert.key)]
         headline += "".join(f" ({it})" for it in others[:1])
-        clock = self._stamper.in_words(time)
+        clock = None if alert.type == "blind" else self._stamper.in_words(time)  # that ends in its remedy
         return Member(
             replace(alert, sessions=[]), entity, time, now, headline, f", since {clock}" if clock else ""
         )
@@ -155,6 +155,28 @@ class AlertWriter:
             identifiers={},
             labels=self._filled(self._alerts.labels, details),
             annotations=self._filled(self._alerts.annotations, details),
+        )
+
+    def blind(self, chunk: Chunk, event: int, number: int, rule: str, field: str, summary: str) -> Alert:
+        """It is about the pipeline, so it has only the labels that quote no field."""
+        partition, offset = chunk.origin(event)
+        return Alert(
+            id=f"{self._stamper.pipeline}/{partition}/{offset}/blind-{number}",
+            status="firing",
+            pipeline=self._stamper.pipeline,
+            partition=partition,
+            offset=offset,
+            key=None,
+            started_at=self._stamper.time(chunk.time(event)),
+            severity="warning",
+            p_value=1.0,
+            events=0,
+            summary=self._redaction.masked(summary),
+            reasons=[Reason(field, None, [], 1.0)] if field else [],
+            labels=self._filled(self._alerts.labels, {}),
+            annotations=self._filled(self._alerts.annotations, {}),
+            type="blind",
+            rule=rule,
         )
 
     def storm(self, members: list[Alert], keys: int) -> Alert:

@@ -79,6 +79,12 @@ class Group(msgspec.Struct):
     revision: int = 0
 
     def admits(self, member: Member) -> bool:
+        first, alert = next(iter(self.members.values())).alert, member.alert
+        if "blind" in (first.type, alert.type):  # each partition tells of it, whenever it finds out
+            is_alike = (first.type, first.pipeline, first.rule) == (alert.type, alert.pipeline, alert.rule)
+            is_near = member.time - self.last <= _LONGEST_SPREAD
+            is_known = any(it.alert.reasons == alert.reasons for it in self.members.values())
+            return is_alike and self.open > 0 and (is_near or is_known)
         time, within = member.time, _SAME_ENTITY if member.entity in self.entities else _OTHER_ENTITY
         if time == NO_TIME or not self.first - within <= time <= self.last + within:
             return False
@@ -216,6 +222,9 @@ def summary_of(members: list[Member]) -> str:
         series = f" ({len(silent):,} series)" if len(silent) > len(stopped) else ""
         summary = f"{listed_in_words(stopped)} stopped reporting{series}{lead.since}"
         others = sorted(set(others).difference(stopped))
+    elif lead.alert.type == "blind":
+        fields = list(dict.fromkeys(reason.field for it in (lead, *members) for reason in it.alert.reasons))
+        summary, others = lead.headline, fields[1:]
     else:
         more = sum(it.entity == lead.entity for it in members) - 1
         summary = lead.headline + lead.since + (f", and {counted(more, 'more alert')}" if more else "")

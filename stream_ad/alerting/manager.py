@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from stream_ad.alerting.alerts import Alert, AlertWriter, Member
+from stream_ad.alerting.blindness import Blindness
 from stream_ad.alerting.decisions import Decisions
 from stream_ad.alerting.incidents import Arrival
 from stream_ad.alerting.lifecycle import FLAPPING_TIME, KeyAlerts, Moment, OpenAlert, State
@@ -20,9 +21,10 @@ from stream_ad.alerting.storms import LONGEST_GATHERING, AlertOutputs, Storms
 from stream_ad.alerting.symptoms import Symptoms
 from stream_ad.alerting.tracker import FaultTracker, KeyEvent
 from stream_ad.alerting.turnover import Turnover
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.fields.families import family_of
 from stream_ad.inputs.chunks import Chunk
-from stream_ad.kernels import Flags, Ints
+from stream_ad.kernels import Flags
 from stream_ad.settings.durations import parse_millis
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful, stored
@@ -85,6 +87,9 @@ class AlertManager:
             fixed = parse_millis(alerts.silence) if isinstance(alerts.silence, str) else 0
             self._silence_detector = SilenceDetector(fixed, settings.key_fingerprint)
 
+        self.blindness = Blindness(writer, self._outputs)
+        self._tells_blindness = alerts.blindness and self._policy.is_severe_enough("warning")
+
         shared = self._alerts, writer, self._outputs, alerts.storm
         self._storms = {
             None: Storms(None, *shared),
@@ -99,7 +104,7 @@ class AlertManager:
     def sections(self) -> dict[str, Stateful]:
         """These are loaded even when the keys are not, so that what is firing can be resolved."""
         storms = {f"storms.{name or 'anomaly'}": it for name, it in self._storms.items()}
-        return {"alerts": self._state, "turnover": self._entities, **storms}
+        return {"alerts": self._state, "turnover": self._entities, "blindness": self.blindness, **storms}
 
     def key_sections(self) -> dict[str, Stateful]:
         sections = {"silence": self._silence_detector, "limits": self._limits}
@@ -108,7 +113,7 @@ class AlertManager:
     @property
     def open(self) -> int:
         alone = sum(opened.state == State.FIRING for _, opened in self._open_alerts())
-        return alone + sum(len(it.storms) for it in self._storms.values())
+        return alone + self.blindness.firing + sum(len(it.storms) for it in self._storms.values())
 
     @property
     def keys(self) -> int:
@@ -146,7 +151,7 @@ class AlertManager:
             of_flood = Symptoms(decided, None, self._policy, counts, damp, others=~flood)
             of_all = self._key_steps([0] * len(slots), of_flood.may_open | (found.may_open & (slots == 0)))
             steps = heapq.merge((it for it in steps if it.slot), of_all)
-        for step in self._steps(chunk, slots, steps):
+        for step in self._steps(decided, steps):
             event = step.event
             done = self._run_timers(chunk, done, event + 1, quiet_ends)
             if isinstance(step, _KeyStep):
@@ -159,6 +164,8 @@ class AlertManager:
                     self._active.discard(step.slot)
             elif isinstance(step, SilenceChange):
                 self._on_silence(chunk, step, decided.threshold, bool(quiet[event]))
+            elif isinstance(step, BlindSpot):
+                self.blindness.note(step, chunk, event, bool(quiet[event]) or not self._tells_blindness)
             else:
                 self._storms[None].flush(chunk, event)
                 self._storms["limit"].flush(chunk, event)
@@ -166,10 +173,11 @@ class AlertManager:
         return self._outputs.take()
 
     def _steps(
-        self, chunk: Chunk, slots: Ints, of_keys: Iterator[_KeyStep]
-    ) -> Iterator[_KeyStep | SilenceChange | _WindowEnd]:
+        self, decided: Decisions, of_keys: Iterator[_KeyStep]
+    ) -> Iterator[_KeyStep | BlindSpot | SilenceChange | _WindowEnd]:
         """In the order of their events."""
-        steps: list[Iterable[Any]] = [of_keys]
+        chunk, slots = decided.chunk, decided.slots
+        steps: list[Iterable[Any]] = [of_keys, decided.scored.blind_spots]
         if self._silence_detector:
             steps.append(self._silence_detector.watch(slots, chunk.events.times, chunk.watermarks))
         if chunk.window_ends is not None and self._long_windows:
@@ -207,7 +215,7 @@ class AlertManager:
                 if at == event:
                     storms.flush(chunk, event)
             if quiet_ends and quiet_ends[0] == event:
-                self._release_silences(chunk, quiet_ends.popleft())
+                self._release_held(chunk, quiet_ends.popleft())
             start = event + 1
         return stop
 
@@ -217,10 +225,18 @@ class AlertManager:
         self._expect(threshold)
         if detector := self._silence_detector:
             if is_idle and not quiet:
-                self._release_silences(last, 0)
+                self._release_held(last, 0)
             for change in detector.pass_time(last.time(0)) if is_idle else detector.catch_up(last.time(0)):
                 self._on_silence(last, change, threshold, quiet)
         return self.finish(last)
+
+    def note(self, spots: list[BlindSpot], chunk: Chunk) -> AlertOutputs:
+        """As of the chunk's last event."""
+        last = len(chunk) - 1
+        is_quiet = bool(self._policy.quiet(chunk.events.times[last:])[0] or chunk.past[last])
+        for spot in spots:
+            self.blindness.note(spot, chunk, last, is_quiet or not self._tells_blindness)
+        return self._outputs.take()
 
     def maintain(
         self, chunk: Chunk, keys: int, evicted: list[int], is_stale: Callable[[int], bool]
@@ -260,6 +276,7 @@ class AlertManager:
 
     def _after_restore(self, chunk: Chunk) -> None:
         state, outputs = self._state, self._outputs
+        self.blindness.end_void(chunk)
         while state.orphans:
             outputs.alerts.append(
                 self._writer.resolved(msgspec.convert(state.orphans.pop(0), Alert), chunk, 0, "reset")
@@ -320,7 +337,9 @@ class AlertManager:
             ):
                 self._tracker.end(slot, self._alerts[slot], opened, chunk, event, "replaced")
 
-    def _release_silences(self, chunk: Chunk, event: int) -> None:
+    def _release_held(self, chunk: Chunk, event: int) -> None:
+        if self._tells_blindness:
+            self.blindness.release(chunk, event)
         storms = self._storms["silence"]
         held = (State.PENDING, State.MUTED) if self._policy.is_severe_enough("warning") else (State.PENDING,)
         for slot, opened in self._open_alerts() if self._silence_detector else ():

@@ -4,8 +4,10 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from stream_ad.engine.pipeline import Pipeline
+from stream_ad.blind_spots import DEAD_LETTERS, LOST_FIELD
+from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.errors import UserError
+from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.kinds.images.settings import ImagePipelineSettings
 from stream_ad.limits import MESSAGE_BYTES
@@ -17,6 +19,7 @@ from stream_ad.service.routing import PartitionerCheck, routed_topic
 from stream_ad.service.tools.clients import topic_setting
 from stream_ad.service.tools.history import TopicHistory, read_topic
 from stream_ad.service.tools.key_distribution import KeyDistribution, PartitionSample
+from stream_ad.service.tools.predictions import count_keys, sparse_series
 from stream_ad.service.topics import state_topic
 from stream_ad.settings.pipeline import output_topics
 from stream_ad.topology.schema import Topology
@@ -44,7 +47,7 @@ class Inspection:
         self._unreadable: Counter[str] = Counter()  # by cause
         self._misspelt: list[str] = []  # fields of the filter
         self._examples: dict[str, str] = {}
-        self._fields: tuple[int, list[str]] = (0, [])  # as the partition with the most events describes them
+        self._tried: list[tuple[Partition, Events]] = []
         try:
             self._model = model_for(self._settings.model)
             # With no model, `learn: false` freezes the workers' state, which the sample does not have.
@@ -87,7 +90,7 @@ class Inspection:
         count = max(SAMPLE_MESSAGES // history.partitions, SAMPLE_OF_A_PARTITION)
         if self._settings.content == "image":
             count = max(SAMPLE_PICTURES // history.partitions, 1)
-        if self._settings.uses_a_network:
+        elif self._settings.uses_a_network:
             count = max(SAMPLE_FOR_A_NETWORK // history.partitions, 1)
         samples = []
         for partition, span in enumerate(history.spans):
@@ -118,10 +121,31 @@ class Inspection:
         if self._unreadable.total() > self._counts["events"] + self._counts["filtered"]:
             self.problems.append("most messages cannot be read")
         if self._counts["events"]:
-            yield from self._fields[1]
+            fullest, events = max(self._tried, key=lambda it: len(it[1]))
+            yield from fullest.describe()
             spread = KeyDistribution(self._settings, samples)
             yield from spread.describe()
             self.problems += spread.problems()
+            for rule, summary in self._blind_spots(fullest, events, history, spread.routed):
+                # A field may have been dropped on purpose, and dead letters were shown above.
+                if rule == LOST_FIELD or not self._settings.alerts.blindness:
+                    yield f"Note: {summary}"
+                elif rule != DEAD_LETTERS:
+                    self.problems.append(summary)
+
+    def _blind_spots(
+        self, partition: Partition, sample: Events, history: TopicHistory, is_routed: bool
+    ) -> Iterator[tuple[str, str]]:
+        settings = self._settings
+        yield from partition.blind_spots.items()
+        if settings.window:
+            yield from (("", it) for it in sparse_series(settings.window, [it for _, it in self._tried]))
+        if settings.is_series and partition.keys:
+            (capacity, summary), keys = partition.key_capacity, len(set(sample.keys))
+            if keys > len(sample) / 2:
+                keys = count_keys(self._pipeline, history, capacity, is_routed)
+            if keys > capacity:
+                yield "", f"a partition has {keys:,} keys or more, so {summary}"
 
     def _try(self, batch: MessageBatch, partitions: int) -> list[str | None]:
         """Scores one partition's sample. Returns its keys."""
@@ -131,7 +155,7 @@ class Inspection:
         outputs = partition.apply(prepared)
         self._counts += prepared.skipped + Counter(events=len(prepared.events))
         self._misspelt = self._misspelt or list(missing_filter_fields(self._settings, batch))
-        self._fields = max(self._fields, (partition.events, partition.describe()))
+        self._tried.append((partition, prepared.events))
         for letter in outputs.dead_letters:
             self._unreadable[letter.cause] += 1
             place = f"partition {batch.partitions[letter.message]}, offset {batch.offsets[letter.message]}"

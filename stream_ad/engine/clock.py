@@ -73,7 +73,9 @@ class Clock(Stateful):
 _IDLE_AFTER, _LONGEST_STEP = 30_000, 3_000
 
 _ROUTING = np.dtype([("last_arrival", "i8"), ("elapsed", "i8")])  # the time spent routing
-_SOURCE = np.dtype([("time", "i8"), ("heard", "i8")])  # its latest event time, and `elapsed` when that came
+# The event time that it has reached, `elapsed` at its latest event, and how many in a row were earlier.
+_SOURCE = np.dtype([("time", "i8"), ("heard", "i8"), ("earlier", "i8")])
+_GOES_BACK_AFTER = 64  # earlier events. Fewer are late ones, or those of a key whose clock is behind
 
 
 class SourceWatermarks(Stateful):
@@ -87,7 +89,7 @@ class SourceWatermarks(Stateful):
 
     def migrate(self, version: int, saved: SavedState) -> None:
         saved.shared["clock"] = as_records(saved.shared["clock"][None], _ROUTING)
-        saved.shared["latest"] = as_records(saved.shared["latest"], _SOURCE)
+        saved.shared["latest"] = as_records(np.pad(saved.shared["latest"], ((0, 0), (0, 1))), _SOURCE)
 
     def watermarks(self, batch: MessageBatch, events: Events, partitions: int, past: bool) -> Ints:
         """For each event, the time that every source has reached, unless it is idle."""
@@ -99,7 +101,7 @@ class SourceWatermarks(Stateful):
         # Sources beyond the known ones hold nothing up until they are heard.
         for source in range(len(self.latest), max(partitions, int(sources.max()) + 1)):
             since = self.clock["elapsed"][0] if source < partitions else -_IDLE_AFTER
-            self.latest = np.append(self.latest, np.array([(NO_TIME, since)], _SOURCE))
+            self.latest = np.append(self.latest, np.array([(NO_TIME, since, 0)], _SOURCE))
         self.resting = np.setdiff1d(self.resting, sources).astype(np.int64).tolist()
         self.last = [int(sources[-1]), batch.offsets[events.sources[-1]], events.indexes[-1], past]
         return _watermarks(self.clock, self.latest, sources, arrivals, events.times)
@@ -131,7 +133,10 @@ def _watermarks(routing: Records, latest: Records, sources: Ints, arrivals: Ints
             clock.elapsed += min(arrivals[event] - clock.last_arrival, _LONGEST_STEP)
             clock.last_arrival = arrivals[event]
         if times[event] != NO_TIME:
-            latest[sources[event]].time, latest[sources[event]].heard = times[event], clock.elapsed
+            own = latest[sources[event]]
+            own.heard, own.earlier = clock.elapsed, own.earlier + 1
+            if times[event] >= own.time or own.earlier >= _GOES_BACK_AFTER:
+                own.time, own.earlier = times[event], 0
         for source in latest:
             if clock.elapsed - source.heard < _IDLE_AFTER:
                 watermarks[event] = min(watermarks[event], source.time)

@@ -1,4 +1,4 @@
-"""Gives each key a slot, and chooses which keys to forget."""
+"""Gives each key a slot."""
 
 import heapq
 from collections.abc import Sequence
@@ -27,6 +27,9 @@ class Keys(Stateful):
 
     def __len__(self) -> int:
         return len(self._slots) - 1
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._slots
 
     @property
     def extent(self) -> int:

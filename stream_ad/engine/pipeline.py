@@ -7,20 +7,22 @@ depend on how the sequence is cut into batches.
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from stream_ad import blind_spots
 from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.decisions import decide
 from stream_ad.alerting.storms import AlertOutputs
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.engine.clock import stand_in
 from stream_ad.engine.observers import Observer
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.scores import ScoreWriter, waits
 from stream_ad.engine.state import PartitionState
-from stream_ad.engine.windows import ClosedWindows, Measures, for_series
+from stream_ad.engine.windows import Aggregator, ClosedWindows, Measures, for_series
 from stream_ad.inputs.chunks import Chunk
 from stream_ad.inputs.events import Prepared, Routes
 from stream_ad.inputs.messages import MessageBatch
@@ -108,27 +110,65 @@ class Partition:
         quotable_from = state.redacted_fields.observe(events)
         watermarks = state.sources.watermarks(batch, events, self.partitions, past)
         whole = Chunk(batch, events, watermarks, np.full(len(events), past))
+        unread = [(it.message, 0.0, blind_spots.dead_letters(it.cause)) for it in prepared.dead_letters]
+        spots = list(state.unreadable.observe(blind_spots.DEAD_LETTERS, batch, range(len(batch)), unread))
         if state.windows:  # the windows that the events close take their place
-            whole = self._as_chunk(state.windows.add(whole, outputs), batch, outputs)
-        self._score_in_chunks(whole, outputs, progress, quotable_from)
+            closed = state.windows.add(whole, outputs)
+            spots += self._window_blind_spots(state.windows, whole, closed)
+            whole = self._as_chunk(closed, batch, outputs)
+        self._score_in_chunks(whole, outputs, progress, quotable_from, self._placed(spots, prepared, past))
         return outputs
 
+    def _window_blind_spots(
+        self, windows: Aggregator, chunk: Chunk, closed: ClosedWindows
+    ) -> list[BlindSpot]:
+        settings, rule = self.pipeline.settings, blind_spots.LATE_EVENTS
+        summary = blind_spots.late_events(settings.window is None or settings.window.lateness is None)
+        # It takes a few windows to learn a key's skew.
+        late = [(event, 2 * typical, summary) for event, typical in closed.late]
+        return [
+            *self._state.left_out.observe(rule, chunk.batch, chunk.events.sources, late),
+            *windows.lost_fields(chunk.events, settings.redaction.public_name),
+        ]
+
+    def _placed(
+        self, spots: list[BlindSpot], prepared: Prepared, past: bool
+    ) -> list[tuple[BlindSpot, Chunk]]:
+        """In order, each with a stand-in for its message, which may have had no event."""
+        batch, events, placed = prepared.batch, prepared.events, []
+        for spot in sorted(spots, key=lambda it: it.event):
+            at, first = spot.event, bisect_left(events.sources, spot.event)
+            time = (
+                int(events.times[first])
+                if events.sources[first : first + 1] == [at]
+                else batch.timestamps[at]
+            )
+            placed.append((spot, stand_in(batch.partitions[at], batch.offsets[at], None, time, past, 0)))
+        return placed
+
     def _score_in_chunks(
-        self, whole: Chunk, outputs: Outputs, progress: Progress = ignore_progress, quotable_from: float = 0
+        self,
+        whole: Chunk,
+        outputs: Outputs,
+        progress: Progress = ignore_progress,
+        quotable_from: float = 0,
+        spots: Sequence[tuple[BlindSpot, Chunk]] = (),
     ) -> None:
-        """`quotable_from` is the position of a message."""
-        clock, scores, done = self._state.clock, [np.empty(0)], 0
-        withheld = bisect_left(
-            whole.events.sources, math.inf if self._state.redacted_fields.unmatched else quotable_from
-        )
-        while done < len(whole):
-            room, withholds = clock.until_maintenance, done < withheld
-            stop = min(done + room, withheld) if withholds else done + room
-            chunk = whole.part(slice(done, stop), clock.events, withholds)
-            scores.append(self._score(chunk, outputs, progress))
-            if len(chunk) == room:
-                self._maintain(chunk, outputs)
-            done += len(chunk)
+        """`quotable_from` is the position of a message. Each spot is told after its message's events."""
+        state, sources, scores, done = self._state, whole.events.sources, [np.empty(0)], 0
+        withheld = bisect_left(sources, math.inf if state.redacted_fields.unmatched else quotable_from)
+        for placed in (*spots, None):
+            end = bisect_right(sources, placed[0].event) if placed else len(whole)
+            while done < end:
+                room, withholds = state.clock.until_maintenance, done < withheld
+                stop = min(done + room, end, withheld if withholds else end)
+                chunk = whole.part(slice(done, stop), state.clock.events, withholds)
+                scores.append(self._score(chunk, outputs, progress))
+                if len(chunk) == room:
+                    self._maintain(chunk, outputs)
+                done += len(chunk)
+            if placed:
+                self._publish(state.alerts.note([placed[0]], placed[1]), outputs)
         outputs.event_sources = np.array(whole.events.sources, np.int64)
         outputs.event_scores = np.concatenate(scores)
 
@@ -138,7 +178,7 @@ class Partition:
         outputs.notices += state.add_features(chunk.events, slots)
         scored = state.scorer.score(chunk.events, slots, diagnostics)
         decided = decide(chunk, slots, scored, state.budget, state.rules)
-        self.pipeline.score_writer.write(decided, state.scorer.detector_names, waits(scored, state), outputs)
+        self.pipeline.score_writer.write(decided, state.scorer.detector_names, waits(decided, state), outputs)
         self._publish(state.alerts.step(decided, state.clock.rate), outputs)
         for observer in self.observers:
             observer.step(decided, state)
@@ -146,6 +186,7 @@ class Partition:
         if diagnostics.touched_all_keys:
             state.sections.touch_all()
         warming = int((scored.states == EventState.WARMING_UP.value).sum())
+        state.coverage.unjudged += warming
         outputs.event_templates += scored.templates or []
         outputs.counts.update(
             events=len(chunk),
@@ -157,10 +198,12 @@ class Partition:
         return scored.scores
 
     def _maintain(self, chunk: Chunk, outputs: Outputs) -> None:
-        state = self._state
-        state.maintain(Diagnostics(outputs.notices, outputs.counts))
+        state, diagnostics = self._state, Diagnostics(outputs.notices, outputs.counts)
+        state.maintain(diagnostics)
         outputs.notices += state.redacted_fields.notices()
         evicted = state.keys_to_evict()
+        state.alerts.blindness.maintain(chunk, evicted.tolist(), state.clock.elapsed)
+        self._publish(state.alerts.note(diagnostics.blind_spots + state.key_blind_spots(), chunk), outputs)
         self._publish(
             state.alerts.maintain(chunk, len(state.keys), evicted.tolist(), state.is_stale), outputs
         )
@@ -238,6 +281,16 @@ class Partition:
 
     def describe(self) -> list[str]:
         return self._state.scorer.describe()
+
+    @property
+    def blind_spots(self) -> dict[str, str]:
+        """What it cannot watch just now, in words, by rule."""
+        return self._state.alerts.blindness.summaries
+
+    @property
+    def key_capacity(self) -> tuple[int, str]:
+        """About how many keys like its own it can hold, and what it would say of more."""
+        return self._state.key_capacity(), self._state.too_many_keys()
 
     @property
     def withholds(self) -> bool:

@@ -16,7 +16,7 @@ from stream_ad.engine.outputs import Outputs, Score, Waiting
 from stream_ad.engine.state import PartitionState
 from stream_ad.explanations import publish
 from stream_ad.kernels import Flags, Floats, Ints, kernel
-from stream_ad.kinds.base import EventState, Readings, Scored
+from stream_ad.kinds.base import EventState, Readings
 from stream_ad.settings.pipeline import PipelineSettings
 
 _STATUSES, _BASELINES = np.array(["scored", "warming_up"], object), np.array(["pooled", "key"], object)
@@ -96,11 +96,13 @@ def _if_any(items: list[Any] | None, kept: Ints | slice) -> Iterable[Any]:
 
 
 _FROZEN = Waiting("learning is frozen, and nothing that was learned fits this event")
-_UNKNOWN = Waiting("too few events have had anything to score")
+_UNKNOWN = Waiting("the event has nothing to score, or too few events have had anything")
+_CROWDED = Waiting("the key is not watched, since the partition has no room for it")
 
 
-def waits(scored: Scored, state: PartitionState) -> list[Waiting | None] | None:
+def waits(decided: Decisions, state: PartitionState) -> list[Waiting | None] | None:
     """None when every event is scored."""
+    scored = decided.scored
     warming = scored.states == EventState.WARMING_UP.value
     if not warming.any():
         return None
@@ -120,7 +122,11 @@ def waits(scored: Scored, state: PartitionState) -> list[Waiting | None] | None:
         else _UNKNOWN
         for count in np.unique(left[warming]).tolist()
     }
-    return [told[count] if it else None for count, it in zip(left.tolist(), warming.tolist(), strict=True)]
+    waiting = [told[count] if it else None for count, it in zip(left.tolist(), warming.tolist(), strict=True)]
+    if state.is_crowded:
+        for event in np.flatnonzero(warming & (decided.slots >= state.eviction.protected)).tolist():
+            waiting[event] = _CROWDED
+    return waiting
 
 
 def _values_and_ranges(readings: Readings, kept: Ints | slice) -> tuple[list[Any], list[Any]]:

@@ -5,18 +5,23 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stream_ad import limits
+from stream_ad import blind_spots, limits
 from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.budget import Budget
 from stream_ad.alerting.manager import AlertManager
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.engine.clock import LONGEST_INTERVAL, Clock, SourceWatermarks
+from stream_ad.engine.coverage import KeyCoverage, Losses
+from stream_ad.engine.eviction import Eviction
 from stream_ad.engine.keys import Keys
 from stream_ad.engine.redacted_fields import RedactedFields
 from stream_ad.engine.windows import Aggregator
 from stream_ad.errors import UserError
 from stream_ad.features.history import FeatureHistory
 from stream_ad.feedback.rule_filter import RuleFilter
+from stream_ad.fields.rules import field_rules
 from stream_ad.inputs.events import Events
+from stream_ad.inputs.paths import parse_path
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Kind
 from stream_ad.models.version import ModelVersion
@@ -30,7 +35,8 @@ from stream_ad.stats.calendar import DAY, HOUR
 _STALE_AFTER = HOUR  # of event time with no event, after which a key's alerts end
 _MISSED_ROUNDS = 3  # a series may report more slowly than that, so it must also have missed its turns
 _IDLE_AFTER = 35 * DAY  # and after which the key is forgotten: longer than any month
-_NO_MODEL = {"windows", "windows.frontier", "limits"}  # sections that start afresh and change no model
+# Sections that start afresh and change no model.
+_NO_MODEL = {"windows", "windows.frontier", "windows.clocks", "windows.means", "limits"}
 _EVICT_DOWN_TO = 0.97  # of the limit, so that eviction is not needed at every maintenance
 _KEYS_PER_EVENT = 200  # that the search for idle keys may look at
 
@@ -72,7 +78,11 @@ class PartitionState:
         window = settings.window and settings.window.fingerprint
         self._origin = Stateful({"kind": settings.kind, "model": model and model.digest, "window": window})
         self.redacted_fields = RedactedFields(settings, kind.records_in)
+        self.unreadable, self.left_out, self.coverage = Losses(), Losses(), KeyCoverage()
+        self.eviction, self._field_rules = Eviction(), field_rules(settings)
         self._lasting = {
+            "unreadable": self.unreadable,
+            "coverage": self.coverage,
             "redacted_fields": self.redacted_fields,
             "clock": self.clock,
             "sources": self.sources,
@@ -84,21 +94,23 @@ class PartitionState:
             self.windows = Aggregator(
                 settings.window, settings.time_zone, self.keys.fingerprint, writer.details
             )
-            self._lasting |= {"windows": self.windows, "windows.frontier": self.windows.watermark}
+            self._lasting |= {"left_out": self.left_out, **self.windows.sections()}
         self._learned = {"keys": self.keys, **self.scorer.sections()}  # what a model folder holds
         self._features = FeatureHistory(settings) if settings.features else None
         self._most_keys = limits.KEYS_PER_PARTITION
         if self._features:  # the keys and their history are then the stream's, and outlast any model
             self._lasting |= {"keys": self._learned.pop("keys"), **self._features.sections()}
             self._most_keys = limits.KEYS_WITH_FEATURES
-        others = {"origin": self._origin, "feedback": self.rules, **self.alerts.key_sections()}
+        others = {"origin": self._origin, "feedback": self.rules, "eviction": self.eviction}
+        others |= self.alerts.key_sections()
         if taken := self.scorer.sections().keys() & {"keys", *others, *self._lasting}:
             raise ValueError(f"the engine has a section named {min(taken)}: give the scorer's another name")
         self.sections = State(others | self._lasting | self._learned)
 
     def admit(self, events: Events) -> Ints:
         """Counts the events, and returns their keys' slots."""
-        slots = self.keys.slots_of(events.keys)
+        known, slots = len(self.keys), self.keys.slots_of(events.keys)
+        self.coverage.new_keys += len(self.keys) - known
         self.sections.reserve(self.keys.extent)
         self.sections.touch(np.append(slots, 0) if self._across_keys else slots)
         self.keys.last_event.data[slots] = np.arange(1, len(slots) + 1) + self.clock.events
@@ -129,10 +141,27 @@ class PartitionState:
         if not surplus and (self.clock.elapsed <= _IDLE_AFTER or not is_due):
             return np.zeros(0, np.int64)
         slots = self.keys.evictable()
-        count = max(surplus, int((self.keys.last_time.data[slots] < self.clock.elapsed - _IDLE_AFTER).sum()))
-        return (
-            slots[np.argsort(self.keys.last_event.data[slots], kind="stable")[:count]] if count else slots[:0]
-        )
+        idle = slots[self.keys.last_time.data[slots] < self.clock.elapsed - _IDLE_AFTER]
+        return idle if len(idle) >= surplus else self.eviction.choose(self.keys, surplus, self.clock.events)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether keys are being forgotten between their events."""
+        return self.clock.maintained_at < self.eviction.crowded_until
+
+    def key_capacity(self) -> int:
+        """About how many keys like those that it has can be held."""
+        each = self.sections.bytes_for(len(self.keys)) / max(len(self.keys), 1)
+        return min(int(_EVICT_DOWN_TO * self._memory / max(each, 1)), self._most_keys)
+
+    def too_many_keys(self) -> str:
+        capacity = self.key_capacity()
+        return blind_spots.too_many_keys(capacity, capacity < self._most_keys, self._is_series)
+
+    def key_blind_spots(self) -> list[BlindSpot]:
+        crowded = self.too_many_keys() if self.is_crowded else None
+        sparse = self.coverage.review(self.clock, self.keys, self.scorer, self.is_crowded)
+        return [BlindSpot(0, blind_spots.TOO_MANY_KEYS, crowded), *sparse]
 
     def evict(self, slots: Ints) -> None:
         if len(slots):
@@ -204,11 +233,20 @@ class PartitionState:
                 *self.load_model(),
             ]
         self.alerts.restored(same_keys="keys" not in reset)
+        self.alerts.blindness.restored(lambda rule, field: self._is_still_blind(rule, field, reset))
         if "keys" in reset and same_origin and not self._features:
             notices.insert(0, "the key changed: each key's own model starts afresh")
         if reset:
             self.clock.age = 0
         return of_features + notices
+
+    def _is_still_blind(self, rule: str, field: str, reset: set[str]) -> bool:
+        """What is measured afresh needs no help to end."""
+        if rule == blind_spots.LOST_FIELD:
+            return not reset and (bool(self.windows) or self._field_rules.allows(parse_path(field)))
+        if rule == blind_spots.LATE_EVENTS:
+            return bool(self.windows)
+        return rule == blind_spots.DEAD_LETTERS or not reset
 
     def _after_loading(self, reset: set[str]) -> list[str]:
         self.keys.restored()

@@ -3,20 +3,24 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from stream_ad import limits
+from stream_ad import blind_spots, limits
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.engine.outputs import Outputs
+from stream_ad.engine.watermark import KeyClock, KeyClocks, WindowWatermark
+from stream_ad.fields.presence import FieldPresence
 from stream_ad.inputs.chunks import Chunk, Details
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME, MessageBatch, Unreadable
-from stream_ad.inputs.paths import lookup, parse_path
+from stream_ad.inputs.paths import Path, lookup, parse_path
 from stream_ad.inputs.values import as_number
+from stream_ad.kernels import Flags
 from stream_ad.settings.conditions import matcher
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.settings.window import TumblingWindowSettings
@@ -40,7 +44,7 @@ class Measures:
     """What one event adds to its window, and the series that a window's totals give."""
 
     def __init__(self, window: TumblingWindowSettings) -> None:
-        self._sums, self._means = ([parse_path(it) for it in fields] for fields in (window.sum, window.mean))
+        self._sums, self.means = ([parse_path(it) for it in fields] for fields in (window.sum, window.mean))
         self._shares = [matcher(conditions) for conditions in window.share.values()]
         self._min_events = window.min_events
         self._first_ratio = 1 + len(self._sums)
@@ -58,7 +62,7 @@ class Measures:
         columns = [ones]
         for path in self._sums:
             columns.append([_number(lookup(document, path)) or 0.0 for document in documents])
-        for path in self._means:
+        for path in self.means:
             numbers = [_number(lookup(document, path)) for document in documents]
             columns += [[it or 0.0 for it in numbers], [float(it is not None) for it in numbers]]
         for matches in self._shares:
@@ -67,6 +71,11 @@ class Measures:
         for event in (events.times == NO_TIME).nonzero()[0].tolist():
             rows[event] = Unreadable("no_time", "a window needs each event's time: name its field in `time`")
         return rows
+
+    def has_means(self, rows: list[Totals]) -> Flags:
+        """For each event and each mean, whether it has a number for it."""
+        counted = [[row[self._first_ratio + 2 * at + 1] for row in rows] for at in range(len(self.means))]
+        return np.array(counted, np.bool_).T
 
     def document(self, totals: Totals, carried: Totals, whole: bool) -> dict[str, float]:
         """`carried` holds the ratios of too few events so far, and is updated."""
@@ -83,70 +92,6 @@ class Measures:
 def _number(value: Any) -> float | None:
     number = as_number(value)
     return None if math.isnan(number) else min(max(number, -_LARGEST), _LARGEST)
-
-
-_MOST_VOTES = 10_000
-_FEWEST_LATE, _MOST_LATE = 32, 10_000
-_JUMP_REMEMBERED = 256  # closings
-
-
-class WindowWatermark(Stateful):
-    """Decides when a window is over. No one event can say so, since its clock may be wrong.
-
-    Windows are numbered from 1970. An event votes to close those that its time has left behind.
-    """
-
-    optional = True
-    open = stored("open", 0)  # the first window that takes events
-    closings = stored("closings", 0)
-    typical = stored("typical", 0.0)  # events in a window
-    votes = stored("votes", 0)  # how many more are for closing than against
-    lowest = stored("lowest", 0)  # how far all of those agree
-    run = stored("run", 0)  # votes with none against
-    run_began = stored("run_began", 0)  # the first of those
-    previous = stored("previous", 0)  # and the last
-    late = stored("late", 0)  # events in a row
-    jump = stored("jump", [0, 0, 0])  # the longest of late: from, to, and at which closing
-
-    def vote(self, reached: int) -> int | None:
-        """Takes the first window that an event leaves open. Returns that which all do, when that changes."""
-        if reached <= self.open:
-            self.votes, self.run = max(self.votes - 1, 0), 0
-            return None
-        self.lowest = min(self.lowest, reached) if self.votes else reached
-        self.run_began = self.run_began if self.run else reached
-        previous, self.previous = self.previous, reached
-        self.votes += 1
-        self.run += 1
-        if self.votes >= self.needed(self.lowest):
-            return self.lowest
-        # A stream that has dwindled cannot give so many, but its time moves on.
-        return min(previous, reached) if self.run >= 3 and reached > self.run_began else None
-
-    def needed(self, to: int) -> float:
-        """The votes to get there. Passing over a whole window takes a whole window's events."""
-        return min(max(self.typical, 3) if to > self.open + 1 else max(self.typical / 16, 2), _MOST_VOTES)
-
-    def move(self, to: int, events: float) -> None:
-        """`events` is how many the last window that had any held."""
-        start, end, when = self.jump
-        if to - self.open > 1 and (to - self.open >= end - start or self.closings - when > _JUMP_REMEMBERED):
-            self.jump = [self.open, to, self.closings]
-        self.open, self.typical = to, events or self.typical
-        self.closings += 1
-        self.votes = self.run = 0
-
-    def went_wrong(self, window: int) -> bool:
-        """Takes a late event. So many in a row show that time had moved on by a bad clock."""
-        self.late += 1
-        start, end, when = self.jump
-        undoes_jump = start - 1 <= window < end and self.closings - when <= _JUMP_REMEMBERED
-        enough = max(self.typical / 4, _FEWEST_LATE) if undoes_jump else max(8 * self.typical, _MOST_LATE)
-        return self.late >= enough
-
-    def go_back(self, to: int) -> None:
-        self.open, self.jump = to, [0, 0, 0]
-        self.votes = self.run = self.late = 0
 
 
 _MOST_OPEN = 4 * limits.KEYS_PER_PARTITION  # totals, each of one key and window
@@ -169,16 +114,23 @@ class ClosedWindows:
     indexes: list[int | None] = field(default_factory=list)
     details: list[Details] = field(default_factory=list)
     past: list[bool] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)  # of the partition's windows that they closed with
+    # Of each late event that learning will not mend: its place, and how many events a window usually has.
+    late: list[tuple[int, float]] = field(default_factory=list)
 
     def as_chunk(self, batch: MessageBatch, encode: Callable[[list[Any]], Any]) -> Chunk:
         times = np.array(self.times, np.int64)
         events = Events(self.documents, self.keys, times, self.sources, self.indexes, encode(self.documents))
-        ends = np.diff(times, append=NO_TIME) != 0
+        ends = np.diff(np.array(self.numbers, np.int64), append=NO_TIME) != 0
         return Chunk(batch, events, times, np.array(self.past, np.bool_), self.details, ends)
 
 
 class Aggregator(Stateful):
-    """Adds events up, and gives one derived event for each key when a window closes."""
+    """Adds events up, and gives one derived event for each key when a window closes.
+
+    A key with a skewed clock keeps its own windows, which close with those of the partition that are as far
+    behind or ahead.
+    """
 
     optional = True
     windows: dict[int, dict[str, Totals]] = stored("windows", {})  # the open ones
@@ -197,11 +149,26 @@ class Aggregator(Stateful):
         details: Callable[[Any], Details],
     ) -> None:
         self._measures, self._details = Measures(window), details
-        self._every, self._lateness = window.millis, window.lateness_millis
+        self._every, self._learns_lateness = window.millis, window.lateness is None
         self._origin = start_of_a_week(zone) % self._every
         super().__init__({**fingerprint, "window": window.fingerprint, "offset": self._origin})
-        self.watermark = WindowWatermark(self.fingerprint)
+        self.watermark = WindowWatermark(self.fingerprint, window.lateness_millis, self._learns_lateness)
+        self.clocks, self._means = KeyClocks(self.fingerprint), FieldPresence(self.fingerprint)
         self._open_totals = 0
+
+    def sections(self) -> dict[str, Stateful]:
+        parts = {"frontier": self.watermark, "clocks": self.clocks, "means": self._means}
+        return {"windows": self} | {f"windows.{name}": part for name, part in parts.items()}
+
+    def lost_fields(self, events: Events, name_of: Callable[[Path], str]) -> Iterator[BlindSpot]:
+        """Of the means, placed by message. A sum or a share that loses its field drops, which alerts."""
+        if not (paths := self._measures.means) or not len(events):
+            return
+        present = self._measures.has_means(events.encoded)
+        for event, at, is_lost in self._means.observe(present, np.arange(len(paths)), events.times):
+            name, value = name_of(paths[at]), lookup(events.documents[event], paths[at])
+            summary = blind_spots.lost_field(name, value, None, "`window.mean`") if is_lost else None
+            yield BlindSpot(events.sources[event], blind_spots.LOST_FIELD, summary, name)
 
     def load_shared(self, dumped: dict[str, Any]) -> None:
         super().load_shared(dumped)
@@ -210,10 +177,10 @@ class Aggregator(Stateful):
     def finish(self, last: Chunk, outputs: Outputs) -> ClosedWindows:
         """Closes the windows that the last events have passed, without waiting for late ones."""
         closed, event = ClosedWindows(), len(last.events) - 1
-        present = (last.time(event) - self._origin) // self._every
+        present = max(last.time(event) - self._origin, self.clocks.latest) // self._every
         latest = {key: number for number in sorted(self.windows) for key in self.windows[number]}
         usual = statistics.median_low(latest.values() or [present])
-        if present > usual + self._lateness // self._every + 2:  # its clock is ahead of most keys'
+        if present > usual + self.watermark.lateness // self._every + 2:  # its clock is ahead of most keys'
             present = usual
         # One event's word is taken for a step to the next window, but not for a jump.
         present = min(
@@ -227,7 +194,7 @@ class Aggregator(Stateful):
     def catch_up(self, last: Chunk, outputs: Outputs) -> ClosedWindows:
         """Closes the windows that waited for a source which had nothing to send. All later events vote."""
         closed, watermark = ClosedWindows(), self.watermark
-        reached = (last.time(0) - self._origin - self._lateness) // self._every
+        reached = (last.time(0) - self._origin - watermark.lateness) // self._every
         sizes = {number: _events_in(self.windows[number]) for number in sorted(self.windows)}
         votes = sum(sizes.values())
         for number, size in sizes.items():
@@ -237,46 +204,66 @@ class Aggregator(Stateful):
         return closed
 
     def add(self, chunk: Chunk, outputs: Outputs) -> ClosedWindows:
-        events, watermarks, counts = chunk.events, chunk.watermarks, outputs.counts
-        closed, watermark, windows = ClosedWindows(), self.watermark, self.windows
-        numbers = ((events.times - self._origin) // self._every).tolist()
-        reached = ((watermarks - self._origin - self._lateness) // self._every).tolist()
-        columns = zip(numbers, events.keys, events.encoded, chunk.past.tolist(), strict=True)
-        for event, (number, key, row, past) in enumerate(columns):
-            self.just_closed = 0
+        events, counts, every = chunk.events, outputs.counts, self._every
+        closed, watermark, windows, clocks = ClosedWindows(), self.watermark, self.windows, self.clocks
+        times, marks = ((it - self._origin).tolist() for it in (events.times, chunk.watermarks))
+        columns = zip(times, marks, events.keys, events.encoded, chunk.past.tolist(), strict=True)
+        lateness, most = watermark.lateness, watermark.most_in_a_window
+        for event, (time, mark, key, row, past) in enumerate(columns):
+            self.just_closed, number, key = 0, time // every, key or _NO_KEY
+            if clock := clocks.by_key.get(key):
+                number -= clock.skew // every
+                mark = min(time - clock.skew, mark) if mark < time else time - clock.skew
             if not watermark.closings and (number < watermark.open or not windows):
                 watermark.open = number
             if number < watermark.open:
-                self._take_late(number, counts, outputs.notices)
+                if not self._take_late(key, time, number, outputs):
+                    closed.late.append((event, watermark.typical))
                 continue
             watermark.late = 0
             if number < self.first_live and not past:
                 self.first_live = number
-            if (totals := windows.get(number, _NONE_YET).get(key or _NO_KEY)) is not None:
+            if (totals := windows.get(number, _NONE_YET).get(key)) is not None:
                 totals[:] = map(add, totals, row)
             else:
-                self._begin(number, key or _NO_KEY, row, events.documents[event], counts)
-            if (to := watermark.vote(reached[event])) is not None:
+                self._begin(number, key, row, events.documents[event], counts)
+            if mark >= (watermark.open + 3) * every + 2 * lateness:
+                clocks.out_of_step(key, time, every + lateness, watermark.closings)
+            else:
+                clocks.latest, clocks.in_step = mark, clocks.in_step + 1
+                if clock:
+                    clock.end_run()
+            reached = (mark - lateness) // every
+            if totals and totals[0] > most and reached <= watermark.open:
+                continue
+            if (to := watermark.vote(reached)) is not None:
                 self._close(to, chunk, event, closed, counts)
+                lateness, most = watermark.lateness, watermark.most_in_a_window
                 if chunk.batch.arrivals is None:  # or else a source may rightly be far ahead
                     self._drop_windows(watermark.open + _MOST_EMPTY, counts)
         return closed
 
-    def _take_late(self, number: int, counts: Counter[str], notices: list[str]) -> None:
-        counts["late_events"] += 1
-        if not self.told:
+    def _take_late(self, key: str, time: int, number: int, outputs: Outputs) -> bool:
+        """Returns whether the lateness will grow to count such an event."""
+        watermark, clocks = self.watermark, self.clocks
+        outputs.counts["late_events"] += 1
+        if not self.told and not self._learns_lateness:
             self.told = True
-            notices.append(
+            outputs.notices.append(
                 "some events came after their window had closed, and are counted as late: "
-                "raise `window.lateness`, or sort a file by time"
+                "remove or raise `window.lateness`, or sort a file by time"
             )
-        if self.watermark.went_wrong(number):
-            self._drop_windows(self.watermark.open, counts)
+        clock = clocks.out_of_step(key, time, 0, watermark.closings)
+        is_learned = not clock.is_hopeless and watermark.miss(clocks.latest - (number + 1) * self._every)
+        if watermark.went_wrong(number):
+            self._drop_windows(watermark.open, outputs.counts)
             self.series.clear()
-            self.watermark.go_back(number + 1)
+            clocks.by_key.clear()
+            watermark.go_back(time // self._every + 1)
+        return is_learned
 
     def _begin(self, number: int, key: str, row: Totals, document: Any, counts: Counter[str]) -> None:
-        present = self.watermark.open + self._lateness // self._every + 2
+        present = self.watermark.open + self.watermark.lateness // self._every + 2
         if self._open_totals >= _MOST_OPEN and number <= present:
             self._drop_windows(present + 1, counts)
         if self._open_totals >= _MOST_OPEN or (key not in self.series and len(self.series) >= _MOST_OPEN):
@@ -289,6 +276,7 @@ class Aggregator(Stateful):
     def _close(self, to: int, chunk: Chunk, event: int, closed: ClosedWindows, counts: Counter[str]) -> None:
         """Closes the windows before `to`, in the name of this event."""
         start, before, events = self.watermark.open, len(closed.keys), 0
+        doubted, skews = self.clocks.review(self.watermark.closings, self.series)
         due = sorted(number for number in self.windows if number < to)
         empty = to - start - len(due)
         filled = empty <= _MOST_EMPTY and (to - start - 1) * len(self.series) <= _MOST_FILLED
@@ -300,12 +288,15 @@ class Aggregator(Stateful):
             events = _events_in(window) or events
             counts["windowed_events"] += _events_in(window)
             whole = number != self.partial and not (broken and number == due[-1])
-            self._derive(number, window, closed, whole=whole, zeros=filled or number == start)
+            for key in self.series if filled or number == start else window:
+                self._derive(number, key, window.get(key), closed, whole and key not in doubted)
         if broken:
             counts["skipped_windows"] += empty
             self.partial = min(self.windows, default=to)
             to = self.partial
         self.watermark.move(to, events)
+        for key, skew in skews.items():
+            self._change_skew(key, self.clocks.by_key[key], skew, closed, counts)
         self._drop_series()
         added = len(closed.keys) - before
         first_index = (chunk.events.indexes[event] or 0) * _IDS_PER_EVENT + self.just_closed
@@ -313,20 +304,53 @@ class Aggregator(Stateful):
         closed.indexes += range(first_index, first_index + added)
         self.just_closed += added
 
-    def _derive(
-        self, number: int, window: dict[str, Totals], closed: ClosedWindows, whole: bool, zeros: bool
+    def _change_skew(
+        self, key: str, clock: KeyClock, skew: int, closed: ClosedWindows, counts: Counter[str]
     ) -> None:
-        measures, time = self._measures, number * self._every + self._origin
-        for key in self.series if zeros else window:
-            series, totals = self.series[key], window.get(key)
-            if not (totals or series[0]):
+        """Moves a key's open totals to where its new skew puts them, and closes those that are then over."""
+        assert clock.time is not None
+        every, first = self._every, self.watermark.open
+        skew = 0 if -self.watermark.lateness / 2 < skew < every else skew
+        old, new = clock.skew // every, skew // every
+        held = {it: self.windows[it].pop(key) for it in sorted(self.windows) if key in self.windows[it]}
+        for number in held:
+            if not self.windows[number]:
+                del self.windows[number]
+        # A key that catches up leaves no gap between its windows, as a clock that jumps does.
+        gaps = [it for it in held if it != first and it - 1 not in held]
+        for number, totals in held.items():
+            place = number + old - new
+            if new >= old and place >= first:
+                self.windows.setdefault(place, {})[key] = totals
                 continue
-            series[0] = min(series[0] + _EMPTY_EARNED, _MOST_EMPTY) if totals else series[0] - 1
-            closed.documents.append(measures.document(totals or measures.nothing, series[1], whole))
-            closed.keys.append(key or None)
-            closed.times.append(time)
-            closed.details.append(series[2])
-            closed.past.append(number < self.first_live)
+            self._open_totals -= 1
+            counts["windowed_events" if new > old else "future_events"] += int(totals[0])
+            if new > old:
+                self._derive(number, key, totals, closed, number not in gaps and number + 1 in held)
+                closed.numbers[-1] = first - 1
+        if new < old or not held:
+            clock.whole_from = clock.time // every + 1
+        elif gaps:
+            clock.whole_from = gaps[-1] + old + 1
+        clock.skew = skew
+        clock.end_run()
+
+    def _derive(
+        self, number: int, key: str, totals: Totals | None, closed: ClosedWindows, whole: bool
+    ) -> None:
+        measures, series, own = self._measures, self.series[key], number
+        if not (totals or series[0]):
+            return
+        if clock := self.clocks.by_key.get(key):
+            own += clock.skew // self._every
+            whole = whole and (clock.whole_from is None or own >= clock.whole_from)
+        series[0] = min(series[0] + _EMPTY_EARNED, _MOST_EMPTY) if totals else series[0] - 1
+        closed.documents.append(measures.document(totals or measures.nothing, series[1], whole))
+        closed.keys.append(key or None)
+        closed.times.append(own * self._every + self._origin)
+        closed.numbers.append(number)
+        closed.details.append(series[2])
+        closed.past.append(number < self.first_live)
 
     def _drop_windows(self, first: int, counts: Counter[str]) -> None:
         for number in [it for it in self.windows if it >= first]:

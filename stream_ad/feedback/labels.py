@@ -32,6 +32,8 @@ def parse_id(text: str) -> EventId:
     if re.search(r"/(storm|silence-\d+)\s*$", text):
         advice = "label the scores of its keys" if "silence-" not in text else "see `alerts.silence`"
         raise UserError(f"{shortened(text)} is a storm or a silence, and a label is for one event: {advice}")
+    if re.search(r"/blind-\d+\s*$", text):
+        raise UserError(f"{shortened(text)} is about the pipeline, and a label is for one event")
     if not (found := _ID.fullmatch(text.strip())):
         raise UserError(f"{shortened(text)!r} is not the id of an alert or a score, such as payments/3/1042")
     return EventId(found[1], int(found[2]), int(found[3]), int(found[4]) if found[4] else None)

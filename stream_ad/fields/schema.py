@@ -218,9 +218,9 @@ class RecordSchema(Stateful):
             return f"{name} is left out: it looks like {field_type}"
         if path in self.left_out and field_type == FieldType.NUMBER and not profile.moves_both_ways:
             return None
-        if len(self.fields) >= limits.FIELDS_PER_PIPELINE:
-            told, self.full = self.full, True
-            return None if told else f"only {len(self.fields):,} fields are scored: choose with `fields`"
+        if sum(not it.retired for it in self.fields) >= limits.FIELDS_PER_PIPELINE:
+            self.full = True
+            return None
         certain = bool(chosen or field or self.left_out.pop(path, None))
         definition = self.rules.features.get(path, "")
         self.fields.append(Field(path, field_type, len(self.roles()), certain, definition=definition))
@@ -244,6 +244,7 @@ class RecordSchema(Stateful):
             if self.rules.allows(path) and path not in self.rules.features
         }
         self._index()
+        self.full &= len(self._used) >= limits.FIELDS_PER_PIPELINE
         return notices
 
     def dump_shared(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.explanations import Explanation, FieldState, HeatMap, Symptom
 from stream_ad.inputs.events import Events
 from stream_ad.kernels import Flags, Floats, Ints, kernel
@@ -54,7 +55,9 @@ class Scored:
     them: they change nothing, and are good until the scorer's next call.
     """
 
-    surprise: Floats  # -ln p, which does not underflow as p would; NaN while warming up
+    surprise: (
+        Floats  # -ln p, which does not underflow as p would; NaN while warming up, or with nothing to judge
+    )
     detectors: Floats  # a column of raw scores for each of the scorer's `detector_names`
     own: Flags  # whether the key's own history was used, and not the pooled one
     explain: Callable[[int], Explanation]
@@ -64,6 +67,7 @@ class Scored:
     across_keys: Flags | None = None  # part of a flood of all keys, which has one alert and no key
     muted: Flags | None = None  # scored, but never an anomaly
     known_faults: Mapping[int, str] = field(default_factory=dict)  # always anomalies; each with its rule
+    blind_spots: Sequence[BlindSpot] = ()  # in the order of their events
     field_state: Callable[[int, str], FieldState | None] = lambda event, field: None
     # What is odd in an event, the strongest first. By default, that is taken from its explanation.
     symptoms: Callable[[int], list[Symptom]] | None = None
@@ -128,6 +132,7 @@ class Diagnostics:
     counts: Counter[str] = field(default_factory=Counter)
     touched_all_keys: bool = False  # whether keys with no recent events changed too, and must be saved
     progress: Progress = ignore_progress
+    blind_spots: list[BlindSpot] = field(default_factory=list)  # from `maintain`
 
 
 class Scorer(ABC):
@@ -167,6 +172,10 @@ class Scorer(ABC):
 
         Returns the files, such as a network's weights, that the model holds besides the sections.
         """
+
+    def sparse_series(self, slots: Ints) -> dict[str, int]:
+        """For each series that all keys should have: how many of these are overdue to be judged in it."""
+        return {}
 
     def describe(self) -> list[str]:
         """Lines that `replay`, `train` and `check` print of how the input was understood."""

@@ -277,9 +277,6 @@ class VectorScorer:
         scores = VectorScores(len(raw), len(self._detectors))
         present = ~np.isnan(raw)
         events = np.flatnonzero(present.any(axis=1))
-        if len(events) < len(raw) and self.pooled.calibrator.ready:  # nothing in them to score, or to learn
-            empty = ~present.any(axis=1)
-            scores.surprise[empty] = scores.detectors[empty] = 0
         for_pool = asked = np.ones(len(events), np.bool_)
         if self.own is not None:
             keyed = events[slots[events] > 0]

@@ -240,6 +240,7 @@ class AlertSettings(Section):
     quiet: Annotated[tuple[QuietPeriod, ...], BeforeValidator(listed)] = ()
     storm: Annotated[bool | int, BeforeValidator(_storm)] = True
     silence: Annotated[bool | str, BeforeValidator(_silence)] | None = None  # by default, on for metrics
+    blindness: bool = True  # whether to alert when the pipeline cannot watch something
     limits: dict[FieldPath, Limit] = Field(default_factory=dict)
     group_by: FieldPaths = ()  # the fields that name the entity. By default the format's, or else the key
     labels: dict[str, Label] = Field(default_factory=dict)

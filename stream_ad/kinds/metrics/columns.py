@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from stream_ad import limits
-from stream_ad.fields.profile import FieldType, has_gauge_name, type_of_first_number
+from stream_ad.fields.profile import MIN_VALUES, FieldProfile, FieldType, has_gauge_name, type_of_first_number
 from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, lookup_each
 from stream_ad.inputs.values import as_number, number_table
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.metrics.counters import COUNTER, GAUGE, NAMED_GAUGE, UNDECIDED
-from stream_ad.state.stateful import Fingerprint, Stateful, stored
+from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
 
 _SKIPPED = -1
+_SHORTEST_IDLE, _ROUNDS = 256, 3  # events, and rounds of the keys, before a field may lose its column
 _MOST_REMEMBERED = 16 * limits.FIELDS_PER_PIPELINE
 _ROLES = {"counter": COUNTER, "number": GAUGE}
 
@@ -28,27 +30,74 @@ class Numbers(NamedTuple):
 
 
 class Columns(Stateful):
-    paths: list[Sequence[str]] = stored("paths", [])
+    """When there is no column for a new field, those that are no longer sent give theirs up."""
+
+    version = 2
+    paths: list[Sequence[str]] = stored("paths", [])  # empty for a free column
     left_out: list[tuple[Sequence[str], str]] = stored("left_out", [])
-    full = stored("full", False)
+    full = stored("full", False)  # whether a field has found no column since the last maintenance
+    full_for = stored("full_for", 0)  # maintenances in a row
+    events = stored("events", 0)
+    # The events in which each column was first and last used.
+    first = stored("first", np.zeros(limits.FIELDS_PER_PIPELINE, np.int64))
+    last = stored("last", np.zeros(limits.FIELDS_PER_PIPELINE, np.int64))
 
     def __init__(self, rules: FieldRules, fingerprint: Fingerprint) -> None:
         super().__init__(fingerprint)
         self.rules = rules
         self.notices: list[str] = []
+        self._event = 0  # that is being read
+        # Of what was left out for a first value like a time stamp, until its profile says whether it is one.
+        self._profiles: dict[Path, FieldProfile] = {}
         self.index()
 
+    def migrate(self, version: int, saved: SavedState) -> None:
+        never = np.zeros(limits.FIELDS_PER_PIPELINE, np.int64)
+        profiles = [(path, FieldProfile()) for path, why in saved.shared["left_out"] if why == FieldType.TIME]
+        saved.shared |= {"full_for": 0, "events": 0, "first": never, "last": never.copy()}
+        saved.shared["profiles"] = msgspec.to_builtins(profiles)
+
+    def dump_shared(self) -> dict[str, Any]:
+        return super().dump_shared() | {"profiles": list(self._profiles.items())}
+
+    def load_shared(self, saved: dict[str, Any]) -> None:
+        super().load_shared(saved)
+        self._profiles = dict(msgspec.convert(saved["profiles"], list[tuple[Path, FieldProfile]]))
+
     def index(self) -> None:
-        self._column_of = {tuple(path): column for column, path in enumerate(self.paths)}
+        paths = list(map(tuple, self.paths))
+        self._column_of = {path: column for column, path in enumerate(paths) if path}
         self._left_out = {tuple(path) for path, _ in self.left_out}
         self._decided: dict[Path, dict[str, int]] = {}  # by parent, then by name
         self._remembered = 0
-        self.names = [self.rules.redaction.public_name(path) for path in self._column_of]
-        self.hidden = [self.rules.redaction.hides(path) for path in self._column_of]
-        self.roles = list(map(self._role_of, self._column_of))
+        self.names = [self.rules.redaction.public_name(path) if path else "" for path in paths]
+        self.hidden = [not path or self.rules.redaction.hides(path) for path in paths]
+        self.roles = [self._role_of(path) if path else UNDECIDED for path in paths]
+
+    def column_of(self, path: Path) -> int | None:
+        return self._column_of.get(path)
+
+    def make_room(self, keys: int) -> list[int]:
+        """At a maintenance. Returns the columns that it has freed."""
+        self.full_for, self.full = self.full_for + 1 if self.full else 0, False
+        if not self.full_for:
+            return []
+        is_gone = self.events - self.last > np.maximum(
+            self.last - self.first, max(_SHORTEST_IDLE, _ROUNDS * keys)
+        )
+        freed = [at for path, at in self._column_of.items() if is_gone[at] or not self.rules.allows(path)]
+        for column in freed:
+            self.paths[column], self.first[column] = (), 0
+        self.index()
+        return freed
 
     def read(self, documents: Sequence[Any]) -> Numbers:
-        return self._read_alike(documents) or self._read_each(documents)
+        numbers = self._read_alike(documents) or self._read_each(documents)
+        self.last[numbers.columns] = np.repeat(
+            np.arange(len(documents)) + self.events, np.diff(numbers.starts)
+        )
+        self.events += len(documents)
+        return numbers
 
     def _read_alike(self, documents: Sequence[Any]) -> Numbers | None:
         """The quick way, for flat documents that have the same known fields, with a number in each column."""
@@ -67,6 +116,7 @@ class Columns(Stateful):
     def _read_each(self, documents: Sequence[Any]) -> Numbers:
         starts, columns, values = [0], list[int](), list[float]()
         for document in documents:
+            self._event = self.events + len(starts) - 1
             self._gather(document, (), columns, values)
             starts.append(len(columns))
         if self._remembered > _MOST_REMEMBERED:  # names that never recur, such as ids
@@ -85,51 +135,65 @@ class Columns(Stateful):
             elif column != _SKIPPED:
                 number = value if form is float else as_number(value)
                 if column is None and (number == number or not self.rules.allows((*path, name))):
-                    column = decided[name] = self._decide((*path, name), number)
-                    self._remembered += 1
+                    column = self._decide((*path, name), number)
+                    if column is not None:
+                        decided[name], self._remembered = column, self._remembered + 1
                 if column is not None and column != _SKIPPED and number == number:
                     columns.append(column)
                     values.append(number)
 
-    def _decide(self, path: Path, number: float) -> int:
+    def _decide(self, path: Path, number: float) -> int | None:
+        """None while it is profiled."""
         chosen = self.rules.type_of(path)
         if not self.rules.allows(path) or chosen == "category" or sum(map(len, path)) > limits.KEY_CHARACTERS:
             return _SKIPPED
         if path in self._column_of:
             return self._column_of[path]
-        if not (chosen or self.rules.names(path)) and (
-            path in self._left_out or self._leave_out(path, number)
-        ):
-            return _SKIPPED
-        if len(self.paths) >= limits.FIELDS_PER_PIPELINE:
-            if not self.full:
-                self.notices.append(f"only {len(self.paths):,} fields are scored: choose with `fields`")
+        if not (chosen or self.rules.names(path)) and self._is_left_out(path, number):
+            return None if path in self._profiles else _SKIPPED
+        if len(self._column_of) >= limits.FIELDS_PER_PIPELINE:
             self.full = True
             return _SKIPPED
-        self._column_of[path] = len(self.paths)
-        self.paths.append(path)
-        self.names.append(self.rules.redaction.public_name(path))
-        self.hidden.append(self.rules.redaction.hides(path))
-        self.roles.append(self._role_of(path))
-        return self._column_of[path]
+        is_new = len(self._column_of) == len(self.paths)
+        column = self._column_of[path] = (
+            len(self.paths) if is_new else list(map(bool, self.paths)).index(False)
+        )
+        redaction, place = self.rules.redaction, slice(column, column + 1)
+        self.paths[place], self.roles[place] = [path], [self._role_of(path)]
+        self.names[place], self.hidden[place] = [redaction.public_name(path)], [redaction.hides(path)]
+        self.first[column] = self._event
+        return column
 
     def _role_of(self, path: Path) -> int:
         by_name = NAMED_GAUGE if has_gauge_name(path[-1]) else UNDECIDED
         return _ROLES.get(self.rules.type_of(path) or "", by_name)
 
-    def _leave_out(self, path: Path, number: float) -> bool:
+    def _is_left_out(self, path: Path, number: float) -> bool:
+        name = self.rules.redaction.public_name(path)
+        if profile := self._profiles.get(path):
+            profile.add(number, slot=0)
+            if profile.values < MIN_VALUES:
+                return True
+            del self._profiles[path]
+            if profile.infer_type(path[-1]) != FieldType.NUMBER or not profile.moves_both_ways:
+                return True
+            self._left_out.remove(path)
+            self.left_out = [it for it in self.left_out if tuple(it[0]) != path]
+            self.notices.append(f"{name} is scored from now on: it does not move as a time stamp does")
+            return False
+        if path in self._left_out:
+            return True
         if (what := type_of_first_number(path[-1], number)) == FieldType.NUMBER:
             return False
         if len(self.left_out) < limits.FIELDS_PER_PIPELINE:
             self._left_out.add(path)
             self.left_out.append((path, what))
-            self.notices.append(f"{self.rules.redaction.public_name(path)} is left out: it looks like {what}")
+            self._profiles |= {path: FieldProfile()} if what == FieldType.TIME else {}
+            self.notices.append(f"{name} is left out: it looks like {what}")
         return True
 
     def describe(self) -> list[str]:
-        used = [
-            name for path, name in zip(self._column_of, self.names, strict=True) if self.rules.allows(path)
-        ]
+        used = [self.names[column] for path, column in self._column_of.items() if self.rules.allows(path)]
         lines = [f"series: {', '.join(used)}" if used else "no field holds a number"]
         return lines + [
             f"left out: {self.rules.redaction.public_name(tuple(at))} ({why})" for at, why in self.left_out

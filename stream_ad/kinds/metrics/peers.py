@@ -51,6 +51,11 @@ class Peers(Stateful):
     def reserve(self, columns: int) -> None:
         self.spikes = np.append(self.spikes, np.zeros(max(columns - len(self.spikes), 0), SPIKES))
 
+    def clear(self, columns: list[int]) -> None:
+        names = set(map(str, columns))
+        places = [place for name, place in self.places.items() if name.partition(" ")[0] in names]
+        self.spikes[columns], self.families[places], self.family_spikes[places] = 0, 0, 0
+
     def place_of(self, key: str | None, column: int) -> int:
         if not (family := key and family_of(key)):
             return 0

@@ -6,11 +6,13 @@ Each numeric field of each key is a series (`columns.py`, `counters.py`, `state.
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from stream_ad import blind_spots
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.errors import UserError
 from stream_ad.fields.families import NAMELESS_FIELD
 from stream_ad.fields.rules import field_rules
@@ -18,6 +20,7 @@ from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.paths import lookup_each, parse_path
 from stream_ad.inputs.times import utc_offsets
+from stream_ad.inputs.values import column as column_at
 from stream_ad.kernels import Flags, Floats, Ints, Record, Records, kernel
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
 from stream_ad.kinds.metrics import statistics
@@ -34,7 +37,7 @@ from stream_ad.kinds.metrics.series import WARM_UP, Method, Others, score_readin
 from stream_ad.kinds.metrics.settings import SeriesSettings
 from stream_ad.kinds.metrics.state import FIRST_READINGS, LEARNED_FROM, STATISTICS
 from stream_ad.kinds.metrics.store import SeriesStore
-from stream_ad.kinds.records.scorer import NO_FIELDS_NOTICE_AT
+from stream_ad.kinds.records.scorer import NO_FIELDS_AFTER
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
 from stream_ad.state.stores import Blocks
@@ -44,6 +47,8 @@ from stream_ad.stats.calibrator import Calibrator, sidak
 _NAMELESS = re.compile(NAMELESS_FIELD)
 _LEARNS_UNTIL = 512  # when learning is frozen, a younger series still learns
 _LARGEST = 1e30
+OVERDUE = 4 * WARM_UP  # windows, by when a key should be judged
+_FULL_FOR = 4  # maintenances, by when the fields of one wide message have given their columns up
 _UNTIMED_STEP = MINUTE  # between a key's events that have no time
 _CLOCK_CHANGE = 60  # minutes. Offsets that differ by more are those of other places
 
@@ -96,6 +101,7 @@ class SeriesScorer(Scorer):
             chosen.tolerance_percent / 100,
             found,
         )
+        self._window_series = settings.window.names if settings.window else []
         window = settings.window and settings.window.fingerprint
         fingerprint = settings.key_fingerprint | {"time_zone": settings.time_zone, "window": window}
         self._columns, self._store = Columns(field_rules(settings), fingerprint), SeriesStore(fingerprint)
@@ -116,18 +122,28 @@ class SeriesScorer(Scorer):
         offsets = np.zeros(len(slots), np.int64)
         if self._stamp:
             offsets[:] = utc_offsets(lookup_each(events.documents, self._stamp))
-        return self.score_numbers(numbers, slots, events.times, offsets, events.keys)
+        return self.score_numbers(numbers, slots, events.times, offsets, events)
+
+    def _lost_field(self, events: Events, slots: Ints, event: int, column: int, is_lost: bool) -> BlindSpot:
+        name = self._columns.names[column]
+        [value] = column_at([events.documents[event]], tuple(self._columns.paths[column]))
+        summary = blind_spots.lost_field(name, value, events.keys[event]) if is_lost else None
+        return BlindSpot(event, blind_spots.LOST_FIELD, summary, name, int(slots[event]))
 
     def score_numbers(
-        self, numbers: Numbers, slots: Ints, times: Ints, offsets: Ints, keys: Sequence[str | None] = ()
+        self, numbers: Numbers, slots: Ints, times: Ints, offsets: Ints, events: Events | None = None
     ) -> Scored:
         """`offsets` are the minutes by which each event's clocks are ahead of UTC."""
         first_event, store, peers = self._store.events + 1, self._store, self._peers
 
         def family(event: int, column: int) -> int:
-            return peers.place_of(keys[event], column) if keys else 0
+            return peers.place_of(events.keys[event], column) if events else 0
 
         rows, places = store.admit(slots, numbers.starts, numbers.columns, family)
+        lost = []
+        if events and not self._window_series:  # a window lacks a mean whenever it has few events
+            changes = store.lost_fields(slots, numbers.starts, rows, places, times)
+            lost = [self._lost_field(events, slots, *it) for it in changes]
         peers.reserve(len(self._columns.paths))
         self._calibrator.reserve(len(self._columns.paths))
         times = np.where(times == NO_TIME, places * _UNTIMED_STEP, times)
@@ -147,8 +163,6 @@ class SeriesScorer(Scorer):
         details = np.repeat(NOT_SCORED, len(rows))
         _score_readings(store.series, state, chunk, self._method, details)
         strongest, surprise, in_fault, waiting = _by_event(details, numbers.starts)
-        # Nothing in it to score, such as a counter's reset.
-        surprise[np.isnan(surprise) & (waiting == 0) & (places >= WARM_UP) & bool(self._columns.paths)] = 0
         scored = ScoredReadings(self._columns, numbers, details)
         return Scored(
             surprise,
@@ -156,19 +170,38 @@ class SeriesScorer(Scorer):
             own=np.ones(len(slots), np.bool_),
             explain=scored.explain,
             in_fault=in_fault,
+            blind_spots=lost,
             field_state=scored.field_state,
             symptoms=scored.symptoms,
             explain_fields=scored.explain,
             readings=scored.published(),
-            waiting=np.where(waiting > 0, waiting, np.maximum(WARM_UP - places, 1)),
+            waiting=np.where(waiting > 0, waiting, WARM_UP - places),
         )
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         self._refit_peers(keys)
-        if not self._columns.paths and self._store.events == NO_FIELDS_NOTICE_AT:
-            diagnostics.notices.append(
-                "nothing is scored, since no field holds a number: see `fields` and `ignore`"
+        columns = self._columns
+        if freed := columns.make_room(keys):
+            self._store.remove(np.array(freed))
+            self._peers.clear(freed)
+            self._calibrator.peers[freed] = 0
+            diagnostics.touched_all_keys = True
+        is_empty = not (columns.paths or self._window_series) and self._store.events >= NO_FIELDS_AFTER
+        empty = blind_spots.no_fields("no field holds a number") if is_empty else None
+        full = blind_spots.too_many_fields() if columns.full_for > _FULL_FOR else None
+        diagnostics.blind_spots += [
+            BlindSpot(0, blind_spots.NO_FIELDS, empty),
+            BlindSpot(0, blind_spots.TOO_MANY_FIELDS, full),
+        ]
+
+    def sparse_series(self, slots: Ints) -> dict[str, int]:
+        overdue, sparse = slots[self._store.sent.data[slots] >= OVERDUE], {}
+        for name in self._window_series:
+            column = self._columns.column_of((name,))
+            sparse[name] = (
+                len(overdue) if column is None else self._store.with_fewer(WARM_UP, column, overdue)
             )
+        return sparse
 
     def _refit_peers(self, keys: int) -> None:
         self._peers.keys = keys

@@ -6,9 +6,11 @@ Scales are mean absolute errors. Times are in milliseconds, on local clocks.
 
 import numpy as np
 
+from stream_ad.fields.presence import PRESENCE
 from stream_ad.kernels import record_dtype
 from stream_ad.stats.calibrator import NOISE
 
+FREE = -1
 FIRST_READINGS = 16
 GROUP = 16  # a field is correlated with this many of its key's fields
 SEARCH_CELLS = 128
@@ -87,11 +89,12 @@ _EPISODE = record_dtype(
 )
 
 SERIES = record_dtype(
-    column="i4",
+    column="i4",  # or FREE
     role="i4",
     family="i2",  # its place among the `Peers`, or zero
     is_newcomer="?",  # it came after others of its family had a history, and has none yet
     unlike_readings="u1",  # in a row
+    presence=PRESENCE,
     # To tell a counter from a gauge.
     total="f8",
     total_time="i8",

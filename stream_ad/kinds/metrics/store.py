@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_ad import limits
+from stream_ad.fields.presence import Change, note_gap, note_value
 from stream_ad.kernels import Ints, kernel
 from stream_ad.kinds.metrics.migration import from_version_1
-from stream_ad.kinds.metrics.state import SERIES
+from stream_ad.kinds.metrics.state import FREE, GROUP, SERIES
 from stream_ad.state.stateful import SavedState, Stateful, stored
 from stream_ad.state.stores import Blocks, Rows
 from stream_ad.stats.windows import take_positions
@@ -47,11 +48,56 @@ class SeriesStore(Stateful):
         return rows, take_positions(self.sent.data, slots)
 
     def _add_series(self, slot: int, columns: dict[int, int]) -> None:
-        block = np.zeros(len(columns) + (len(self.series[slot]) if slot in self.series else 0), SERIES)
-        if slot in self.series:
-            block[: -len(columns)] = self.series[slot]
-        block[["column", "family"]][-len(columns) :] = list(columns.items())
+        old = self.series[slot] if slot in self.series else np.zeros(0, SERIES)
+        rows = np.r_[np.flatnonzero(old["column"] == FREE), len(old) : len(old) + len(columns)][
+            : len(columns)
+        ]
+        block = np.zeros(max(len(old), rows[-1] + 1), SERIES)
+        block[: len(old)] = old
+        block["column"][rows], block["family"][rows] = list(columns), list(columns.values())
         self.series[slot] = block
+
+    def remove(self, columns: Ints) -> None:
+        """Forgets these fields in all keys. The others keep their rows, by which partners are known."""
+        self.role_votes[columns] = 0
+        for slot in self.series.slots():
+            block = self.series[slot]
+            if not len(rows := np.flatnonzero(np.isin(block["column"], columns))):
+                continue
+            block[rows] = 0
+            block["column"][rows] = FREE
+            block["partner"][np.isin(block["partner"], rows + 1)] = 0
+            for row in rows.tolist():
+                block["products"][row - row % GROUP :][:GROUP, row % GROUP] = 0
+            self.series[slot] = block[: np.flatnonzero(block["column"] != FREE).max(initial=0) + 1].copy()
+
+    def lost_fields(self, slots: Ints, starts: Ints, rows: Ints, places: Ints, times: Ints) -> list[Change]:
+        """The columns that a key has stopped sending, or sends again."""
+        return _lost_fields(self.series, slots, starts, rows, places, times)
+
+    def with_fewer(self, readings: int, column: int, slots: Ints) -> int:
+        """How many of these keys have had fewer readings of a field."""
+        blocks = (self.series[slot] for slot in slots.tolist() if slot in self.series)
+        return len(slots) - sum(
+            bool((it["count"][it["column"] == column] >= readings).any()) for it in blocks
+        )
+
+
+@kernel
+def _lost_fields(
+    series: Blocks, slots: Ints, starts: Ints, rows: Ints, places: Ints, times: Ints
+) -> list[Change]:
+    changes, given_at = [(0, 0, False)][:0], np.full(limits.FIELDS_PER_PIPELINE, -1)
+    for event in range(len(slots)):
+        fields = series[slots[event]]
+        for row in rows[starts[event] : starts[event + 1]]:
+            given_at[row] = event
+            if note_value(fields[row].presence, places[event]):
+                changes.append((event, fields[row].column + 0, False))
+        for row in range(len(fields) if len(fields) > starts[event + 1] - starts[event] else 0):
+            if given_at[row] != event and note_gap(fields[row].presence, times[event]):
+                changes.append((event, fields[row].column + 0, True))
+    return changes
 
 
 @kernel

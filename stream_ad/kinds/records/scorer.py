@@ -4,23 +4,26 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from stream_ad import blind_spots
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
 from stream_ad.explanations import FieldState
+from stream_ad.fields.presence import FieldPresence
 from stream_ad.fields.rules import field_rules
 from stream_ad.fields.schema import RecordSchema
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.paths import parse_path
 from stream_ad.inputs.values import column
-from stream_ad.kernels import Ints
+from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer, warming_up
 from stream_ad.kinds.records.explanation import explain_record
 from stream_ad.kinds.vectors import VectorScorer
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.stateful import Stateful
 
-NO_FIELDS_NOTICE_AT = 256
+NO_FIELDS_AFTER = 256  # events
 _RARE_LISTED = 10
 
 
@@ -38,6 +41,7 @@ class RecordScorer(Scorer):
         self._learning = learning
         self._gaps = {(name,) for name, feature in settings.features.items() if feature.since_last}
         self._fields = RecordSchema(field_rules(settings))
+        self._presence, self._is_windowed = FieldPresence(), settings.window is not None
         self._vectors = VectorScorer(
             detectors,
             vectors={"vectors": "records"},
@@ -49,7 +53,11 @@ class RecordScorer(Scorer):
         )
 
     def sections(self) -> dict[str, Stateful]:
-        return {"records.fields": self._fields, **self._vectors.sections()}
+        return {
+            "records.fields": self._fields,
+            "records.presence": self._presence,
+            **self._vectors.sections(),
+        }
 
     def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
         documents = events.documents
@@ -73,9 +81,23 @@ class RecordScorer(Scorer):
                 documents[event], found.evidence(event), self._fields, bool(slots[event])
             ),
             in_fault=found.in_flood,
+            blind_spots=[] if self._is_windowed else self._lost_fields(events, raw),
             across_keys=found.in_share if self._vectors.only_pooled else None,
             field_state=lambda event, field: FieldState(*column([documents[event]], parse_path(field))),
         )
+
+    def _lost_fields(self, events: Events, raw: Floats) -> list[BlindSpot]:
+        fields, rules, spots = self._fields.fields, self._fields.rules, []
+        given = [at for at, it in enumerate(fields) if not it.retired and it.path not in rules.features]
+        present = ~np.isnan(raw[:, [fields[at].column for at in given]])
+        for event, at, is_lost in self._presence.observe(present, np.array(given, np.int64), events.times):
+            name, [value] = (
+                rules.redaction.public_name(fields[at].path),
+                column([events.documents[event]], fields[at].path),
+            )
+            summary = blind_spots.lost_field(name, value, None) if is_lost else None
+            spots.append(BlindSpot(event, blind_spots.LOST_FIELD, summary, name))
+        return spots
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
         if self._learning:
@@ -83,10 +105,13 @@ class RecordScorer(Scorer):
             diagnostics.notices += self._fields.decide_types()
             if len(self._fields.fields) > known:
                 self._vectors.widen(self._fields.roles(), diagnostics)
-            elif not known and self._fields.events == NO_FIELDS_NOTICE_AT:
-                diagnostics.notices.append(
-                    "nothing is scored, since no usable field was found: see `fields` and `types`"
-                )
+            is_empty = not (self._fields.used or self._is_windowed) and self._fields.events >= NO_FIELDS_AFTER
+            empty = blind_spots.no_fields("no usable field was found") if is_empty else None
+            full = blind_spots.too_many_fields() if self._fields.full else None
+            diagnostics.blind_spots += [
+                BlindSpot(0, blind_spots.NO_FIELDS, empty),
+                BlindSpot(0, blind_spots.TOO_MANY_FIELDS, full),
+            ]
             if any(field.retired for field in used):
                 self._vectors.lose_columns()
         self._vectors.maintain(keys, diagnostics)

@@ -1,0 +1,92 @@
+"""Notices that much of what a partition is given goes unwatched."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from stream_ad import blind_spots, limits
+from stream_ad.blind_spots import BlindSpot
+from stream_ad.engine.clock import Clock
+from stream_ad.engine.keys import Keys
+from stream_ad.fields.presence import has_lasted
+from stream_ad.inputs.messages import NO_TIME, MessageBatch
+from stream_ad.kinds.base import Scorer
+from stream_ad.state.stateful import Stateful, stored
+from stream_ad.stats.calendar import HOUR
+
+_LOSS = 3  # what a loss adds to the level, which any other item lowers by one: it rises past a quarter lost
+_FEWEST = 50  # losses
+
+
+class Losses(Stateful):
+    """A CUSUM of the items that are lost, such as the messages that cannot be read."""
+
+    optional, counted = True, False
+    items = stored("items", 0)
+    level = stored("level", 0)
+    began = stored("began", NO_TIME)
+    ceiling = stored("ceiling", 0)  # of the level, once that is too high; or zero
+    since = stored("since", 0)  # losses since then
+
+    def observe(
+        self,
+        rule: str,
+        batch: MessageBatch,
+        sources: range | list[int],
+        lost: Iterable[tuple[int, float, str]],
+    ) -> Iterator[BlindSpot]:
+        """`sources` has each item's message. Of each loss: its item, how many are tolerated, and its words.
+
+        The spots are placed by message.
+        """
+        done = 0
+        for item, tolerated, summary in (*lost, (len(sources), 0, "")):
+            if self.ceiling and self.level <= item - done:
+                self.ceiling = 0
+                yield BlindSpot(sources[done + self.level - 1], rule, None)
+            self.level, done = max(self.level - (item - done), 0), item + 1
+            if summary and self._lose(batch.timestamps[sources[item]], tolerated, self.items + item):
+                yield BlindSpot(sources[item], rule, summary)
+        self.items += len(sources)
+
+    def _lose(self, time: int, tolerated: float, items: int) -> bool:
+        """Returns whether to tell of it: at first, and now and then in case the alert is held."""
+        self.began, self.level = self.began if self.level else time, self.level + _LOSS
+        if self.ceiling:
+            self.level, self.since = min(self.level, self.ceiling), self.since + 1
+            return self.since % (8 * _FEWEST) == 0
+        losses = self.level / _LOSS
+        if losses >= max(_FEWEST, tolerated) and has_lasted(self.began, time, losses, float(items)):
+            self.ceiling, self.since = self.level, 0
+        return bool(self.ceiling)
+
+
+_FEWEST_EVENTS = 256  # in a period
+_PERIODS = 3  # in a row. A fleet that arrives at once shows in two at most
+
+
+class KeyCoverage(Stateful):
+    """Finds keys that are too short-lived or too sparse to be judged, an hour at a time."""
+
+    optional, counted = True, False
+    began = stored("began", [0, 0])  # the period: the clock's events and elapsed time
+    unjudged = stored("unjudged", 0)
+    new_keys = stored("new_keys", 0)
+    periods = stored("periods", 0)
+
+    def review(self, clock: Clock, keys: Keys, scorer: Scorer, is_crowded: bool) -> list[BlindSpot]:
+        first, since = self.began
+        events = clock.events - first
+        if events < (_FEWEST_EVENTS if clock.elapsed - since >= HOUR else limits.KEYS_PER_PARTITION):
+            return []
+        churns = self.unjudged > events / 2 and self.new_keys * scorer.warm_up_events > events
+        self.periods = self.periods + 1 if churns and not is_crowded else 0
+        summary = None
+        if self.periods >= _PERIODS:
+            summary = blind_spots.short_lived_keys(self.unjudged / events, scorer.warm_up_events)
+        recent = np.flatnonzero(keys.last_event.data > first)
+        for name, sparse in scorer.sparse_series(recent).items():
+            if sparse > len(recent) / 2:
+                summary = blind_spots.sparse_keys(sparse, len(recent), name)
+        self.began, self.unjudged, self.new_keys = [clock.events, clock.elapsed], 0, 0
+        return [BlindSpot(0, blind_spots.SPARSE_KEYS, summary)]
