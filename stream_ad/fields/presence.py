@@ -12,7 +12,7 @@ _FEWEST_VALUES, _ENOUGH_VALUES = 32, 10_000
 _FADING = 1 / 64  # of the longest gap, with each value
 
 # Gaps are in events. `needed` is how many values make it a regular field.
-PRESENCE = record_dtype(values="i8", gap="i8", began="i8", longest="f8", needed="i4", is_lost="?")
+PRESENCE = record_dtype(values="i8", gap="i8", began="i8", longest="f8", needed="i4", is_lost="i4")
 
 Change = tuple[int, int, bool]  # an event, a field, and whether that is now lost
 

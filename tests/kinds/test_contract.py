@@ -116,12 +116,12 @@ def test_scores_are_finite_once_warm_and_say_so_until_then(subject):
     assert len(messages) > subject.case.warm
     for at, message in enumerate(messages):
         if message["status"] == "warming_up":
-            assert at < subject.case.warm and message["waiting"] and not message["anomaly"]
+            assert at < subject.case.warm or "nothing" in message["waiting"]["reason"]
+            assert message["waiting"] and not message["anomaly"]
         else:
             assert 0 < message["p_value"] <= 1
             assert message["score"] == pytest.approx(-np.log10(message["p_value"]), abs=1e-9)
-            # NaN and infinity are written as null. An event with nothing to judge has p = 1.
-            assert None not in message["detectors"].values() or message["p_value"] == 1
+            assert None not in message["detectors"].values()  # as NaN and infinity are written
 
 
 def test_explaining_events_changes_no_score(subject):

@@ -86,7 +86,7 @@ def test_neither_the_growth_of_a_counter_nor_its_reset_alerts():
     total[AT:] -= total[AT]
     ran = watched(readings(requests=total))
     assert not ran.firing
-    assert np.isfinite(ran.scores[100:]).all()
+    assert (np.flatnonzero(np.isnan(ran.scores[100:])) + 100).tolist() == [AT]  # a reset has no rate
     assert ran.messages[-1]["values"]["requests"] == pytest.approx(2, rel=0.2)
 
 

@@ -54,7 +54,8 @@ def test_what_is_present_is_scored(gap):
         row.pop("x1") if gap == "absent" else row.update(x1=gap)
     result = run(rows, alerts=STRICT)
     assert np.isfinite(result.scores[128:]).all()
-    assert [(alert.offset, alert.reasons[0].field) for alert in result.firing] == [(2050, "x2")]
+    assert [(alert.offset, alert.reasons[0].field) for alert in result.firing] == [(2029, "x1"), (2050, "x2")]
+    assert result.firing[0].type == "blind"
 
 
 def test_numbers_in_quotes_and_gaps_in_words_give_the_clean_scores():
@@ -199,4 +200,4 @@ def test_ever_new_field_names_take_bounded_memory():
 def test_a_stream_with_no_usable_field_says_so():
     result = run([{"id": f"order-{at}"} for at in range(300)])
     assert result.count("scored") == 0
-    assert "no usable field" in result.gathered("notices")[-1]
+    assert "no usable field" in result.firing[0].summary
