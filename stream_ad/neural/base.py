@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 
 from stream_ad.errors import CorruptState, NewerFormat
-from stream_ad.neural.devices import Array
+from stream_ad.neural.devices import Array, device_errors
 from stream_ad.neural.settings import InferenceSettings
 from stream_ad.neural.training import Progress
 from stream_ad.neural.words import OddWord
@@ -63,6 +63,7 @@ class TextModel(ABC, Generic[S]):
         """The model that `to_files` saved; other files are ignored. Raises CorruptState or NewerFormat."""
 
 
+@device_errors()
 def write_files(
     method: str, settings: Settings, metadata: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]
 ) -> dict[str, bytes]:
@@ -90,8 +91,7 @@ def reading_files(
         tensors = safetensors.torch.load(files[f"{method}.safetensors"])
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise ValueError("a weight is not finite")
-        yield settings, metadata, tensors
-    except torch.OutOfMemoryError:
-        raise
+        with device_errors():
+            yield settings, metadata, tensors
     except (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise CorruptState(f"the {method} model is missing or damaged: train it again") from error

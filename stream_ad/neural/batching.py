@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from stream_ad.neural.devices import Array
+from stream_ad.neural.devices import Array, device_errors
 from stream_ad.neural.settings import InferenceSettings
 
 _BATCHES_SORTED_TOGETHER = 8
@@ -60,6 +60,7 @@ class Batcher:
         self._size = settings.batch_size
         self._batches_at_size = 0
 
+    @device_errors()
     def __call__(self, items: Sequence[Array]) -> list[Array]:
         keys = [_digest(item) for item in items]
         distinct = dict(zip(keys, items, strict=True))

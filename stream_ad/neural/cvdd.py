@@ -20,7 +20,15 @@ from torch.nn import functional
 from stream_ad.errors import UserError
 from stream_ad.neural.base import TextModel, reading_files, write_files
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import Array, choose_device, inference_mode, pad, to_array
+from stream_ad.neural.devices import (
+    Array,
+    choose_device,
+    device_errors,
+    finite,
+    inference_mode,
+    pad,
+    to_array,
+)
 from stream_ad.neural.encoder import Embedded, shared_encoder
 from stream_ad.neural.settings import CvddSettings, EncoderSettings, InferenceSettings
 from stream_ad.neural.training import IsolatedRng, Progress, Schedule, optimiser_step, shuffled_batches
@@ -164,6 +172,7 @@ class CvddModel(TextModel[CvddSettings]):
         self._distances = Batcher(lambda items: _run(network, items)[0], settings.inference)
 
     @classmethod
+    @device_errors()
     def train(
         cls,
         texts: Sequence[str],
@@ -223,6 +232,7 @@ class CvddModel(TextModel[CvddSettings]):
             scores[list(known)] = [distances.mean() for distances in self._distances(list(known.values()))]
         return scores
 
+    @device_errors()
     def explain(self, text: str, count: int = 5) -> list[OddWord]:
         """A word's blame is its attention times its own distance from each context."""
         words, vectors = _embed([text], self._embeddings, self.settings)[0]
@@ -244,6 +254,7 @@ class CvddModel(TextModel[CvddSettings]):
         return write_files("cvdd", self.settings, metadata, tensors)
 
     @classmethod
+    @device_errors()
     def from_files(cls, files: Mapping[str, bytes], inference: InferenceSettings | None = None) -> Self:
         with reading_files("cvdd", files, CvddSettings, inference) as (settings, metadata, tensors):
             embeddings: EncoderWords | WordTable
@@ -282,6 +293,7 @@ def _k_means(means: Array, count: int, seed: int) -> Array:
     return np.asarray(normalize(centres))
 
 
+@finite
 def _run(network: CvddNetwork, items: list[Array]) -> tuple[Array, Array]:
     device = network.contexts.device
     padded, present = pad(items, device)

@@ -20,7 +20,15 @@ from transformers import ElectraConfig, ElectraModel
 from stream_ad.errors import UserError
 from stream_ad.neural.base import TextModel, reading_files, write_files
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import Array, choose_device, inference_mode, pad, to_array
+from stream_ad.neural.devices import (
+    Array,
+    choose_device,
+    device_errors,
+    finite,
+    inference_mode,
+    pad,
+    to_array,
+)
 from stream_ad.neural.pretrained import load_tokenizer
 from stream_ad.neural.settings import DateSettings, InferenceSettings
 from stream_ad.neural.training import IsolatedRng, Progress, Schedule, optimiser_step, shuffled_batches
@@ -300,6 +308,7 @@ class DateModel(TextModel[DateSettings]):
         self._batcher = Batcher(partial(_score_windows, network), settings.inference)
 
     @classmethod
+    @device_errors()
     def train(
         cls,
         texts: Sequence[str],
@@ -367,6 +376,7 @@ class DateModel(TextModel[DateSettings]):
         return write_files("date", self.settings, metadata, self._network.state_dict())
 
     @classmethod
+    @device_errors()
     def from_files(cls, files: Mapping[str, bytes], inference: InferenceSettings | None = None) -> Self:
         with reading_files("date", files, DateSettings, inference) as (settings, metadata, tensors):
             _migrate(metadata, settings)
@@ -423,6 +433,7 @@ def _optimiser(network: DateNetwork, settings: DateSettings) -> torch.optim.Opti
     return torch.optim.AdamW(groups, weight_decay=0.1, amsgrad=True, fused=True)
 
 
+@finite
 def _score_windows(network: DateNetwork, windows: list[Array]) -> list[Array]:
     """For each window: its normality in the place of CLS, then each token's probability of being replaced."""
     settings, device = network.settings, network.patterns.device

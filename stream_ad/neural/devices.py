@@ -1,33 +1,98 @@
-"""Where a network runs, how its input gets there, and how much of the GPUs it takes."""
+"""Where and in what precision a network runs, how a GPU fails, and how much of the GPUs it takes."""
 
-from collections.abc import Iterator, Sequence
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from contextvars import ContextVar
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stream_ad.errors import UserError
+from stream_ad.errors import DeviceError, UserError
 
 Array = NDArray[Any]
+_Arguments = ParamSpec("_Arguments")
+_Results = TypeVar("_Results", bound=Iterable[Array])
+
+log = logging.getLogger(__name__)
+
+_HALF_PRECISION_DEVICES = ("cuda",)
+_full_precision = ContextVar("full_precision", default=False)
+# Only some of torch's errors on a GPU have a class of their own.
+_GPU_ERROR = re.compile(r"CUDA|CUBLAS|cuDNN|CUDNN|NVIDIA|NVML|Triton")
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return _best_device()
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"device {name} is not available on this machine; use device: auto")
     return device
 
 
+@cache
+def _best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not is_hidden and (torch.cuda.device_count() or any(Path("/dev").glob("nvidia[0-9]*"))):
+        try:
+            torch.cuda.init()  # type: ignore[no-untyped-call]
+        except (RuntimeError, AssertionError) as error:  # the latter from a torch that is built without CUDA
+            log.warning("Networks run on the CPU, since torch cannot use the GPU: %s", _first_line(error))
+    return torch.device("cpu")
+
+
+@contextmanager
+def device_errors() -> Iterator[None]:
+    """Raises DeviceError for a failure of the GPU. Also a decorator."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.AcceleratorError | torch.OutOfMemoryError) or _GPU_ERROR.search(
+            str(error)
+        ):
+            raise DeviceError(f"the GPU has failed: {_first_line(error)}") from error
+        raise
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def finite(run: Callable[_Arguments, _Results]) -> Callable[_Arguments, _Results]:
+    """For a function that runs a network. A batch that overflows half precision is run again in full."""
+
+    @wraps(run)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Results:
+        for in_full in (False, True):
+            token = _full_precision.set(in_full)
+            try:
+                results = run(*arguments, **keywords)
+            finally:
+                _full_precision.reset(token)
+            if all(np.isfinite(it).all() for it in results):
+                return results
+        raise UserError(
+            "a network gives numbers that are not finite, even in full precision: check its weights"
+        )
+
+    return checked
+
+
 @contextmanager
 def inference_mode(device: torch.device) -> Iterator[None]:
-    """No gradients, and half precision on a GPU."""
+    """No gradients, and half precision on a GPU. The function that uses it must be `finite`."""
     with torch.inference_mode():
-        if device.type == "cuda":
-            with torch.autocast("cuda", torch.float16):
+        if device.type in _HALF_PRECISION_DEVICES and not _full_precision.get():
+            with torch.autocast(device.type, torch.float16):
                 yield
         else:
             yield

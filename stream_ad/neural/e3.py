@@ -18,7 +18,7 @@ from torch.nn.functional import grid_sample
 
 from stream_ad.neural.base import reading_files, write_files
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import Array, choose_device, inference_mode, to_array
+from stream_ad.neural.devices import Array, choose_device, device_errors, finite, inference_mode, to_array
 from stream_ad.neural.settings import E3Settings, InferenceSettings
 from stream_ad.neural.training import IsolatedRng, Progress, Schedule, optimiser_step
 
@@ -180,6 +180,7 @@ def anomaly_scores(logits: Tensor) -> Tensor:
 class E3Model:
     """Pictures are uint8 arrays of [side, side, 3]. A trained model never changes; threads may share it."""
 
+    @device_errors()
     def __init__(self, settings: E3Settings, seed: int = 0) -> None:
         self.settings = settings
         self._device = choose_device(settings.inference.device)
@@ -192,6 +193,7 @@ class E3Model:
         self._features = Batcher(self._represent, settings.inference)
 
     @classmethod
+    @device_errors()
     def train(
         cls,
         pictures: Array,
@@ -239,6 +241,7 @@ class E3Model:
         moved = self._transform(pixels.permute(0, 3, 1, 2) / 127.5 - 1, which)
         return moved.contiguous(memory_format=torch.channels_last)
 
+    @finite
     def _score(self, pictures: list[Array]) -> Array:
         pixels = torch.from_numpy(np.stack(pictures)).to(self._device)
         which = torch.arange(COUNT, device=self._device)
@@ -249,6 +252,7 @@ class E3Model:
             ]
             return to_array(anomaly_scores(torch.cat(logits).view(-1, COUNT, COUNT)))
 
+    @finite
     def _represent(self, pictures: list[Array]) -> Array:
         pixels = torch.from_numpy(np.stack(pictures)).to(self._device)
         identity = torch.zeros(len(pixels), dtype=torch.long, device=self._device)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from stream_ad.errors import UserError
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import Array, inference_mode, pad, to_array
+from stream_ad.neural.devices import Array, device_errors, finite, inference_mode, pad, to_array
 from stream_ad.neural.pretrained import apply_precision, device_for, load_json, load_network, load_tokenizer
 from stream_ad.neural.settings import EncoderSettings
 from stream_ad.neural.words import OddWord, Word, most_blamed, split_words, truncated
@@ -44,6 +44,7 @@ class SentenceEncoder:
     Vectors can be compared only while `fingerprint` is the same: it follows the weights, not the name.
     """
 
+    @device_errors()
     def __init__(self, settings: EncoderSettings) -> None:
         name = settings.encoder
         self._device = device_for(settings.inference, settings.precision)
@@ -110,6 +111,7 @@ class SentenceEncoder:
             embedded.append((list(compress(candidates, read)), vectors))
         return embedded
 
+    @device_errors()
     def word_vector(self, word: str) -> Array | None:
         """The mean input embedding of a word's tokens, if it has any. It does not run the network."""
         ids = self._tokenizer.encode(f" {word}", add_special_tokens=False).ids
@@ -131,6 +133,7 @@ class SentenceEncoder:
                 input_ids=ids, attention_mask=present.long()
             ).last_hidden_state.float(), present
 
+    @finite
     def _pool(self, items: list[Array]) -> Array:
         return self._pooled(*self._run(items))
 
@@ -138,6 +141,7 @@ class SentenceEncoder:
         pooled = torch.cat([_POOLINGS[mode](states, present) for mode in self._poolings], 1)
         return to_array(torch.nn.functional.normalize(pooled))
 
+    @finite
     def _token_states(self, items: list[Array]) -> list[Array]:
         states = to_array(self._run(items)[0])
         return [row[: len(item)] for row, item in zip(states, items, strict=True)]

@@ -7,7 +7,7 @@ import torch
 
 from stream_ad.errors import UserError
 from stream_ad.neural.batching import Batcher
-from stream_ad.neural.devices import Array, inference_mode, to_array
+from stream_ad.neural.devices import Array, device_errors, finite, inference_mode, to_array
 from stream_ad.neural.pretrained import apply_precision, device_for, load_json, load_network
 from stream_ad.neural.settings import InferenceSettings, Precision
 
@@ -21,6 +21,7 @@ class ImageEncoder:
     Vectors can be compared only while `fingerprint` is the same. Raises UserError if the model does not fit.
     """
 
+    @device_errors()
     def __init__(self, name: str, inference: InferenceSettings, precision: Precision) -> None:
         self._device = device_for(inference, precision)
         self._network = load_network(name).to(self._device)
@@ -47,6 +48,7 @@ class ImageEncoder:
         """For each uint8 tile, a row for the whole of it and then one for each patch, in reading order."""
         return self._batcher(tiles)
 
+    @finite
     def _run(self, tiles: list[Array]) -> Array:
         pixels = torch.from_numpy(np.stack(tiles)).to(self._device)
         scaled = ((pixels / 255 - self._mean) / self._spread).permute(0, 3, 1, 2)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
+from stream_ad.errors import DeviceError
 from stream_ad.neural.batching import Batcher
 from stream_ad.neural.devices import choose_device, inference_mode
 from stream_ad.neural.settings import InferenceSettings
@@ -96,7 +97,7 @@ def test_a_failure_reaches_every_caller_in_the_batch_and_the_next_call_works():
     network = Doubler(fits=0, batch_size=2, max_wait_ms=100)
     with ThreadPoolExecutor(2) as pool:
         calls = [pool.submit(network.double, [number]) for number in (1, 2)]
-    assert all(isinstance(call.exception(), torch.OutOfMemoryError) for call in calls)
+    assert all(isinstance(call.exception(), DeviceError) for call in calls)
     network.fits = 2
     assert network.double([1, 2]) == [2, 4]
 
