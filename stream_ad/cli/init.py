@@ -93,6 +93,7 @@ def command(
     login = {key: variable for key, variable in _LOGIN.items() if address and os.environ.get(variable)}
     registry = address | {key: os.environ[variable] for key, variable in login.items()}
     given: dict[str, Any] = {"kind": kind or (found != "records" and found), "schema_registry": registry}
+    given["topic"] = topic if brokers is None else source
     findings = infer_pipeline(sample, {key: value for key, value in given.items() if value}, say)
     prepared = read_sample(sample, findings)
     _require_events(prepared, name)

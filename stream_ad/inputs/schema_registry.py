@@ -35,6 +35,7 @@ _MAX_UNKNOWN_IDS = 1_000
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 _Read = Callable[[bytes, bytes], Any]  # from a frame and a payload
+_Named = tuple[str, bytes]  # the part of a message, which is "key" or "value", and its frame
 
 # A short hiccup is ridden out here. A worker goes on trying for as long as an outage lasts.
 _CLIENT_OPTIONS = {"timeout": 3, "max.retries": 2, "retries.wait.ms": 200}
@@ -71,12 +72,12 @@ class RegistryClient:
             files = ", ".join(str(file) for file in (authority, certificate, key) if file)
             raise UserError(f"schema_registry: cannot load {files} as PEM, with no passphrase") from None
 
-    def schema(self, identity: int | str) -> Schema:
+    def schema(self, identity: int | str, subject: str) -> Schema:
         """By its id or its GUID. A Protobuf schema comes as a descriptor. Raises Unreadable, Unavailable."""
         with self._translating_errors(f"the registry has no schema {identity}"):
-            schema = _by_identity(self._client, identity, None)
+            schema = _by_identity(self._client, identity, subject, None)
             if schema.schema_type == "PROTOBUF":
-                return _by_identity(self._descriptors, identity, "serialized")
+                return _by_identity(self._descriptors, identity, subject, "serialized")
             return schema
 
     def references(self, schema: Schema) -> dict[str, Schema]:
@@ -114,38 +115,44 @@ class RegistryClient:
         return Unavailable(f"cannot use the Schema Registry at {self._url}: {cause}")
 
 
-def _by_identity(client: SchemaRegistryClient, identity: int | str, form: str | None) -> Schema:
+def _by_identity(client: SchemaRegistryClient, identity: int | str, subject: str, form: str | None) -> Schema:
     if isinstance(identity, str):
         return client.get_schema_by_guid(identity, fmt=form)
-    return client.get_schema(identity, fmt=form)
+    try:
+        # Each context counts its own ids, and the subject tells the registry which is meant.
+        return client.get_schema(identity, subject, fmt=form)
+    except SchemaRegistryError as error:
+        if error.http_status_code not in (403, 404):
+            raise
+        return client.get_schema(identity, fmt=form)  # the subject may be named after the record
 
 
 class SchemaDecoder:
     """Turns a message that names its schema into JSON, and caches a reader for each schema."""
 
-    def __init__(self, registry: RegistryClient) -> None:
-        self._registry = registry
-        self._readers: dict[bytes, tuple[str, _Read]] = {}  # by frame, with the schema's type
-        self._unknown: dict[bytes, tuple[float, Unreadable]] = {}
+    def __init__(self, registry: RegistryClient, topic: str) -> None:
+        self._registry, self._topic = registry, topic
+        self._readers: dict[_Named, tuple[str, _Read]] = {}  # with the schema's type
+        self._unknown: dict[_Named, tuple[float, Unreadable]] = {}
 
     def value(self, message: bytes, headers: Headers) -> bytes:
         """A message that names no schema comes back as it is. Raises Unreadable and Unavailable."""
-        return self._decoded(message, headers, "__value_schema_id")
+        return self._decoded(message, headers, "value")
 
     def key(self, key: bytes, headers: Headers) -> bytes:
         with suppress(Unreadable):  # a Java Long also starts with a zero
-            return self._decoded(key, headers, "__key_schema_id")
+            return self._decoded(key, headers, "key")
         return key
 
     def format_of(self, message: bytes, headers: Headers) -> str | None:
-        frame, _ = _unframed(message, headers, "__value_schema_id")
-        return self._reader(frame)[0] if frame else None
+        frame, _ = _unframed(message, headers, "value")
+        return self._reader(("value", frame))[0] if frame else None
 
-    def _decoded(self, message: bytes, headers: Headers, header: str) -> bytes:
-        frame, payload = _unframed(message, headers, header)
+    def _decoded(self, message: bytes, headers: Headers, part: str) -> bytes:
+        frame, payload = _unframed(message, headers, part)
         if not frame:
             return message
-        format, read = self._readers.get(frame) or self._reader(frame)
+        format, read = self._readers.get((part, frame)) or self._reader((part, frame))
         try:
             value = read(frame, payload)
             return value if type(value) is bytes else value.encode() if type(value) is str else _encode(value)
@@ -154,25 +161,25 @@ class SchemaDecoder:
         except Exception:  # a decoder meets damaged bytes with any error, and its text may quote them
             raise Unreadable("invalid_payload", f"the message does not fit its {format} schema") from None
 
-    def _reader(self, frame: bytes) -> tuple[str, _Read]:
-        if frame not in self._readers:
-            until, fault = self._unknown.get(frame, (0, None))
+    def _reader(self, named: _Named) -> tuple[str, _Read]:
+        if named not in self._readers:
+            until, fault = self._unknown.get(named, (0, None))
             if fault and time.monotonic() < until:
                 raise Unreadable(fault.cause, fault.detail)
             try:
-                self._readers[frame] = self._fetch(frame)
+                self._readers[named] = self._fetch(*named)
             except Unreadable as error:
                 if len(self._unknown) >= _MAX_UNKNOWN_IDS:
                     self._unknown.clear()
-                self._unknown[frame] = time.monotonic() + _RETRY_UNKNOWN_SECONDS, error
+                self._unknown[named] = time.monotonic() + _RETRY_UNKNOWN_SECONDS, error
                 raise
-        return self._readers[frame]
+        return self._readers[named]
 
-    def _fetch(self, frame: bytes) -> tuple[str, _Read]:
+    def _fetch(self, part: str, frame: bytes) -> tuple[str, _Read]:
         identity = str(uuid.UUID(bytes=frame[1:])) if frame[0] else int.from_bytes(frame[1:], signed=True)
         if isinstance(identity, int) and identity <= 0:
             raise Unreadable("unknown_schema", "the message starts with a zero, but no schema id follows")
-        schema = self._registry.schema(identity)
+        schema = self._registry.schema(identity, f"{self._topic}-{part}")
         if schema.schema_type == "JSON":
             return "json-schema", lambda _, payload: payload
         references = self._registry.references(schema)
@@ -181,8 +188,9 @@ class SchemaDecoder:
         return "avro", AvroReader(schema, references).read
 
 
-def _unframed(message: bytes, headers: Headers, header: str) -> tuple[bytes, bytes]:
+def _unframed(message: bytes, headers: Headers, part: str) -> tuple[bytes, bytes]:
     """The schema's id, if there is one, and what follows it."""
+    header = f"__{part}_schema_id"
     for name, content in headers:
         if name == header and content and len(content) >= (size := _FRAME_BYTES.get(content[0], 2**31)):
             return content[:size], content[size:] + message  # Protobuf's indexes come with the id

@@ -44,7 +44,7 @@ def event_reader(
     if settings.split:
         read = partial(read_split, parse_path(settings.split))
 
-    decoder = registry_decoder(settings.schema_registry) if settings.schema_registry else None
+    decoder = registry_decoder(settings.schema_registry, settings.topic) if settings.schema_registry else None
     named = kafka_paths(_texts_in(settings.model_dump()))
     return EventReader(
         read,
@@ -67,13 +67,13 @@ def _filter(settings: PipelineSettings) -> Callable[[Any], bool] | None:
     return matches if conditions else None
 
 
-def registry_decoder(settings: RegistrySettings) -> "SchemaDecoder":
+def registry_decoder(settings: RegistrySettings, topic: str) -> "SchemaDecoder":
     from stream_ad.inputs.schema_registry import RegistryClient, SchemaDecoder  # slow to import
 
     password = secret_of("schema_registry", settings.password, settings.password_file)
     login = f"{settings.username}:{password}" if settings.username else None
     files = settings.ca_file, settings.cert_file, settings.key_file
-    return SchemaDecoder(RegistryClient(",".join(settings.url), login, *files))
+    return SchemaDecoder(RegistryClient(",".join(settings.url), login, *files), topic)
 
 
 def _texts_in(section: Any) -> Iterator[str]:

@@ -25,6 +25,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_ad.errors import Unavailable, UserError
+from stream_ad.offline.inference.pipeline import infer_pipeline, read_sample
 from stream_ad.topology.loading import load_topology
 from tests.support.broker import free_port
 from tests.support.commands import stream_ad, write_lines
@@ -65,6 +66,32 @@ def test_avro_is_read_with_the_schema_that_wrote_it_as_that_changes(url, unique)
         (-12.5, None),
     ]
     assert events.keys == ["a", None, "a"] and set(events.times) == {NOON.timestamp() * 1000}
+
+
+def test_an_id_means_the_schema_in_the_context_of_its_subject(tmp_path):
+    with LocalRegistry() as registry:
+        key = framed(registry.url, "t-key", Schema(json.dumps(record(till="int")), "AVRO"), b"\x0e")
+        staging = registry.context(".staging").url
+        value = avro(staging, "t", record(amount="int"), {"amount": 3})
+        assert key[:5] == value[:5]
+        events = (
+            reader(schema_registry=registry.url, key="_kafka.key.till")
+            .read(batch_of(value, keys=[key]))
+            .events
+        )
+        assert (events.keys, events.documents[0]["amount"]) == (["7"], 3)
+        findings = infer_pipeline(batch_of(value), {"topic": "t", "schema_registry": registry.url}, print)
+        assert read_sample(batch_of(value), findings).events.documents == [{"amount": 3}]
+
+        named_otherwise = avro(staging, "Refund", record(back="int"), {"back": 1})
+        assert read(named_otherwise, schema_registry=staging).events.documents == [{"back": 1}]
+
+
+def test_a_schema_of_another_subject_is_found_where_the_subject_limits_the_search():
+    with LocalRegistry() as registry:
+        registry.limits_to_subject = True
+        message = avro(registry.url, "Payment", record(amount="int"), {"amount": 3})
+        assert read(message, schema_registry=registry.url).events.documents == [{"amount": 3}]
 
 
 def test_an_avro_schema_may_refer_to_another(url, unique):
@@ -255,7 +282,7 @@ def test_a_registry_that_is_down_is_an_outage():
 def test_a_flood_of_one_unknown_id_asks_the_registry_once(stand_in):
     events, before = reader(schema_registry=stand_in.url), stand_in.requests
     assert len(events.read(batch_of(*[b"\0\0\1\0\0\2"] * 100)).dead_letters) == 100
-    assert stand_in.requests - before == 1
+    assert stand_in.requests - before == 2  # with its subject, and without
 
 
 def test_certificates_are_verified_and_a_password_comes_from_a_file(tmp_path, require):

@@ -1,11 +1,12 @@
 """A stand-in for a Schema Registry on loopback: the calls that serialisers and deserialisers make."""
 
+import copy
 import json
 import re
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -19,7 +20,8 @@ class LocalRegistry:
 
     def __init__(self, tls=None, authorization=None):
         self.failure, self.requests, self._authorization = None, 0, authorization
-        self._schemas, self._subjects = [], {}
+        self._schemas, self._subjects, self._contexts = [], {}, {}
+        self.limits_to_subject = False  # as Google's registry does
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.registry = self
         if tls:
@@ -34,20 +36,39 @@ class LocalRegistry:
         self._server.shutdown()
         self._server.server_close()
 
-    def answer(self, path, body, authorization):
+    def context(self, name):
+        """It has its own ids and subjects, and serves at its `url`."""
+        context = self._contexts[name] = copy.copy(self)
+        context._schemas, context._subjects, context._contexts = [], {}, {}
+        context.url = f"{self.url}/contexts/{name}"
+        return context
+
+    def _holder_of(self, subject, schema_id=None):
+        """As Confluent's registry does, it tries the default context first, and last."""
+        for context in (self, *self._contexts.values()):
+            if any(schema_id in (None, str(it["id"])) for it in context._subjects.get(subject, ())):
+                return context
+        return None
+
+    def answer(self, path, body, authorization, subject=None):
         self.requests += 1
         if self.failure:
             return self.failure
         if authorization != self._authorization:
             return 401, {"error_code": 401, "message": "Unauthorized"}
+        if match := re.fullmatch(r"/contexts/([^/]+)(/.*)", path):
+            return self._contexts[match[1]].answer(match[2], body, authorization, subject)
         if match := re.fullmatch(r"/schemas/(id|guid)s/([\w-]+)", path):
-            found = [schema for schema in self._schemas if str(schema[match[1]]) == match[2]]
+            holder = self._holder_of(subject, match[2])
+            if subject and self.limits_to_subject and not holder:
+                return 404, {"error_code": 40401, "message": "Subject not found"}
+            found = [schema for schema in (holder or self)._schemas if str(schema[match[1]]) == match[2]]
             return (200, found[0]) if found else (404, {"error_code": 40403, "message": "Schema not found"})
         if match := re.fullmatch(r"/subjects/([^/]+)(?:/versions(?:/(\d+))?)?", path):
             subject = unquote(match[1])
             if body:
                 return 200, self._register(subject, body)
-            if versions := self._subjects.get(subject):
+            if versions := (self._holder_of(subject) or self)._subjects.get(subject):
                 return 200, versions[int(match[2]) - 1]
             return 404, {"error_code": 40401, "message": "Subject not found"}
         return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
@@ -66,9 +87,9 @@ class LocalRegistry:
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        status, answer = self.server.registry.answer(
-            urlsplit(self.path).path, body, self.headers["Authorization"]
-        )
+        asked = urlsplit(self.path)
+        [subject] = parse_qs(asked.query).get("subject", [None])
+        status, answer = self.server.registry.answer(asked.path, body, self.headers["Authorization"], subject)
         if self.command == "GET" and status == 200 and isinstance(answer, dict):
             is_protobuf, asked = answer.get("schemaType") == "PROTOBUF", "format=serialized" in self.path
             if is_protobuf and not asked:

@@ -28,7 +28,7 @@ KAFKA_KEY = f"{KAFKA}.key"
 SAMPLE_MESSAGES = 4096
 _FORMAT_SAMPLE = 200  # messages that are enough to tell a format by
 _KIND_SAMPLE = 512  # events that are enough to tell the kind and the time by
-_READER_SETTINGS = ("format", "csv", "split", "filter", "schema_registry")
+_READER_SETTINGS = ("topic", "format", "csv", "split", "filter", "schema_registry")
 
 _MIN_READINGS = 30
 _MIN_SERIES_LENGTH = 4
@@ -93,10 +93,9 @@ def _names_in(entry: Any) -> Any:
 
 
 def _find_format(sample: MessageBatch, findings: Findings) -> None:
-    registry = apply_overrides(
-        {"schema_registry": findings.get("schema_registry")}, Overrides()
-    ).schema_registry
-    decoder = registry and registry_decoder(registry)
+    given = {name: value for name in ("topic", "schema_registry") if (value := findings.get(name))}
+    settings = apply_overrides(given, Overrides())
+    decoder = settings.schema_registry and registry_decoder(settings.schema_registry, settings.topic)
     values, formats = [], []
     for value, _, _, _, _, headers, *_ in sample.rows():
         with suppress(Unreadable):
