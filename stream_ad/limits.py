@@ -1,6 +1,7 @@
 """The stated limits on input. docs/failures.md says what happens past each."""
 
 MESSAGE_BYTES = 16 * 2**20
+EVENTS_PER_MESSAGE = 100_000
 NESTING = 32
 VALUES_PER_EVENT = 10_000
 FIELDS_PER_PIPELINE = 1_024

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stream_ad import limits
+from stream_ad.inputs.event_counts import check_count
 from stream_ad.inputs.json_records import read_plain_records, read_records
 from stream_ad.inputs.messages import NO_TIME, Headers, MessageBatch, Rejection, Unreadable
 from stream_ad.inputs.paths import Path, format_path, lookup, lookup_each, parse_path
@@ -177,7 +178,8 @@ class EventReader:
                 if len(message) > limits.MESSAGE_BYTES:
                     raise Unreadable("too_large", f"the message has over {limits.MESSAGE_BYTES:,} bytes")
                 found = envelope.open(batch, source, read_documents) if envelope else read_documents(message)
-                count = len(found)
+                if (count := len(found)) > 1:
+                    check_count(count)  # a list that is named by its position was not counted
                 if selects:
                     kept, filtered = self._select(found, batch.picks[source] if batch.picks else None)
                     found = [found[index] for index in kept]

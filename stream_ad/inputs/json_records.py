@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from stream_ad import limits
+from stream_ad.inputs.event_counts import check_json
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import Path, format_path, lookup
 
@@ -23,12 +24,12 @@ _MAX_REPEATED_VALUES = 500 * limits.VALUES_PER_EVENT
 _TYPE_NAMES = {str: "a string", list: "a list", bool: "true or false", type(None): "null"}
 
 
-def read_records(message: bytes, are_events: bool = True) -> list[dict[str, Any]]:
+def read_records(message: bytes, list_name: str | None = None) -> list[dict[str, Any]]:
     """The message's object, or the objects of its array or of its lines.
 
-    Where they are batches and not events, the caller checks the shape of each event in them.
+    Where they are batches, `list_name` names their lists of events, and the caller checks the shape of each.
     """
-    document = decode_json(message)
+    document = decode_json(message, list_name or "")
     records = document if type(document) is list else [document]
     # Counting bytes is far cheaper than a walk, and clears nearly every message.
     suspect = (
@@ -38,7 +39,7 @@ def read_records(message: bytes, are_events: bool = True) -> list[dict[str, Any]
         if type(record) is not dict:
             found = _TYPE_NAMES.get(type(record), "a number")
             raise Unreadable("not_an_object", f"a record must be a JSON object, and this is {found}")
-        if suspect and are_events:
+        if suspect and list_name is None:
             check_shape(record)
     return records
 
@@ -59,7 +60,8 @@ def read_plain_records(messages: Sequence[Any]) -> list[dict[str, Any]] | None:
         return None
 
 
-def decode_json(message: bytes) -> Any:
+def decode_json(message: bytes, list_name: str = "") -> Any:
+    check_json(message, list_name)
     try:
         return _decode(message)
     except (ValueError, RecursionError) as error:
@@ -107,7 +109,7 @@ def _too_deep() -> Unreadable:
 def read_split(path: Path, message: bytes) -> list[Any]:
     """Each event is the whole document, with one item in place of the list."""
     events = []
-    for document in read_records(message, are_events=False):
+    for document in read_records(message, path[-1]):
         items = lookup(document, path)
         if items is None:
             raise Unreadable("no_list", f"the message lacks {format_path(path)}, which `split` names")

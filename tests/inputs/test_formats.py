@@ -114,11 +114,12 @@ def test_opentelemetry_metrics_become_series():
     ]
 
 
-def sent_by(resource):
+def sent_by(resource, metric="queue.depth", **settings):
     message = producers.otel_metrics(1, NOON * 10**9)
+    message["resourceMetrics"][0]["scopeMetrics"][0]["metrics"][0]["name"] = metric
     attributes = [{"key": name, "value": {"stringValue": text}} for name, text in resource.items()]
     message["resourceMetrics"][0]["resource"] = {"attributes": attributes}
-    return read(message, format="otel-metrics")
+    return read(message, format="otel-metrics", **settings)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +131,42 @@ def sent_by(resource):
 )
 def test_senders_have_their_own_series_and_a_new_release_keeps_them(attribute, series):
     assert len({sent_by({attribute: value}).events.keys[0] for value in "ab"}) == series
+
+
+@pytest.mark.parametrize(
+    ("metric", "shared", "attribute", "series"),
+    [
+        ("haproxy.sessions.count", ["host.name"], "haproxy.proxy_name", 2),
+        ("haproxy.sessions.count", ["host.name", "haproxy.addr"], "proxy_name", 2),
+        ("haproxy.sessions.count", ["haproxy.proxy_name"], "haproxy.pid", 1),
+        ("k8s.replicaset.available", ["k8s.namespace.name"], "k8s.replicaset.name", 2),
+        ("k8s.replicaset.available", ["k8s.replicaset.name"], "k8s.replicaset.uid", 1),
+        ("mysql.buffer_pool.pages", ["host.name"], "mysql.instance.endpoint", 2),
+        ("redis.clients.connected", ["redis.version"], "server.port", 2),
+        ("redis.clients.connected", ["server.port"], "redis.version", 1),
+        ("k8s.deployment.available", ["k8s.deployment.name"], "k8s.replicaset.name", 1),
+    ],
+)
+def test_a_sender_with_no_name_is_told_apart_by_what_outlasts_a_restart(metric, shared, attribute, series):
+    resources = (dict.fromkeys(shared, "x") | {attribute: value} for value in "ab")
+    assert len({sent_by(it, metric).events.keys[0] for it in resources}) == series
+
+
+def test_a_named_sender_has_only_its_names_and_what_the_key_adds():
+    pod = {"k8s.pod.name": "p", "k8s.pod.ip": "10.0.0.1", "k8s.replicaset.name": "r", "shard": "3"}
+    assert sent_by(pod, "k8s.pod.cpu").events.keys[0] == "k8s.pod.cpu,k8s.pod.name=p,queue=7"
+    assert sent_by(pod, key=["_series", "resource.shard"]).events.keys[1] == "latency,k8s.pod.name=p|3"
+
+
+def test_a_point_with_no_recorded_value_is_missing_and_not_zero():
+    message = producers.otel_metrics(0, NOON * 10**9)
+    gauge, histogram = message["resourceMetrics"][0]["scopeMetrics"][0]["metrics"]
+    gauge["gauge"]["dataPoints"][0]["flags"] = 1
+    histogram["histogram"]["dataPoints"] = [{"flags": 1}]
+    assert [it["fields"] for it in read(message, format="otel-metrics").events.documents] == [
+        {"queue.depth": None},
+        {"latency_count": None, "latency_sum": None},
+    ]
 
 
 def test_a_huge_sender_is_refused_before_each_point_repeats_it():

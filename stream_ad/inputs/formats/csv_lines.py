@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from stream_ad.inputs.event_counts import check_lines
 from stream_ad.inputs.json_records import STARTS_AS_JSON, read_records
 from stream_ad.inputs.messages import BadRow, Unreadable
 from stream_ad.inputs.values import parse_cell
@@ -32,6 +33,7 @@ class CsvReader:
 
 
 def rows_of(message: bytes, delimiter: str) -> list[list[str]]:
+    check_lines(message)
     try:
         lines = io.StringIO(message.decode("utf-8-sig"), newline="")
         rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)

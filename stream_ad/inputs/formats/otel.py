@@ -9,32 +9,40 @@ from stream_ad.inputs.formats.telegraf import SERIES, series_name
 from stream_ad.inputs.json_records import STARTS_AS_JSON, check_shape, decode_json
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.values import as_text
-from stream_ad.limits import KEY_CHARACTERS
+from stream_ad.limits import KEY_CHARACTERS, NESTING
 
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR", "FATAL")  # four severity numbers each
-# The attributes of a resource that tell one sender from another, such as a host, a container or a table.
-# The rest, such as a version or an image, would start a new series needlessly.
+# The attributes of a resource that name a sender, such as a host, a container or a table.
 _IDENTITY = re.compile(
     r"(?!telemetry\.|os\.|process\.runtime\.|.*\b(image|cpu|replicaset)\.)"
     r"(.*\.(name|namespace)|service\.instance\.id|deployment\.environment|process\.pid)"
 )
+# These change with a restart or a release, and would start a new series needlessly.
+_VOLATILE = re.compile(
+    r"^(telemetry|os|process|container|vcs)\."
+    r"|(^|[._-])(version|image|revision|commit|build|sha|hash|uid|uuid|pid|time)($|[._-])"
+)
+_SENDER_CHARACTERS = 4 * KEY_CHARACTERS
+_NO_RECORDED_VALUE = 1  # among a point's flags
 
 _Events = Callable[[list[Any], dict[str, Any]], Iterator[dict[str, Any]]]  # from a resource's scopes
 
 
 def read_logs(message: bytes) -> list[dict[str, Any]]:
-    return _read(message, "resourceLogs", "scopeLogs", _lines)
+    return _read(message, "resourceLogs", "scopeLogs", "logRecords", _lines)
 
 
 def read_metrics(message: bytes) -> list[dict[str, Any]]:
     """In the shape of Telegraf's, with the metric's name as that of its field."""
-    return _read(message, "resourceMetrics", "scopeMetrics", _points)
+    return _read(message, "resourceMetrics", "scopeMetrics", "dataPoints", _points)
 
 
-def _read(message: bytes, resources: str, scopes: str, events_of: _Events) -> list[dict[str, Any]]:
+def _read(
+    message: bytes, resources: str, scopes: str, items: str, events_of: _Events
+) -> list[dict[str, Any]]:
     if not STARTS_AS_JSON.match(message):
         raise Unreadable("wrong_format", "the message is not JSON: set the exporter's encoding to otlp_json")
-    request, events = decode_json(message), list[dict[str, Any]]()
+    request, events = decode_json(message, items), list[dict[str, Any]]()
     try:
         for sender in request[resources]:
             resource = _attributes(sender.get("resource", {}))
@@ -66,17 +74,14 @@ def _lines(scopes: list[Any], resource: dict[str, Any]) -> Iterator[dict[str, An
 
 
 def _points(scopes: list[Any], resource: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    sender = {name: value for name, value in resource.items() if _IDENTITY.fullmatch(name)}
-    room = KEY_CHARACTERS - sum(len(name) + len(as_text(value)) for name, value in sender.items())
+    senders = _Sender(resource)
     for metric in (metric for scope in scopes for metric in scope.get("metrics", ())):
-        if len(name := metric["name"]) > room:  # each of its points would repeat all that
-            detail = f"a metric's name and its sender's have over {KEY_CHARACTERS:,} characters"
-            raise Unreadable("key_too_long", detail)
+        sender = senders.tags_for(name := metric["name"])
         for shape in ("gauge", "sum", "histogram", "exponentialHistogram", "summary"):
             for point in metric.get(shape, {}).get("dataPoints", ()):
                 tags = sender | _attributes(point)
                 if shape in ("gauge", "sum"):
-                    fields = {
+                    fields: dict[str, Any] = {
                         name: int(point["asInt"]) if "asInt" in point else _double(point.get("asDouble"))
                     }
                 else:
@@ -84,6 +89,8 @@ def _points(scopes: list[Any], resource: dict[str, Any]) -> Iterator[dict[str, A
                         f"{name}_count": int(point.get("count", 0)),
                         f"{name}_sum": _double(point.get("sum")),
                     }
+                if int(point.get("flags", 0)) & _NO_RECORDED_VALUE:
+                    fields = dict.fromkeys(fields)
                 yield {
                     "name": name,
                     "tags": tags,
@@ -92,6 +99,38 @@ def _points(scopes: list[Any], resource: dict[str, Any]) -> Iterator[dict[str, A
                     "resource": resource,
                     SERIES: series_name(name, tags),
                 }
+
+
+class _Sender:
+    """The attributes of a resource that tell its series from those of another."""
+
+    def __init__(self, resource: dict[str, Any]) -> None:
+        self._names = {name: it for name, it in resource.items() if _IDENTITY.fullmatch(name)}
+        self._steady = {name: it for name, it in resource.items() if not _VOLATILE.search(name)} | self._names
+        # For each namespace, whether a name is in it.
+        self._is_named = {space: False for name in self._steady for space in _namespaces(name)}
+        self._is_named |= {space: True for name in self._names for space in _namespaces(name)}
+        self._sizes = [
+            sum(len(name) + len(as_text(it)) for name, it in tags.items())
+            for tags in (self._steady, self._names)
+        ]
+
+    def tags_for(self, metric: str) -> dict[str, Any]:
+        """Its names, if one of them is that of the thing measured. Otherwise any attribute may matter.
+
+        That thing shares a namespace with its metrics: `haproxy.proxy_name` with `haproxy.sessions.count`.
+        """
+        is_named = next((self._is_named[it] for it in _namespaces(metric) if it in self._is_named), True)
+        if len(metric) + self._sizes[is_named] > _SENDER_CHARACTERS:  # each point would repeat all that
+            detail = f"a metric's name and its sender's have over {_SENDER_CHARACTERS:,} characters"
+            raise Unreadable("key_too_long", detail)
+        return self._names if is_named else self._steady
+
+
+def _namespaces(name: str) -> list[str]:
+    """From the narrowest to the one that holds all names."""
+    parts = name.split(".", NESTING)
+    return [".".join(parts[:depth]) for depth in reversed(range(len(parts)))]
 
 
 def _nanos(holder: dict[str, Any], name: str) -> int | None:

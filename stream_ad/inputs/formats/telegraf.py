@@ -6,6 +6,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
+from stream_ad.inputs.event_counts import check_lines
 from stream_ad.inputs.json_records import STARTS_AS_JSON, check_shape, read_records
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import Path
@@ -61,7 +62,7 @@ def _escaped(text: str) -> str:
 
 def _from_json(message: bytes) -> list[dict[str, Any]]:
     metrics: list[Any] = []
-    for record in read_records(message, are_events=False):
+    for record in read_records(message, "metrics"):
         metrics += record["metrics"] if type(record.get("metrics")) is list else [record]
     for metric in metrics:
         named = type(metric) is dict and type(metric.get("name")) is str
@@ -72,6 +73,7 @@ def _from_json(message: bytes) -> list[dict[str, Any]]:
 
 
 def _from_lines(message: bytes) -> list[dict[str, Any]]:
+    check_lines(message)
     try:
         text = message.decode("utf-8-sig")
     except UnicodeError:
