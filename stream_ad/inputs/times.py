@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from stream_ad.inputs.messages import NO_TIME
+from stream_ad.inputs.values import as_number
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
@@ -23,6 +24,9 @@ _MAX_CHARACTERS = 64
 # above 10^9 and 2^30, which are common as sizes and rates.
 _EPOCH_SECONDS = range(1_100_000_000, 2_600_000_000)
 _UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
+
+SERIAL_DATES = range(29_221, 73_051)  # the years 1980 to 2099, in a spreadsheet's days
+_SERIAL_EPOCH = datetime(1899, 12, 30)
 
 _OUT_OF_RANGE = "the time is outside the years 1 to 9999"
 _NOT_A_TIME = "not a time: expected ISO 8601, such as 2026-03-01T12:00:07Z, or a number since 1970"
@@ -45,9 +49,10 @@ _FORMATS = [
     re.compile(_WEEKDAY + pattern, re.ASCII)
     for pattern in (
         rf"{_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_THEN_CLOCK}",
+        rf"{_YEAR}[-/. ]{_MONTH}[-/. ]{_DAY}{_THEN_CLOCK}",
         rf"(?P<day>\d\d?)\.(?P<month>\d\d?)\.{_YEAR}{_THEN_CLOCK}",  # with dots the day always leads
-        rf"{_DAY}[-/ ]{_MONTH}[-/, ]+{_YEAR}{_THEN_CLOCK}",
-        rf"{_MONTH} {_DAY},? {_YEAR}{_THEN_CLOCK}",
+        rf"{_DAY}[-/ ]?{_MONTH}[-/, ]*{_YEAR}{_THEN_CLOCK}",
+        rf"{_MONTH}[-/ ]{_DAY},?[-/ ]{_YEAR}{_THEN_CLOCK}",
         rf"{_MONTH} {_DAY} {_CLOCK} {_YEAR}",
     )
 ]
@@ -135,6 +140,14 @@ def epoch_unit(number: float) -> int | None:
     """Units per second, if the number has the size of a time since 1970 in seconds or a finer unit."""
     first, end = _EPOCH_SECONDS.start, _EPOCH_SECONDS.stop
     return next((unit for unit in _UNITS_PER_SECOND if first * unit <= number < end * unit), None)
+
+
+def from_serial_date(number: str) -> str | None:
+    """A spreadsheet's count of days as ISO 8601, if it is among SERIAL_DATES."""
+    if not SERIAL_DATES.start <= (days := as_number(number)) < SERIAL_DATES.stop:
+        return None
+    seconds = round(days * 86_400, 3 if len(number.partition(".")[2]) > 8 else 0)  # fewer digits hold no more
+    return (_SERIAL_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
 
 
 def _from_number(number: float) -> int:

@@ -42,6 +42,7 @@ _PLAIN_NUMBER = re.compile(r"[+-]?(?:0|[1-9]\d{0,18}|(?=\.\d))(\.\d*)?([eE][+-]?
 _ZERO_PADDED = re.compile(r"0[0-9]+")
 _MAX_NUMBER_CHARACTERS = 64
 _CURRENCY = "[$€£¥₹₩₽]"
+_NUMBER_SIGN = re.compile(rf"[,(%°\N{{MINUS SIGN}}]|{_CURRENCY}")
 _UNIT = r"[^\W\d_]{1,5}(?:/[a-z]{1,3})?"
 _FORMATTED_NUMBER = re.compile(
     rf"(?P<sign>[-+(]?)(?P<before>{_CURRENCY}?) ?(?P<late_sign>-?)"
@@ -181,14 +182,14 @@ def parse_number(text: str) -> ParsedNumber | None:
 def parse_cell(cell: str) -> bool | float | str | None:
     """A cell with no column to compare it with, as in a message.
 
-    So a number stays text if it has a unit, which may differ in the next cell, or two readings, as 1,234 has.
+    So a number stays text if it has two readings, as 1,234 has, or a word after it: 5 s may follow 5 ms.
     Groups that only spaces or points divide stay text too: they may be a phone number or an IP address.
     """
     if plain := _PLAIN_NUMBER.fullmatch(cell):
         return float(cell) if plain.lastindex else int(cell)
     if (lowered := cell.lower()) in _LITERALS or cell in _NULLS:
         return _LITERALS.get(lowered)
-    if ("," in cell or cell[0] in "(\N{MINUS SIGN}") and (number := parse_number(cell)) and not number.unit:
+    if _NUMBER_SIGN.search(cell) and (number := parse_number(cell)) and not number.unit[:1].isalpha():
         readings = {number.point, number.comma if "," in cell else None} - {None}
         if len(readings) == 1 and _PLAIN_NUMBER.fullmatch(reading := str(readings.pop())):
             return parse_cell(reading)

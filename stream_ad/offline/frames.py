@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import msgspec
@@ -66,7 +67,10 @@ def rows_of(data: Any, settings: PipelineSettings, named: Collection[str]) -> Ro
         advice = "call collect()" if hasattr(data, "collect") else "make it a pandas or Polars DataFrame"
         raise TypeError(f"a {type(data).__name__} cannot be read: {advice}")
     else:
-        return Rows(list(data))
+        messages = [it._asdict() if hasattr(it, "_asdict") else it for it in data]  # named tuples
+        if not _are_rows(messages):
+            return Rows(messages)
+        rows = _of_array(np.array(messages, object))
     _require_columns(rows, settings)
     return rows
 
@@ -105,6 +109,19 @@ def _table(columns: Sequence[tuple[str, list[Any]]], length: int, make_frame: Ma
 def _holds_messages(values: list[Any]) -> bool:
     """A lone column may be of log lines, JSON or pictures, and not of values."""
     return any(isinstance(value, Mapping | str | bytes) for value in values)
+
+
+def _are_rows(items: list[Any]) -> bool:
+    """Numbers, or lists of values, are an array as lists. A list of mappings is a batch in one message."""
+    if not items or isinstance(items[0], Number):
+        return bool(items) and all(it is None or isinstance(it, Number) for it in items)
+    if not all(isinstance(it, list | tuple | np.ndarray) for it in items):
+        return False
+    if not any(map(len, items)) or any(isinstance(cell, Mapping) for row in items for cell in row):
+        return False
+    if len(widths := set(map(len, items))) > 1:
+        raise UserError(f"the rows have from {min(widths)} to {max(widths)} values: give all the same number")
+    return True
 
 
 def _of_array(array: NDArray[Any]) -> Rows:

@@ -168,6 +168,14 @@ class PipelineSettings(Section):
             raise Misplaced(("window",), "windows are scored as series: set `kind: metrics`")
         if "counter" in self.types.values() and not self.is_series:
             raise Misplaced(("types",), "only `kind: metrics` has counters")
+        if "counter" in self.types.values() and (names := [*self.detector_settings()]) not in (
+            [],
+            ["series"],
+        ):
+            cause = (
+                f"{names[0]} cannot score a counter's rate: use the detector `series`, or `ignore` the field"
+            )
+            raise Misplaced(("types",), cause)
         return self
 
     @model_validator(mode="after")

@@ -204,6 +204,22 @@ def test_a_file_gives_a_csv_pipeline_the_same_events_with_a_header_or_without(tm
     assert reader(**CSV).read(batch).events.documents == [{"at": 1, "zip": "00123", "amount": 2.5}]
 
 
+def test_lines_of_csv_give_the_same_events_from_a_file_as_from_a_topic(tmp_path):
+    lines = b'at,zip,amount\n12%,$5,none\n3 kg,"1,234",13/01/2026\n7,00123,N/A\n'
+    (path := tmp_path / "a.csv").write_bytes(lines)
+    _, [batch] = open_messages(path, FileOptions(columns=CSV["csv"]["columns"]), "records", "csv")
+    documents = read(lines, **CSV).events.documents
+    assert reader(**CSV).read(batch).events.documents == documents
+    assert documents[0] == {"at": 12, "zip": 5, "amount": "none"}
+
+
+def test_a_counter_is_refused_where_no_detector_would_score_it():
+    given = {"topic": "t", "kind": "metrics", "types": {"x": "counter"}}
+    assert settings_of(**given, detectors=["series"]).types == {"x": "counter"}
+    with pytest.raises(Misplaced, match="knn cannot score a counter's rate"):
+        settings_of(**given, detectors=["knn"])
+
+
 def test_the_limit_on_values_is_for_each_event_of_a_batch():
     assert len(read({"metrics": [CPU] * 2_000}, format="telegraf").events) == 2_000
     assert len(read({"rows": [CPU] * 2_000}, split="rows").events) == 2_000

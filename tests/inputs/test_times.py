@@ -138,3 +138,9 @@ def test_one_range_of_numbers_counts_as_epoch_time(seconds, is_epoch):
 )
 def test_a_stamp_tells_its_offset_from_utc(stamp, minutes):
     assert utc_offsets([stamp]) == [minutes]
+
+
+@pytest.mark.parametrize("date", ["2025-Jan-02", "2025/JAN/2", "2025 January 2", "Jan-02-2025", "02JAN2025"])
+def test_a_month_s_name_may_stand_anywhere(date):
+    assert to_millis(date) == to_millis("2025-01-02")
+    assert to_millis(f"{date} 13:05") == to_millis("2025-01-02T13:05")

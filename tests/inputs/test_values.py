@@ -33,6 +33,9 @@ def test_a_label_column_takes_each_of_them_for_normal():
         ("1,234,567", 1234567),
         ("(12)", -12),
         ("\N{MINUS SIGN}2.125", -2.125),
+        ("12%", 12),
+        ("-$1,234.5", -1234.5),
+        ("21,5 °C", 21.5),
         ("TRUE", True),
         ("false", False),
         ("00123", "00123"),
@@ -50,7 +53,18 @@ def test_a_cell_means_the_same_in_a_message_as_in_a_file(tmp_path, cell, value):
 
 @pytest.mark.parametrize(
     "cell",
-    ["1,234", "1,2,3", "$5", "3,5 kg", "555 123 456", "192.168.100.200", "none", "NAT", "#general", "9" * 20],
+    [
+        "1,234",
+        "1,2,3",
+        "$1,234",
+        "3,5 kg",
+        "555 123 456",
+        "192.168.100.200",
+        "none",
+        "NAT",
+        "#general",
+        "9" * 20,
+    ],
 )
 def test_a_cell_that_only_its_column_could_settle_stays_text(cell):
     assert parse_cell(cell) == cell

@@ -37,3 +37,8 @@ def test_a_time_that_cannot_be_used_is_mentioned(values, note):
 def test_a_named_time_that_runs_backwards_is_mentioned():
     assert "not oldest first" in time_warning([{"t": day} for day in DAYS[::-1]], "t")
     assert time_warning([{"t": day} for day in DAYS], "t") is None
+
+
+def test_day_numbers_in_the_first_column_are_mentioned_whatever_its_name():
+    assert "day numbers" in infer(Zeit=range(46_000, 46_020), x=range(20))[1][0]
+    assert infer(salary=[46_000, 45_000] * 10, order=range(46_000, 46_020)) == (None, [])

@@ -150,3 +150,15 @@ def test_a_reason_quotes_nothing_redacted():
 def test_a_table_that_cannot_be_read_says_why(table, error, cause):
     with pytest.raises(error, match=cause):
         Stream(key="shop").score(table)
+
+
+def test_rows_as_lists_or_tuples_are_scored_as_their_array_is():
+    array = np.random.default_rng(0).normal(size=(200, 2))
+    expected = Stream().score(array).scores
+    named = pd.DataFrame(array, columns=["x0", "x1"]).itertuples(index=False)
+    for rows in (array.tolist(), list(array), map(tuple, array), named):
+        assert Stream().score(rows).scores == expected
+    assert Stream().score(array[:, 0].tolist()).scores == Stream().score(array[:, 0]).scores
+    assert len(Stream().score([[{"a": 1}, {"a": 2}]]).scores) == 2
+    with pytest.raises(UserError, match="from 1 to 2 values"):
+        Stream().score([[1], [1, 2]])

@@ -4,10 +4,11 @@ In order: lines are split into rows, the header is found, column types are infer
 """
 
 import csv
+import json
 import re
 import unicodedata
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from json.encoder import encode_basestring
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from stream_ad.errors import UserError
 from stream_ad.inputs.files.streams import FileOptions, first_lines, require_text
 from stream_ad.inputs.messages import BadRow
-from stream_ad.inputs.times import LocalDate, looks_like_time, shows_day_first
+from stream_ad.inputs.times import LocalDate, from_serial_date, looks_like_time, shows_day_first
 from stream_ad.inputs.values import (
     BOOLEANS,
     JSON_NUMBER,
@@ -24,6 +25,7 @@ from stream_ad.inputs.values import (
     ParsedNumber,
     is_missing_number,
     is_zero_padded,
+    parse_cell,
     parse_number,
 )
 from stream_ad.limits import MESSAGE_BYTES, VALUES_PER_EVENT
@@ -34,6 +36,9 @@ _HEADER_WITHIN_ROWS = 200
 
 _JSON_NUMBERS = re.compile(rf"(?:{JSON_NUMBER}\n)*+")
 _JSON_NUMBER = re.compile(JSON_NUMBER)
+
+# Not "time", which may as well count seconds.
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date(time)?|datum|fecha)($|[\W_])|^day$)|[a-z]Date(Time)?$")
 
 _CHUNK_ROWS = 4096
 _CHUNK_CHARACTERS = 2**20
@@ -113,7 +118,7 @@ class Header:
     names: list[str]
     cells: int  # in most rows; more than there are names where lines end in a separator
     line: int  # 0 where the table has no header
-    notes: frozenset[int]  # lines between the header and the values that hold only words, such as units
+    notes: frozenset[int]  # lines between the header and the values that hold words, such as units
 
 
 def find_header(sample: list[Row]) -> Header:
@@ -133,9 +138,7 @@ def find_header(sample: list[Row]) -> Header:
         apart = row.line > before.line + 1 or before.text.startswith("#")
         if (_names_in(row), apart) > (_names_in(header), False):
             header = row
-    notes = (
-        row.line for row in above if row.line > header.line and set(_numeric_flags(row, numeric)) == {False}
-    )
+    notes = (row.line for row in above if row.line > header.line and _is_note(row, numeric))
     cells = [unicodedata.normalize("NFC", cell.strip()) for cell in header.cells]
     body = [row.cells for row in rows if row.line > header.line and len(row.cells) == len(cells)]
     while cells and not cells[-1] and not any(values[len(cells) - 1].strip() for values in body):
@@ -160,6 +163,13 @@ def _numeric_flags(row: Row, numeric: list[int]) -> list[bool]:
     """For each of the row's values in those columns, whether it is a number or a time."""
     cells = (row.cells[position].strip() for position in numeric if position < len(row.cells))
     return [_is_number_or_time(cell) for cell in cells if not is_missing_number(cell)]
+
+
+def _is_note(row: Row, numeric: list[int]) -> bool:
+    """A few units look like numbers, such as 1, and a dash stands for none."""
+    flags = _numeric_flags(row, numeric)
+    is_dashes = all(is_missing_number(cell.strip()) for cell in row.cells)
+    return not row.fault and (2 * sum(flags) < len(flags) or is_dashes)
 
 
 def _rows_above_values(rows: list[Row], numeric: list[int], width: int) -> list[Row]:
@@ -258,10 +268,29 @@ class LocalDateColumn(TextColumn):
         return super().cell_to_json(date.year_first(self.day_first) if date else cell)
 
 
+@dataclass
+class SerialDateColumn(TextColumn):
+    numbers: NumberColumn
+
+    def cell_to_json(self, cell: str) -> str:
+        value = self.numbers.cell_to_json(cell)
+        date = _JSON_NUMBER.fullmatch(value) and from_serial_date(value)
+        return f'"{date}"' if date else value
+
+
+class MessageColumn(TextColumn):
+    """Reads each cell by itself, as a worker does with `format: csv`."""
+
+    def cell_to_json(self, cell: str) -> str:
+        return json.dumps(parse_cell(cell), ensure_ascii=False)
+
+
 def infer_columns(
     samples: dict[str, Sequence[str]], separator: str, options: FileOptions
 ) -> list[TextColumn]:
     """One column for each name. Raises UserError where the values could be read in two ways."""
+    if options.columns and not (options.decimal or options.dates):
+        return [MessageColumn()] * len(samples)
     values = {
         name: Counter(cell for cell in map(str.strip, cells) if not is_missing_number(cell))
         for name, cells in samples.items()
@@ -277,7 +306,12 @@ def infer_columns(
         if name in numbers:
             mark = options.decimal or _infer_mark(numbers[name].values()) or table_mark
             unit = next((number.unit for number in numbers[name].values() if number.unit), "")
-            columns.append(NumberColumn(name, unit, mark, points_may_group))
+            column = NumberColumn(name, unit, mark, points_may_group)
+            if are_dates := _are_serial_dates(column, numbers[name]):
+                options.notify(
+                    f"column {name!r} holds a spreadsheet's serial numbers, which are read as dates"
+                )
+            columns.append(SerialDateColumn(column) if are_dates else column)
         elif _mostly(cells, (cell for cell in cells if cell.lower() in BOOLEANS)):
             columns.append(BooleanColumn())
         elif _mostly(cells, dates := _local_dates(cells)):
@@ -286,6 +320,11 @@ def infer_columns(
         else:
             columns.append(TextColumn())
     return columns
+
+
+def _are_serial_dates(column: NumberColumn, cells: Collection[str]) -> bool:
+    is_named = bool(cells and _DATE_NAME.search(column.name)) and not column.unit
+    return is_named and all(from_serial_date(column.cell_to_json(cell)) for cell in cells)
 
 
 def _mostly(cells: Counter[str], some: Iterable[str]) -> bool:
@@ -335,7 +374,14 @@ def read_table(lines: Iterator[str], options: FileOptions) -> Iterator[bytes]:
     elif any(row.line < header.line for row in sample):
         options.notify(f"line {header.line} is the header; the lines above it are left out")
 
-    body = [row for row in sample if row.line > header.line]
+    if notes := sorted(header.notes):
+        options.notify(
+            f"line {notes[0]} holds units or names, and is left out"
+            if len(notes) == 1
+            else f"{len(notes)} lines from line {notes[0]} on hold units or names, and are left out"
+        )
+
+    body = [row for row in sample if row.line > header.line and row.line not in header.notes]
     fitted = [_cells_of(row, header) for row in body]
     good = [cells for cells in fitted if isinstance(cells, list)]
     if 2 * len(good) < len(body):
@@ -377,8 +423,8 @@ def _cells_of(row: Row, header: Header) -> list[str] | BadRow:
     width = len(header.names)
     if row.fault:
         fault = row.fault
-    elif row.line in header.notes or row.cells == header.names:
-        fault = "holds units or names, not values"
+    elif row.cells == header.names:
+        fault = "repeats the header"
     elif len(row.cells) == width:
         return row.cells
     elif width < len(row.cells) == header.cells and not "".join(row.cells[width:]).strip():

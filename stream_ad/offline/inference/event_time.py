@@ -6,12 +6,9 @@ from typing import Any
 
 from stream_ad.fields.profile import has_time_name
 from stream_ad.inputs.paths import covers, format_path, leaves, lookup, parse_path
-from stream_ad.inputs.times import epoch_unit, looks_like_time, to_millis
+from stream_ad.inputs.times import SERIAL_DATES, epoch_unit, looks_like_time, to_millis
 from stream_ad.inputs.values import is_missing
 
-_SPREADSHEET_MILLIS = range(
-    36_526_000, 73_051_000
-)  # the years 2000 to 2099 as day numbers, misread as seconds
 _MOSTLY_RISING = 0.7
 _DAY_NUMBERS = "its values look like a spreadsheet's day numbers; save them formatted as dates"
 
@@ -20,13 +17,17 @@ def infer_time(documents: list[Any], taken: Iterable[str], notify: Callable[[str
     """The field that dates the events: nearly all have it, and it mostly rises. A birthday does not."""
     rising: dict[str, float] = {}
     warnings = []
-    for path in dict.fromkeys(path for document in documents[:20] for path, _ in leaves(document)):
+    paths = dict.fromkeys(path for document in documents[:20] for path, _ in leaves(document))
+    for position, path in enumerate(paths):
         name = format_path(path)
         values = [value for document in documents if not is_missing(value := lookup(document, path))]
         if len(values) < 0.9 * len(documents) or any(covers(parse_path(field), path) for field in taken):
             continue
         is_text = any(type(value) is str and looks_like_time(value) for value in values[:3])
         if not is_text and not has_time_name(name):
+            # A table's first column is often its time, in whatever language.
+            if not position and _are_day_numbers(days := _times(values)[0]) and days == sorted(days):
+                warnings.append(f"{name} is not used as the time: {_DAY_NUMBERS}")
             continue
         times, fault = _times(values)
         if not is_text and not (times and epoch_unit(times[len(times) // 2]) == 1000):
@@ -68,4 +69,4 @@ def _rising_share(times: list[int]) -> float:
 
 
 def _are_day_numbers(times: list[int]) -> bool:
-    return bool(times) and all(time in _SPREADSHEET_MILLIS for time in times)
+    return bool(times) and all(time // 1000 in SERIAL_DATES for time in times)

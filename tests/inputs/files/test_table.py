@@ -54,6 +54,9 @@ SAVED_AS = {
     "decomposed accents": CLEAN.replace("ö", "o\u0308"),
     "day first": dated("1/3/2026", "13/3/2026", "14/3/2026"),
     "month first": dated("03/01/26", "03/13/26", "03/14/26"),
+    "serial dates": dated("46082", "46094", "46095"),
+    "units": HEADER + ",,EUR\n" + BODY,
+    "two rows of units": HEADER + "yyyy-mm-dd,name,[1/s]\n-,-,-\n" + BODY,
     "dotted dates": dated("01.03.2026", "13.03.2026", "14.03.2026"),
 }
 
@@ -127,7 +130,7 @@ def test_one_column_settles_the_decimal_mark_of_another(records):
         ("2026-03-02,Leeds", "has 2 values where the table has 3 columns"),
         ("2026-03-02,Leeds,1,5", "has 4 values where the table has 3 columns"),
         ('2026-03-02,"Leeds,1', "has an unclosed quote"),
-        (HEADER.strip(), "holds units or names, not values"),
+        (HEADER.strip(), "repeats the header"),
     ],
 )
 def test_a_bad_row_keeps_its_place_and_bytes_and_spoils_no_other(messages, line, fault):
@@ -137,11 +140,17 @@ def test_a_bad_row_keeps_its_place_and_bytes_and_spoils_no_other(messages, line,
 
 
 def test_rows_of_units_and_totals_are_no_events(records):
-    assert records(f"{HEADER},,EUR\n{BODY}Total,,1239.25\n") == [
-        "line 2 holds units or names, not values",
-        *RECORDS,
-        "line 6 is a row of totals",
-    ]
+    notices = []
+    table = f"{HEADER},,EUR\n{BODY}Total,,1239.25\n"
+    assert records(table, notify=notices.append) == [*RECORDS, "line 6 is a row of totals"]
+    assert notices == ["line 2 holds units or names, and is left out"]
+    assert records("t,heat,share\ns,K,1\n0,280,0.5\n1,281,0.5\n")[0] == {"t": 0, "heat": 280, "share": 0.5}
+
+
+def test_a_serial_date_keeps_its_time_of_day_and_other_numbers_stay(records):
+    rows = records("Datum;time\n46082,04167;46082\n46082,5000028935;46083\n;46084\n")
+    assert [it["Datum"] for it in rows] == ["2026-03-01T01:00:00", "2026-03-01T12:00:00.250000", None]
+    assert [it["time"] for it in rows] == [46082, 46083, 46084]
 
 
 def test_a_header_that_fits_few_rows_is_refused(records):
