@@ -58,7 +58,7 @@ def command(
     from stream_ad.inputs.files.streams import FileOptions, input_name
     from stream_ad.inputs.images import holds_images, image_messages
     from stream_ad.inputs.messages import MessageBatch
-    from stream_ad.offline.inference.advice import advise, left_out_of_records
+    from stream_ad.offline.inference.advice import advise, record_types
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES, infer_pipeline, read_sample
     from stream_ad.offline.overrides import Overrides, apply_overrides
     from stream_ad.service.connection import resolve_connection
@@ -112,9 +112,7 @@ def command(
     remarks = [f"Written by `stream-ad init` from {counted(len(prepared.events), 'event')} of {name}."]
     if settings["kind"] in ("records", "metrics"):
         are_series = settings["kind"] == "metrics"
-        remarks += _field_remarks(
-            scored, are_series, {} if are_series else left_out_of_records(prepared, findings)
-        )
+        remarks += _field_remarks(scored, are_series, {} if are_series else record_types(prepared, findings))
     elif settings["kind"] in ("text", "images"):
         remarks.append("This kind needs the extra `neural`.")
     if kafka_config:
@@ -145,7 +143,7 @@ def _require_events(prepared: Prepared, name: str) -> None:
 
 
 def _field_remarks(
-    columns: list[SampledField], are_series: bool, left_out: dict[tuple[str, ...], str]
+    columns: list[SampledField], are_series: bool, decided: dict[tuple[str, ...], str]
 ) -> Iterator[str]:
     from stream_ad.fields.profile import FieldType
 
@@ -153,7 +151,7 @@ def _field_remarks(
     groups: dict[str, list[str]] = {title: [] for title in titles.values()}
     for column in columns:
         field_type = "number" if are_series and column.type == FieldType.COUNTER else column.type
-        field_type = left_out.get(column.path, field_type)
+        field_type = decided.get(column.path, field_type)
         groups.setdefault(titles.get(field_type, f"Not scored, as {field_type}"), []).append(column.name)
     for title, names in groups.items():
         more = f" and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else ""

@@ -138,6 +138,22 @@ def test_what_init_prints_for_a_table_passes_check_and_scores_as_replay_alone_do
     assert declared == inferred and len(declared) == 400 and declared[1][0] == "b"
 
 
+@pytest.mark.parametrize("terminals", [20, 120, 200, 300, 2000])
+def test_init_lists_the_categories_that_replay_scores(tmp_path, terminals):
+    dice = random.Random(terminals)
+    rows = [
+        {name: f"n{dice.randrange(terminals)}" for name in ("terminal_id", "payer", "payee")}
+        | {"channel": dice.choice("abc"), "size": dice.random()}
+        for _ in range(300)
+    ]
+    path, _ = initialised(tmp_path, table := write_table(tmp_path / "a.csv", rows))
+    said, done = (
+        set(re.search("(?i)categories: (.*)", text)[1].split(", "))
+        for text in (path.read_text(), stream_ad("replay", table, "--topology", path).out)
+    )
+    assert said == done
+
+
 def test_a_text_among_readings_is_not_listed_as_scored(tmp_path):
     rows = [row | {"unit": "C"} for row in readings("time", "host", "heat")]
     path, _ = initialised(tmp_path, write_lines(tmp_path / "a.jsonl", rows))

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from stream_ad.engine.clock import Clock
 from stream_ad.fields.profile import FieldType
 from stream_ad.fields.rules import FieldRules
 from stream_ad.fields.sample import SampledField, ranks, sampled_fields
-from stream_ad.fields.schema import infer_schema
+from stream_ad.fields.schema import RecordSchema
 from stream_ad.inputs.events import KAFKA, Prepared
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.inputs.paths import Path, lookup, parse_path
@@ -72,13 +73,19 @@ def advise(prepared: Prepared, findings: Findings, notify: Callable[[str], None]
     return [it for it in columns if it.name not in (findings.get("key") or ()) and it.path[0] != KAFKA]
 
 
-def left_out_of_records(prepared: Prepared, findings: Findings) -> dict[Path, str]:
-    """With the cause. A worker goes by a field's first values, so it may differ from the whole sample."""
+def record_types(prepared: Prepared, findings: Findings) -> dict[Path, str]:
+    """As a worker decides them: from a field's first values, which may differ from the whole sample."""
     documents = prepared.events.documents[:SAMPLE_MESSAGES]
     paths = [parse_path(field) for field in findings.get("key") or ()]
     keys = [as_text([lookup(document, path) for path in paths]) for document in documents]
     never = [parse_path(field) for field in findings.get("ignore") or ()]
-    return infer_schema(documents, keys, FieldRules((), never, {}, Redaction(()))).left_out
+    slots = np.unique(keys, return_inverse=True)[1]
+    schema, clock = RecordSchema(FieldRules((), never, {}, Redaction(()))), Clock()
+    while (span := slice(clock.events, clock.events + clock.until_maintenance)).stop <= len(documents):
+        schema.observe(documents[span], slots[span])
+        clock.advance(prepared.events.times[span])
+        schema.decide_types()
+    return schema.left_out | {field.path: field.kind for field in schema.used}
 
 
 def _looks_private(column: SampledField) -> bool:
