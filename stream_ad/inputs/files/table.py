@@ -168,8 +168,10 @@ def _numeric_flags(row: Row, numeric: list[int]) -> list[bool]:
 def _is_note(row: Row, numeric: list[int]) -> bool:
     """A few units look like numbers, such as 1, and a dash stands for none."""
     flags = _numeric_flags(row, numeric)
-    is_dashes = all(is_missing_number(cell.strip()) for cell in row.cells)
-    return not row.fault and (2 * sum(flags) < len(flags) or is_dashes)
+    cells = [cell.strip() for cell in row.cells]
+    if row.fault or (any(flags) and any(map(looks_like_time, cells))):
+        return False
+    return 2 * sum(flags) < len(flags) or all(map(is_missing_number, cells))
 
 
 def _rows_above_values(rows: list[Row], numeric: list[int], width: int) -> list[Row]:

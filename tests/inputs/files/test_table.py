@@ -147,6 +147,11 @@ def test_rows_of_units_and_totals_are_no_events(records):
     assert records("t,heat,share\ns,K,1\n0,280,0.5\n1,281,0.5\n")[0] == {"t": 0, "heat": 280, "share": 0.5}
 
 
+def test_a_dated_row_of_words_is_an_event(records):
+    rows = records("at,a,b\n2026-03-01,off,off\n2026-03-02,1,2\n2026-03-03,1,2\n")
+    assert rows[0] == {"at": "2026-03-01", "a": "off", "b": "off"}
+
+
 def test_a_serial_date_keeps_its_time_of_day_and_other_numbers_stay(records):
     rows = records("Datum;time\n46082,04167;46082\n46082,5000028935;46083\n;46084\n")
     assert [it["Datum"] for it in rows] == ["2026-03-01T01:00:00", "2026-03-01T12:00:00.250000", None]
