@@ -172,9 +172,7 @@ class PipelineSettings(Section):
             [],
             ["series"],
         ):
-            cause = (
-                f"{names[0]} cannot score a counter's rate: use the detector `series`, or `ignore` the field"
-            )
+            cause = f"{names[0]} cannot score a counter's rate: use `series`, or move the field to `ignore`"
             raise Misplaced(("types",), cause)
         return self
 

@@ -18,7 +18,7 @@ from stream_ad.inputs.events import Events
 from stream_ad.kernels import Flags, Floats, Ints, Records, kernel
 from stream_ad.kinds.base import Diagnostics, Scored, Scorer
 from stream_ad.kinds.text.settings import NgramSettings
-from stream_ad.kinds.text.source import TextSource, describe_fields
+from stream_ad.kinds.text.source import TextSource, WordAttributions, describe_fields
 from stream_ad.kinds.text.tokens import Tokens, mixed, tokenize
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.state.migrations import as_records
@@ -192,9 +192,11 @@ class NgramScorer(Scorer):
         )
 
         def explain(event: int) -> Explanation:
-            return self._source.explain(
-                documents[event], lambda _, most: costliest(tokens, bits, event, most), bool(lasting[event])
-            )
+            def attribute(quotable: str, most: int) -> WordAttributions:
+                hidden = set(words[event].split()) - set(_WORD.findall(quotable.lower()))
+                return [it for it in costliest(tokens, bits, event, most) if it[0] not in hidden]
+
+            return self._source.explain(documents[event], attribute, bool(lasting[event]))
 
         return Scored(surprise, means[:, None], own, explain)
 

@@ -35,13 +35,14 @@ class TextSource:
         return self._reader.fields_of(document)
 
     def quotable(self, document: Any) -> str:
-        """A text's beginning on one line, without the values of redacted fields. Empty if it is one."""
+        """A text's beginning on one line, without what is redacted or masked. Empty if it all is."""
         text = (self._log_message or self._reader.text_of)(document)
         if self.redacts:
             if any(map(self._redaction.hides, self.fields_of(document))):
                 return ""
             text = self._redaction.scrub(text, document)
-        return shortened(" ".join(text.split(maxsplit=limits.QUOTED_CHARACTERS)[: limits.QUOTED_CHARACTERS]))
+        words = text.split(maxsplit=limits.QUOTED_CHARACTERS)[: limits.QUOTED_CHARACTERS]
+        return shortened(self._redaction.masked(" ".join(words)))  # a number that is cut is not recognised
 
     def explain(
         self, document: Any, attribute: Callable[[str, int], WordAttributions], lasting: bool, lead: str = ""
@@ -51,7 +52,8 @@ class TextSource:
         `lead` says what the text is, if more is known than that it is unusual.
         """
         fields = self.fields_of(document)
-        text = self._redaction.scrub(self.text_of(document), document).replace(REDACTED, " ")
+        text = self._redaction.masked(self._redaction.scrub(self.text_of(document), document))
+        text = text.replace(REDACTED, " ")
         reasons = [
             Reason(_field_holding(word, document, fields), word, [], round(share, 2))
             for word, share in attribute(text, _MAX_WORDS)

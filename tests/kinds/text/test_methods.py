@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from stream_ad.models.version import ModelVersion
 from tests.neural.made_text import SPACE
-from tests.support.streams import Run, pipeline
+from tests.support.streams import Run, pipeline, run
 from tests.support.texts import kitchen, space
 
 HISTORY = [text | {"shop": f"shop-{at % 2}"} for at, text in enumerate(kitchen(760))]
@@ -74,3 +74,10 @@ def test_every_message_ends_as_a_score_or_as_a_dead_letter_with_its_cause(method
     assert len(run.scores) == len(scored) and np.isfinite(run.scores).all()
     causes = [letter.cause for letter in run.gathered("dead_letters")]
     assert causes == ["empty_text"] * 3 + ["binary", "no_text", "too_large", "empty_text"]
+
+
+def test_ngram_blames_no_word_of_a_redacted_value():
+    texts = [{"text": "the parcel has not come yet", "name": "Ann"}] * 3000
+    odd = {"text": "mail Zorblat Quux today", "name": "Zorblat Quux"}
+    [alert] = run([*texts, odd], kind="text", detectors=["ngram"], redact="name").firing
+    assert {it.value for it in alert.reasons} == {"mail", "today"}

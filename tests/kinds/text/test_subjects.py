@@ -9,8 +9,10 @@ import pytest
 from scipy.stats import binom
 
 from stream_ad.kinds.text.clusters import log_likelihood_ratio
+from stream_ad.kinds.text.source import TextSource
 from stream_ad.models.version import ModelVersion
 from stream_ad.state.packing import pack, unpack
+from tests.support.settings import settings_of
 from tests.support.streams import Run, pipeline, run, trained
 from tests.support.texts import on_topics
 
@@ -111,6 +113,14 @@ def test_texts_that_were_kept_are_dropped_when_their_field_comes_to_be_redacted(
     scored = run(HISTORY[:300], **topical).restart()
     assert b"parcel" in held(scored)
     assert b"parcel" not in held(scored.restart(pipeline(**topical, redact="text")))
+
+
+def test_a_card_number_is_masked_before_a_text_is_cut_or_kept(topical):
+    card = "4111 1111 1111 1111"
+    assert b"4111" not in held(run([{"text": f"parcel {card}"}], **topical))
+    source = TextSource(settings_of(topic="t", kind="text"))
+    for length in range(170, 200):
+        assert "4" not in source.quotable({"text": f"{'x' * length} {card}"})
 
 
 def test_the_value_of_another_redacted_field_is_taken_out_of_the_examples(topical):
