@@ -114,6 +114,8 @@ def start_job(flags: JobFlags) -> Job:
     if flags.broker or flags.kafka_config or (declared and declared.topic == flags.source and not is_file):
         source, sample = _topic_source(flags, topology)
         settled = declared or flags.model
+        if not declared:  # a Schema Registry is asked by the topic's name
+            overrides = replace(overrides, assignments=[f"topic='{flags.source}'", *overrides.assignments])
         config = resolve(overrides) if settled else infer_config(name, sample(), overrides, flags.label, note)
     elif flags.since or flags.until:
         raise UserError("--since and --until bound a topic's history: add --broker if INPUT is a topic")

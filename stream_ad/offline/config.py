@@ -134,6 +134,10 @@ def resolve_config(
         base["schema_registry"] = declared.schema_registry and dict(declared.schema_registry)
     elif model:
         base = {key: value for key, value in load_model(model).pipeline.items() if key not in _DEPLOYMENT}
+        if any("series" not in it for it in base.get("detectors", ())):  # 0.2.0 left their counters out
+            counters = [field for field, kind in base["types"].items() if kind == "counter"]
+            base["types"] = {field: kind for field, kind in base["types"].items() if field not in counters}
+            base["ignore"] = [*base["ignore"], *counters]
         uses = named_fields(apply_overrides(base, Overrides()))
         needed = ("key", "time", "fields", "features")
         optional = frozenset(field for field, use in uses.items() if use not in needed)
