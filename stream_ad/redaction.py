@@ -11,7 +11,7 @@ from stream_ad.inputs.values import as_text
 REDACTED = "[redacted]"
 
 _SHORTEST_SECRET = 3  # characters
-# A quotation may be cut short within the domain.
+# A very long one may have been cut short within its domain.
 EMAIL = re.compile(
     r"(?<![\w.+%-])[\w.+%-]{1,64}@(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.[^\W\d_]{2,24}\b|[\w.-]*+…)"
 )

@@ -7,6 +7,7 @@ import pytest
 from stream_ad.inputs.paths import covers, has_field, overlaps, parse_path
 from stream_ad.redaction import Redaction
 from stream_ad.settings.section import Misplaced
+from stream_ad.wording import shortened
 from tests.support import series
 from tests.support.logs import line, ordinary
 from tests.support.streams import Run, pipeline, run
@@ -112,3 +113,22 @@ def test_the_words_that_are_blamed_give_no_address_away():
 )
 def test_what_only_looks_like_one_is_not(text):
     assert Redaction([]).masked(text) == text
+
+
+@pytest.mark.parametrize("private", ["4111 1111 1111 1111", "no.4111111111111111", "zorblat@quux.example"])
+def test_a_quotation_that_is_cut_shows_no_part_of_one(private):
+    for before in range(175, 200):
+        quoted = Redaction([]).masked(shortened(f"{'x' * before} {private} and so on and so forth"))
+        assert "411" not in quoted and "zor" not in quoted and len(quoted) <= 200
+
+
+def test_a_redacted_value_is_taken_out_in_any_case_and_spacing():
+    text, document = "Dear HILDE\n Red, or hilde red", {"name": "Hilde Red "}
+    assert Redaction(["name"]).scrub(text, document) == "Dear [redacted], or [redacted]"
+
+
+def test_a_log_lines_blamed_words_give_no_address_away():
+    late = line(3000, f"Job {'done ' * 45}by zorblat@quuxmail.example for 4111 1111 1111 1111", "ERROR")
+    done = run([*ordinary(3000), late], kind="logs", detectors=["ngram"], alerts={"false_alarms": 0.01})
+    [alert] = [it for it in done.firing if it.offset == 3000]
+    assert not any(it in repr(alert) for it in ("zorblat", "quuxmail", "4111"))

@@ -157,7 +157,9 @@ class AlertWriter:
             annotations=self._filled(self._alerts.annotations, details),
         )
 
-    def blind(self, chunk: Chunk, event: int, number: int, rule: str, field: str, summary: str) -> Alert:
+    def blind(
+        self, chunk: Chunk, event: int, number: int, rule: str, fields: list[str], summary: str
+    ) -> Alert:
         """It is about the pipeline, so it has only the labels that quote no field."""
         partition, offset = chunk.origin(event)
         return Alert(
@@ -172,7 +174,7 @@ class AlertWriter:
             p_value=1.0,
             events=0,
             summary=self._redaction.masked(summary),
-            reasons=[Reason(field, None, [], 1.0)] if field else [],
+            reasons=[Reason(field, None, [], round(1 / len(fields), 2)) for field in fields],
             labels=self._filled(self._alerts.labels, {}),
             annotations=self._filled(self._alerts.annotations, {}),
             type="blind",

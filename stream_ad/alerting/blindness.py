@@ -1,6 +1,6 @@
-"""The alerts of a partition that cannot watch something: one for each cause, and each field."""
+"""The alerts of a partition that cannot watch something: one for each cause."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -10,20 +10,19 @@ from stream_ad.blind_spots import LOST_FIELD, BlindSpot
 from stream_ad.inputs.chunks import Chunk
 from stream_ad.state.stateful import Stateful
 from stream_ad.stats.calendar import DAY
+from stream_ad.wording import listed_in_words
 
 _ACCEPTED_AFTER = DAY  # a field that stays away for so long has been removed
-_MOST_FIELDS = 16  # with an alert each. A changed schema may lose hundreds at once
+_MOST_REASONS = 16
 
 
 class _Open(msgspec.Struct):
     rule: str
-    field: str
     summary: str
-    slots: dict[int, None]
+    fields: dict[str, dict[int, None]]  # those that were lost together, each with its keys' slots
     began: int | None = None  # the clock's elapsed time at the next maintenance
     alert: Alert | None = None  # once it has fired
     time: int = 0  # of that
-    is_void: bool = False  # since the topology has changed
 
 
 class Blindness(Stateful):
@@ -32,74 +31,79 @@ class Blindness(Stateful):
     def __init__(self, writer: AlertWriter, outputs: AlertOutputs) -> None:
         super().__init__()
         self._writer, self._outputs = writer, outputs
-        self._open: dict[str, _Open] = {}
+        self._open: list[_Open] = []
         self._fired = 0
 
     def dump_shared(self) -> dict[str, object]:
         return {"open": msgspec.to_builtins(self._open, str_keys=True), "fired": self._fired}
 
     def load_shared(self, saved: dict[str, object]) -> None:
-        self._open = msgspec.convert(saved["open"], dict[str, _Open], str_keys=True)
+        self._open = msgspec.convert(saved["open"], list[_Open], str_keys=True)
         self._fired = msgspec.convert(saved["fired"], int)
 
     @property
     def firing(self) -> int:
-        return sum(it.alert is not None for it in self._open.values())
+        return sum(it.alert is not None for it in self._open)
 
     @property
     def summaries(self) -> dict[str, str]:
         """By rule."""
-        return {it.rule: it.summary for it in self._open.values()}
+        return {it.rule: it.summary for it in self._open}
 
-    def note(self, spot: BlindSpot, chunk: Chunk, event: int, is_held: bool) -> None:
-        name = f"{spot.rule} {spot.field}"
-        if spot.summary is None:
-            self._leave(name, [spot.slot], chunk, event, "recovered")
-            return
-        if name in self._open or not spot.field or len(self._open) < _MOST_FIELDS:
-            self._open.setdefault(name, _Open(spot.rule, spot.field, spot.summary, {})).slots[spot.slot] = (
-                None
-            )
-        if not is_held:
+    def note(self, spots: Sequence[BlindSpot], chunk: Chunk, event: int, is_held: bool) -> None:
+        """Takes all those of one event."""
+        new: dict[str, _Open] = {}
+        for spot in spots:
+            opened = next((it for it in self._open if it.rule == spot.rule and spot.field in it.fields), None)
+            if spot.summary is not None:
+                opened = opened or new.setdefault(spot.rule, _Open(spot.rule, spot.summary, {}))
+                opened.fields.setdefault(spot.field, {})[spot.slot] = None
+            elif opened:
+                opened.fields[spot.field].pop(spot.slot, None)
+        self._resolve_empty(chunk, event, "recovered")
+        for opened in new.values():
+            if others := list(opened.fields)[1:]:
+                opened.summary += f". The same goes for {listed_in_words(others)}"
+            self._open.append(opened)
+        if not is_held and any(it.summary for it in spots):
             self.release(chunk, event)
 
     def release(self, chunk: Chunk, event: int) -> None:
         """Fires those that have not yet."""
-        for opened in self._open.values():
+        for opened in self._open:
             if opened.alert is None:
                 self._fired, opened.time = self._fired + 1, chunk.time(event)
-                what = opened.rule, opened.field, opened.summary
+                what = opened.rule, list(filter(None, opened.fields))[:_MOST_REASONS], opened.summary
                 opened.alert = self._writer.blind(chunk, event, self._fired, *what)
                 self._publish(opened.alert, opened, opened.time)
 
     def maintain(self, chunk: Chunk, evicted: list[int], elapsed: int) -> None:
-        last = len(chunk) - 1
-        for name, opened in list(self._open.items()):
+        for slots in (slots for it in self._open for slots in it.fields.values()):
+            for slot in slots.keys() & evicted:
+                del slots[slot]
+        self._resolve_empty(chunk, len(chunk) - 1, "evicted")
+        for opened in self._open:
             opened.began = elapsed if opened.began is None else opened.began
             if opened.rule == LOST_FIELD and elapsed - opened.began >= _ACCEPTED_AFTER:
-                self._leave(name, list(opened.slots), chunk, last, "accepted")
-            else:
-                self._leave(name, evicted, chunk, last, "evicted")
+                opened.fields.clear()
+        self._resolve_empty(chunk, len(chunk) - 1, "accepted")
 
     def restored(self, still_holds: Callable[[str, str], bool]) -> None:
-        """`still_holds` takes a rule and a field. The others are resolved by `end_void`."""
-        for opened in self._open.values():
-            opened.is_void |= not still_holds(opened.rule, opened.field)
+        """`still_holds` takes a rule and a field. The others are resolved by `end_reset`."""
+        for opened in self._open:
+            opened.fields = {name: it for name, it in opened.fields.items() if still_holds(opened.rule, name)}
 
-    def end_void(self, chunk: Chunk) -> None:
-        for name in [name for name, it in self._open.items() if it.is_void]:
-            self._leave(name, list(self._open[name].slots), chunk, 0, "reset")
+    def end_reset(self, chunk: Chunk, event: int) -> None:
+        self._resolve_empty(chunk, event, "reset")
 
-    def _leave(self, name: str, slots: list[int], chunk: Chunk, event: int, cause: str) -> None:
-        if (opened := self._open.get(name)) is None:
-            return
-        for slot in slots:
-            opened.slots.pop(slot, None)
-        if not opened.slots:
-            del self._open[name]
-            if opened.alert:
-                resolved = self._writer.resolved(opened.alert, chunk, event, cause)
-                self._publish(resolved, opened, chunk.time(event))
+    def _resolve_empty(self, chunk: Chunk, event: int, cause: str) -> None:
+        for opened in list(self._open):
+            opened.fields = {name: slots for name, slots in opened.fields.items() if slots}
+            if not opened.fields:
+                self._open.remove(opened)
+                if opened.alert:
+                    resolved = self._writer.resolved(opened.alert, chunk, event, cause)
+                    self._publish(resolved, opened, chunk.time(event))
 
     def _publish(self, alert: Alert, opened: _Open, now: int) -> None:
         self._outputs.alerts.append(alert)

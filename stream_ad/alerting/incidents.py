@@ -223,8 +223,8 @@ def summary_of(members: list[Member]) -> str:
         summary = f"{listed_in_words(stopped)} stopped reporting{series}{lead.since}"
         others = sorted(set(others).difference(stopped))
     elif lead.alert.type == "blind":
-        fields = list(dict.fromkeys(reason.field for it in (lead, *members) for reason in it.alert.reasons))
-        summary, others = lead.headline, fields[1:]
+        fields = {reason.field for it in members for reason in it.alert.reasons}
+        summary, others = lead.headline, sorted(fields - {it.field for it in lead.alert.reasons})
     else:
         more = sum(it.entity == lead.entity for it in members) - 1
         summary = lead.headline + lead.since + (f", and {counted(more, 'more alert')}" if more else "")

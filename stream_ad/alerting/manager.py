@@ -3,6 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -61,6 +62,11 @@ class EntityTurnover(Stateful):
 
 class _WindowEnd(NamedTuple):
     event: int
+
+
+class _BlindStep(NamedTuple):
+    event: int
+    spots: list[BlindSpot]
 
 
 class _KeyStep(NamedTuple):
@@ -164,8 +170,8 @@ class AlertManager:
                     self._active.discard(step.slot)
             elif isinstance(step, SilenceChange):
                 self._on_silence(chunk, step, decided.threshold, bool(quiet[event]))
-            elif isinstance(step, BlindSpot):
-                self.blindness.note(step, chunk, event, bool(quiet[event]) or not self._tells_blindness)
+            elif isinstance(step, _BlindStep):
+                self.blindness.note(step.spots, chunk, event, bool(quiet[event]) or not self._tells_blindness)
             else:
                 self._storms[None].flush(chunk, event)
                 self._storms["limit"].flush(chunk, event)
@@ -174,10 +180,11 @@ class AlertManager:
 
     def _steps(
         self, decided: Decisions, of_keys: Iterator[_KeyStep]
-    ) -> Iterator[_KeyStep | BlindSpot | SilenceChange | _WindowEnd]:
+    ) -> Iterator[_KeyStep | _BlindStep | SilenceChange | _WindowEnd]:
         """In the order of their events."""
         chunk, slots = decided.chunk, decided.slots
-        steps: list[Iterable[Any]] = [of_keys, decided.scored.blind_spots]
+        spots = groupby(decided.scored.blind_spots, attrgetter("event"))
+        steps: list[Iterable[Any]] = [of_keys, [_BlindStep(event, list(some)) for event, some in spots]]
         if self._silence_detector:
             steps.append(self._silence_detector.watch(slots, chunk.events.times, chunk.watermarks))
         if chunk.window_ends is not None and self._long_windows:
@@ -234,8 +241,8 @@ class AlertManager:
         """As of the chunk's last event."""
         last = len(chunk) - 1
         is_quiet = bool(self._policy.quiet(chunk.events.times[last:])[0] or chunk.past[last])
-        for spot in spots:
-            self.blindness.note(spot, chunk, last, is_quiet or not self._tells_blindness)
+        self.blindness.end_reset(chunk, last)
+        self.blindness.note(spots, chunk, last, is_quiet or not self._tells_blindness)
         return self._outputs.take()
 
     def maintain(
@@ -276,7 +283,7 @@ class AlertManager:
 
     def _after_restore(self, chunk: Chunk) -> None:
         state, outputs = self._state, self._outputs
-        self.blindness.end_void(chunk)
+        self.blindness.end_reset(chunk, 0)
         while state.orphans:
             outputs.alerts.append(
                 self._writer.resolved(msgspec.convert(state.orphans.pop(0), Alert), chunk, 0, "reset")

@@ -214,3 +214,10 @@ def test_blindness_does_not_depend_on_batches_or_restarts(settings):
     assert {"lost_field", "dead_letters"} <= {it.rule for it in blind(whole)}
     assert restarted.published == whole.published
     assert len({msgspec.json.encode(it.gathered("grouping")) for it in (whole, restarted)}) == 1
+
+
+@KINDS
+def test_fields_that_are_lost_together_have_one_alert_until_the_last_is_back(kind):
+    rows = readings(300) + readings(100, 300, latency=None, load=None) + readings(50, 400, load=None)
+    fired, resolved = blind(run(rows + readings(5, 450), kind=kind, time="at"))
+    assert fired.summary.endswith("The same goes for load") and resolved.offset == 450

@@ -252,6 +252,18 @@ def test_nothing_of_a_redacted_field_is_in_the_file(write, kind):
     assert secrets(write(rows, *flags, "--set", "redact=[user, pay, message]").read_text()) == []
 
 
+def test_a_report_quotes_nothing_while_a_path_in_redact_has_matched_nothing(write, tmp_path):
+    rows = [{"message": f"INFO classified plan {'abc'[at % 3]} was read"} for at in range(600)]
+    rows[500] = {"message": "ERROR refund to ann@example.org bounced"}
+    source, labels = write_lines(tmp_path / "history.jsonl", rows), tmp_path / "labels.csv"
+    labels.write_text("id,label\nreplay/0/500,false\n")
+    train = partial(stream_ad, "train", source, "--kind", "logs", "--feedback", labels, "--out")
+    plain, misspelt = train(tmp_path / "plain"), train(tmp_path / "misspelt", "--set", "redact=mesage")
+    assert "refund to" in plain.out and "ann@" not in plain.out and misspelt.status == 0
+    assert "classified" in write(rows, "--model", tmp_path / "plain").read_text()
+    assert "classified" not in write(rows, "--model", tmp_path / "misspelt").read_text()
+
+
 def test_a_bad_clock_does_not_squeeze_the_charts(report):
     rows = payments()
     rows[700]["at"] = 4_000_000_000

@@ -10,7 +10,7 @@ from stream_ad.kernels import Singles
 from stream_ad.kinds.text.source import WordAttributions
 from stream_ad.kinds.text.subjects import Cluster
 from stream_ad.redaction import REDACTED
-from stream_ad.wording import in_words
+from stream_ad.wording import in_words, shortened
 
 Encode = Callable[[list[str]], Singles]
 
@@ -43,13 +43,11 @@ def explain_subject(cluster: Cluster, fields: list[str], encode: Encode) -> Expl
     found = keywords(excess, cluster.direction, encode)
     reasons = [Reason(fields[0], word, [], round(share, 2)) for word, share in found]
     words = ", ".join(in_words(word) for word, _ in found)
-    quotes = dict.fromkeys(_beginning(cluster.quotes[at]) for at in cluster.members if cluster.quotes[at])
+    quotes = dict.fromkeys(
+        shortened(it, _EXAMPLE_CHARACTERS) for at in cluster.members if (it := cluster.quotes[at])
+    )
     examples = " | ".join(map(in_words, list(quotes)[:_EXAMPLES]))
     name = " with ".join(fields)
     headline = f"{name} has a new subject, in {len(cluster.members)} of the last {len(cluster.quotes)} texts"
     sentence = headline + f": {words}" * bool(words) + f". For example: {examples}" * bool(examples)
     return Explanation([Finding(sentence, reasons, fields, headline=headline)], large=True)
-
-
-def _beginning(quote: str) -> str:
-    return quote if len(quote) <= _EXAMPLE_CHARACTERS else quote[: _EXAMPLE_CHARACTERS - 1].rstrip() + "…"

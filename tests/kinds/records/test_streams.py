@@ -98,7 +98,7 @@ def test_the_end_of_an_outage_is_no_incident(rest):
     rows = [row | rest for row in records(noise(EVENTS, 3) + 20)]
     for row in rows[8000:9000]:
         row.update(x0=None, x1="ERR", x2=None)
-    assert [(it.type, it.offset) for it in run(rows, alerts=STRICT).firing] == [("blind", 8029)] * 3
+    assert [(it.type, it.offset) for it in run(rows, alerts=STRICT).firing] == [("blind", 8029)]
 
 
 def test_the_pool_still_knows_its_tail_when_a_key_comes_late(random):
