@@ -7,7 +7,7 @@ import msgspec
 
 from stream_ad import limits
 from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
-from stream_ad.stats.calendar import HOUR
+from stream_ad.stats.calendar import DAY, HOUR
 
 _MOST_VOTES = 10_000
 _FEWEST_LATE, _MOST_LATE = 32, 10_000
@@ -103,12 +103,27 @@ _CONTRADICTED, _CLOSINGS = 3, 2  # so many times, over so many closings, before 
 _FORGOTTEN_AFTER = 256  # closings
 
 
+_FEWEST_DELAYED, _LONGEST_DELAY = 8, DAY
+
+
+class Delays(msgspec.Struct):
+    """A key's events since one of them was late. It may send them in batches."""
+
+    since: tuple[int, int]  # how many of the partition's had been in step by then, and how many late
+    late: int = 0
+    in_step: int = 0
+    longest: int = 0
+    newest: int = 0  # the time of the latest late one
+    reviewed: int | None = None  # `newest` at the last closing
+
+
 class KeyClock(msgspec.Struct):
     """Of a key that is skewed, or whose latest events were out of step: late, or far ahead."""
 
     skew: int = 0  # by how many milliseconds its clock is ahead of the partition's
     whole_from: int | None = None  # its windows before this one lack what came while the skew changed
     heard: int = 0  # at which closing
+    delays: Delays | None = None
     # Of its present run of events that are out of step:
     time: int | None = None  # the latest
     in_step: int = 0  # how many events of the partition had been in step by then
@@ -118,7 +133,14 @@ class KeyClock(msgspec.Struct):
     checked: tuple[int, int] = (0, 0)  # `contradicted` and `time` at the last of those
 
     def end_run(self) -> None:
+        if self.delays:
+            self.delays.in_step += 1
         self.time, self.contradicted, self.closings, self.checked = None, 0, 0, (0, 0)
+
+    @property
+    def slack(self) -> int:
+        """A key that is behind may catch up all at once, which is not time passing."""
+        return min(max(-self.skew, 0), _LONGEST_LATENESS)
 
     @property
     def is_hopeless(self) -> bool:
@@ -132,6 +154,7 @@ class KeyClocks(Stateful):
     optional = True
     latest = stored("latest", 0)  # the time of the latest event that was in step, less its key's skew
     in_step = stored("in_step", 0)  # how many were
+    late = stored("late", 0)
 
     def __init__(self, fingerprint: Fingerprint) -> None:
         super().__init__(fingerprint)
@@ -156,6 +179,24 @@ class KeyClocks(Stateful):
         clock.time, clock.in_step, clock.heard = time, self.in_step, closings
         return clock
 
+    def came_late(self, key: str, time: int, closings: int) -> KeyClock:
+        clock = self.out_of_step(key, time, 0, closings)
+        if self.latest - time + clock.skew <= _LONGEST_DELAY:
+            delays = clock.delays = clock.delays or Delays(
+                (self.in_step, self.late), longest=self.latest - time
+            )
+            delays.late, delays.newest = delays.late + 1, time
+            delays.longest = max(delays.longest, self.latest - time)
+        self.late += 1
+        return clock
+
+    def _is_delayed(self, delays: Delays) -> bool:
+        """Whether it has been late again, where the others are not. Or else all must wait longer."""
+        reviewed, delays.reviewed = delays.reviewed, delays.newest
+        in_step, late = self.in_step - delays.since[0], self.late - delays.since[1]
+        is_again = reviewed is not None and delays.newest > reviewed
+        return is_again and delays.late >= _FEWEST_DELAYED and 3 * late < in_step
+
     def review(self, closings: int, known: dict[str, Any]) -> tuple[set[str], dict[str, int]]:
         """At a closing: the keys whose windows may lack events, and those that have a new skew."""
         doubted, skews = set(), {}
@@ -168,4 +209,9 @@ class KeyClocks(Stateful):
                 clock.checked = clock.contradicted, clock.time
             elif closings - clock.heard > _FORGOTTEN_AFTER and not (clock.skew and key in known):
                 del self.by_key[key]
+                continue
+            if clock.delays and clock.delays.in_step >= clock.delays.late:
+                clock.delays = None
+            elif clock.delays and self._is_delayed(clock.delays):
+                skews[key] = -clock.delays.longest
         return doubted, skews

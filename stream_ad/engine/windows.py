@@ -233,8 +233,9 @@ class Aggregator(Stateful):
                 clocks.latest, clocks.in_step = mark, clocks.in_step + 1
                 if clock:
                     clock.end_run()
-            reached = (mark - lateness) // every
-            if totals and totals[0] > most and reached <= watermark.open:
+            slack = clock.slack if clock else 0
+            reached = (mark - slack - lateness) // every
+            if reached <= watermark.open and (slack or (totals and totals[0] > most)):
                 continue
             if (to := watermark.vote(reached)) is not None:
                 self._close(to, chunk, event, closed, counts)
@@ -253,7 +254,7 @@ class Aggregator(Stateful):
                 "some events came after their window had closed, and are counted as late: "
                 "remove or raise `window.lateness`, or sort a file by time"
             )
-        clock = clocks.out_of_step(key, time, 0, watermark.closings)
+        clock = clocks.came_late(key, time, watermark.closings)
         is_learned = not clock.is_hopeless and watermark.miss(clocks.latest - (number + 1) * self._every)
         if watermark.went_wrong(number):
             self._drop_windows(watermark.open, outputs.counts)
@@ -308,7 +309,6 @@ class Aggregator(Stateful):
         self, key: str, clock: KeyClock, skew: int, closed: ClosedWindows, counts: Counter[str]
     ) -> None:
         """Moves a key's open totals to where its new skew puts them, and closes those that are then over."""
-        assert clock.time is not None
         every, first = self._every, self.watermark.open
         skew = 0 if -self.watermark.lateness / 2 < skew < every else skew
         old, new = clock.skew // every, skew // every
@@ -329,10 +329,11 @@ class Aggregator(Stateful):
                 self._derive(number, key, totals, closed, number not in gaps and number + 1 in held)
                 closed.numbers[-1] = first - 1
         if new < old or not held:
-            clock.whole_from = clock.time // every + 1
+            newest = max(held, default=first) + old if clock.time is None else clock.time // every
+            clock.whole_from = newest + 1
         elif gaps:
             clock.whole_from = gaps[-1] + old + 1
-        clock.skew = skew
+        clock.skew, clock.delays = skew, None
         clock.end_run()
 
     def _derive(

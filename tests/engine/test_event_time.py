@@ -95,3 +95,22 @@ def test_skews_and_lateness_do_not_depend_on_batches_or_restarts():
         part = rows[restarted.offset : cut]
         restarted.feed(part, random.integers(0, len(part) + 1, 2)).restart()
     assert whole.count("late_events") and restarted.published == whole.published
+
+
+def arriving(delay, minutes):
+    """A shop with a tenth of the events, which come `delay` seconds late."""
+    rows = [(at + delay(at), {"at": MONDAY + at, "shop": "odd"}) for at in range(1, minutes * 60, 6)]
+    rows += [(at / 2, {"at": MONDAY + at / 2, "shop": "sound"}) for at in range(minutes * 120)]
+    return [row for arrival, row in sorted(rows, key=lambda it: it[0]) if arrival < minutes * 60]
+
+
+def test_a_key_that_uploads_in_batches_is_waited_for_by_itself(dictated):
+    result = steady(arriving(lambda at: 1200 - at % 1200, 125), **SHOPS)
+    assert counts(result, "odd")[-50:] == [10] * 50
+    assert set(counts(result, "sound")) == {120} and len(counts(result, "sound")) >= 123
+
+
+def test_a_lagging_key_that_flushes_its_backlog_closes_no_window_of_the_others(dictated):
+    result = steady(arriving(lambda at: min(1500, max(3600 - at, 0)), 90), **SHOPS)
+    assert set(counts(result, "sound")) == {120} and counts(result, "odd")[-45:] == [10] * 45
+    assert len(counts(result, "sound")) >= 88
