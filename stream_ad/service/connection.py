@@ -12,6 +12,7 @@ from typing import Any
 from stream_ad.errors import UserError
 from stream_ad.service.tokens import Tokens, from_aws, from_oidc
 from stream_ad.settings.web import read_secret
+from stream_ad.tls import allow_older_certificates
 from stream_ad.topology.schema import KafkaSettings
 
 REQUEST_SECONDS = 15
@@ -272,8 +273,7 @@ def _trusting(authority: Path | None) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=None if folder else authority, capath=folder)
     except OSError:
         raise UserError(f"{authority} cannot be read as PEM certificates") from None
-    # From Python 3.13 on it would refuse what Kafka's own clients take, such as Strimzi's certificates.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    allow_older_certificates(context)
     return context
 
 
