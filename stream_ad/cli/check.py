@@ -19,7 +19,8 @@ def command(
 ) -> None:
     """Validate a topology and its models and, with a broker, its topics and their latest messages.
 
-    Nothing is written to Kafka. The exit status is 2 if there is a problem.
+    The login's rights are tried with empty requests, which write no message and create no topic.
+    The exit status is 2 if there is a problem.
     """
     import asyncio
 

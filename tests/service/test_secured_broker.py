@@ -26,14 +26,16 @@ from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service.admin import Admin
 from stream_ad.service.concurrency import Retrier
 from stream_ad.service.connection import resolve_connection
+from stream_ad.service.tools import acls
 from stream_ad.service.tools.history import read_topic
 from stream_ad.service.tools.produce import produce
 from stream_ad.service.transport.probe import probe
+from stream_ad.topology.schema import Topology
 from tests.support.broker import LocalBroker, free_port, missing_tools
 from tests.support.certificates import PASSWORD
 from tests.support.commands import stream_ad
 from tests.support.examples import TOPOLOGIES, deployed, firing, script
-from tests.support.kafka_data import make_topic, read, write
+from tests.support.kafka_data import make_topic, read, topic_names, write
 from tests.support.monitoring import ALERTMANAGER, Alertmanager, lacking
 from tests.support.token_server import TokenServer
 from tests.support.workers import Deployment, until
@@ -238,6 +240,34 @@ def test_the_topics_and_rights_that_check_lists_are_enough_for_a_worker(connect,
         until(lambda: worker.metric("messages_total") == 6, "the scores")
         worker.stop()
     assert "warning: cannot" not in worker.log
+
+
+def test_check_tries_the_rights_that_the_cluster_does_not_list_and_leaves_nothing(
+    connect, ports, unique, monkeypatch
+):
+    monkeypatch.setattr(acls, "_lacking", lambda *_: [])  # as on a cluster that lists none
+    broker = f"127.0.0.1:{ports['PLAINTEXT']}"
+    topology = Topology(app=unique, pipelines={unique: {"topic": unique}})
+    scores, alerts, letters = (f"{unique}.{it}" for it in ("scores", "alerts", "dead-letters"))
+    grouping, incidents = f"{unique}.grouping", f"{unique}.incidents"
+    for topic in (unique, scores, alerts, grouping):
+        make_topic(broker, topic)
+    given = {unique: "Read", scores: "Write", alerts: "Describe", letters: "Write", grouping: "Write"}
+    for topic, right in (given | {incidents: "Read"}).items():
+        grant(broker, "topic", topic, right)
+
+    guest = connect("SASL_SSL", login("PLAIN").replace("=me", "=guest"))
+    needs = asyncio.run(acls.required_access(guest, topology))
+    assert {it.name: it.lacking for it in needs if it.lacking} == {
+        alerts: ["Write"],
+        grouping: ["Read"],
+        incidents: ["Write"],
+        f"{unique}.{unique}.state": ["Read", "Write"],
+    }
+    needs = asyncio.run(acls.required_access(connect("SASL_SSL", login("PLAIN")), topology))
+    assert not any(it.lacking or it.to_create for it in needs)
+    assert {it for it in topic_names(broker) if unique in it} == {unique, scores, alerts, grouping}
+    assert read(broker, scores) == read(broker, grouping) == []
 
 
 @pytest.mark.parametrize(

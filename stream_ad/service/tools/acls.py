@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError
 from stream_ad.service.admin import Admin, connect_admin
 from stream_ad.service.connection import Connection
 from stream_ad.service.topics import managed_topics
+from stream_ad.service.transport.rights import denied_topics
 from stream_ad.topology.schema import Topology
 
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
@@ -29,10 +30,16 @@ class RequiredAccess:
 
 
 async def required_access(connection: Connection, topology: Topology) -> list[RequiredAccess]:
-    """Changes nothing: Kafka is only asked whether it would create the missing topics."""
+    """Changes nothing: Kafka is only asked whether it would create, write and read the topics."""
     admin = await connect_admin(connection)
     lacking = _lacking(["Read"], await admin.describe_group(topology.app))
-    return [RequiredAccess("group", topology.app, ["Read"], lacking), *await _topics(admin, topology)]
+    topics = await _topics(admin, topology)
+    # Many clusters do not list a login's rights, and none does for a topic that is still to be made.
+    for right in ("Read", "Write"):
+        denied = await denied_topics(connection, [it.name for it in topics if right in it.rights], right)
+        for topic in (it for it in topics if it.name in denied):
+            topic.lacking = sorted({*topic.lacking, right})
+    return [RequiredAccess("group", topology.app, ["Read"], lacking), *topics]
 
 
 def _lacking(rights: list[str], description: Any) -> list[str]:

@@ -34,7 +34,7 @@ async def probe(connection: Connection) -> str:
 
 
 async def _first_answer(connection: Connection, servers: tuple[str, ...], problem: str) -> Any:
-    attempts = [asyncio.create_task(_request_metadata(connection, server)) for server in servers]
+    attempts = [asyncio.create_task(request(connection, server, MetadataRequest([]))) for server in servers]
     causes = []
     try:
         for attempt in asyncio.as_completed(attempts, timeout=CONNECT_SECONDS):
@@ -49,11 +49,12 @@ async def _first_answer(connection: Connection, servers: tuple[str, ...], proble
     raise UserError(f"{problem}: {'; '.join(dict.fromkeys(causes))}")
 
 
-async def _request_metadata(connection: Connection, server: str) -> Any:
+async def request(connection: Connection, server: str, message: Any) -> Any:
+    """The answer to one request, on a connection of its own."""
     host, _, port = server.rpartition(":")
     broker = await create_conn(host.strip("[]"), int(port), **connection.security_options())
     try:
-        return await broker.send(MetadataRequest([]))
+        return await broker.send(message)
     finally:
         broker.close()
 
