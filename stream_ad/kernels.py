@@ -2,7 +2,10 @@
 
 import hashlib
 import inspect
+import math
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
@@ -10,6 +13,7 @@ from typing import Any, TypeVar, cast, overload
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
@@ -23,6 +27,8 @@ Record = Any
 
 # Wraps a constant passed between kernels: numba would compile the callee once more for each literal.
 as_int64 = cast(Callable[[int], int], np.int64)
+
+_PAUSE_SECONDS = 0.5
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,8 +51,38 @@ def kernel(function: Any = None, /, *, allocates: bool = True) -> Any:
     # Fused multiply-add is the only liberty: reordered sums would make results depend on batch shape.
     options: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": allocates}
     compiled = numba.njit(nogil=True, **options)(function)
-    compiled._cache = _Cache(compiled)
+    with suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
+        compiled._cache = _Cache(compiled)
+    _kernels.append(compiled)
     return compiled
+
+
+def is_cache_empty() -> bool:
+    """Whether each kernel that has been imported is still to be compiled."""
+    return not any(it.overloads or (isinstance(it._cache, _Cache) and it._cache.is_filled) for it in _kernels)
+
+
+def is_compiling() -> bool:
+    """Also between two kernels, since one is seldom needed alone."""
+    return _compiler.depth > 0 or time.monotonic() < _compiler.ended + _PAUSE_SECONDS
+
+
+class _CompilerListener(event.Listener):
+    """numba compiles under one lock, and tells nothing of what it loads from the cache."""
+
+    depth, ended = 0, -math.inf
+
+    def on_start(self, _: Any) -> None:
+        self.depth += 1
+
+    def on_end(self, _: Any) -> None:
+        self.ended = time.monotonic()
+        self.depth -= 1
+
+
+_kernels: list[Any] = []
+_compiler = _CompilerListener()
+event.register("numba:compile", _compiler)  # type: ignore[no-untyped-call]
 
 
 class _Cache(FunctionCache):
@@ -55,6 +91,16 @@ class _Cache(FunctionCache):
     def __init__(self, compiled: Any) -> None:
         super().__init__(compiled.py_func)  # type: ignore[no-untyped-call]
         self._compiled = compiled
+
+    @property
+    def is_filled(self) -> bool:
+        with self._guard_against_spurious_io_errors():
+            return bool(self._cache_file._load_index())  # type: ignore[no-untyped-call]
+        return False
+
+    def _guard_against_spurious_io_errors(self) -> Any:
+        """A full disk, or another user's file, only costs a compilation."""
+        return suppress(OSError)
 
     def _index_key(self, signature: Any, codegen: Any) -> str:
         # Text, since an index that held the types could not be read once one of their classes is renamed.

@@ -1,5 +1,6 @@
 """A cached kernel is compiled again when anything that went into it changes, and only then."""
 
+import os
 import subprocess
 import sys
 
@@ -60,3 +61,33 @@ def test_a_kernel_follows_what_it_imports(tmp_path):
     (tmp_path / "inner.py").rename(tmp_path / "moved.py")
     edit(tmp_path, "helpers", "from inner", "from moved")
     assert result_and_hits(tmp_path) == (pytest.approx(1618), 0)
+
+
+STATES = """
+from stream_ad import kernels
+
+@kernels.kernel
+def double(x):
+    return 2 * x
+
+print(kernels.is_cache_empty(), kernels.is_compiling(), double(2), kernels.is_compiling())
+"""
+
+
+def states(folder, **environment):
+    if not (script := folder / "states.py").exists():
+        script.write_text(STATES)
+    environment = os.environ | {"NUMBA_CACHE_DIR": "", **environment}
+    command = [sys.executable, "-B", script]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True).split()
+
+
+def test_it_is_known_when_kernels_are_still_to_be_compiled_and_when_they_are_being(tmp_path):
+    assert states(tmp_path) == ["True", "False", "4", "True"]
+    assert states(tmp_path) == ["False", "False", "4", "False"]
+
+
+def test_kernels_work_with_no_folder_to_cache_them_in(tmp_path):
+    blocked = tmp_path / "__pycache__"
+    blocked.touch()  # even root can make no folder in a file
+    assert states(tmp_path, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["True", "False", "4", "True"]

@@ -31,6 +31,7 @@ class Health:
     def __init__(self, get_worker: Callable[[], Worker]) -> None:
         self.halts: list[str] = []
         self.readiness_problems = ["starting"]
+        self.conflicts: list[str] = []
         self._get_worker = get_worker
         self._last_heartbeat = time.monotonic()
 
@@ -40,6 +41,7 @@ class Health:
             self._last_heartbeat = time.monotonic()
             worker = self._get_worker()
             self.halts, self.readiness_problems = worker.halts(), worker.readiness_problems()
+            self.conflicts = [worker.conflict] if worker.conflict else []
             metrics.READY.set(not self.readiness_problems)
             # This timer needs no interpreter lock, so it also ends a C call that never gives it back.
             faulthandler.dump_traceback_later(worker.stuck_seconds + 4 * _GRACE_SECONDS, exit=True)
@@ -77,7 +79,8 @@ def serve_http(health: Health, host: str, port: int) -> None:
                 self._answer_probe(not stuck, [stuck] if stuck else health.halts)
             elif path == "/readyz":
                 problems = [stuck] if stuck else health.readiness_problems
-                self._answer_probe(not problems, problems)
+                # One that stands by is ready, or a rolling deploy would never stop those that it waits for.
+                self._answer_probe(not problems, problems + health.conflicts)
             else:
                 self._answer(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n")
 

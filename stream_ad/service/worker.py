@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 
 from aiokafka import TopicPartition
 
+from stream_ad import kernels
 from stream_ad.errors import UserError
 from stream_ad.service import metrics
 from stream_ad.service.admin import Admin, connect_admin
@@ -18,7 +19,9 @@ from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.incidents import IncidentPublisher, IncidentTopics
 from stream_ad.service.partition_task import PartitionTask, WorkerContext
 from stream_ad.service.pipeline_task import PipelineAgent
+from stream_ad.service.precompile import precompile
 from stream_ad.service.topics import TopicManager, TopicsByPipeline
+from stream_ad.service.transport.admission import pipelines_of
 from stream_ad.service.transport.kafka import Transport
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.topology.schema import Topology
@@ -26,6 +29,7 @@ from stream_ad.topology.schema import Topology
 _CLOSE_SECONDS = 20  # Kubernetes allows 30 by default
 _TOPIC_POLL_SECONDS = 2
 _MODEL_POLL_SECONDS = 1
+_COMPILING = "compiling kernels"
 _log = logging.getLogger(__name__)
 
 
@@ -40,6 +44,8 @@ class Worker:
         self._assignments: asyncio.Queue[tuple[set[TopicPartition], int, asyncio.Event]] = asyncio.Queue()
         self._revoked: asyncio.Event | None = None
         self._stopping = asyncio.Event()
+        self._precompiling = False
+        self.conflict: str | None = None  # how the topologies in the group differ
         for name in self.executors:
             metrics.start_at_zero(name)
         if any(settings.uses_a_network for settings in topology.pipelines.values()):
@@ -82,7 +88,7 @@ class Worker:
     def readiness_problems(self) -> list[str]:
         """Why this worker is not scoring all that it should."""
         if not self._managers:
-            return ["waiting for Kafka"]
+            return [_COMPILING if self._precompiling else "waiting for Kafka"]
         found = [f"cannot {purpose}" for purpose in self._retrier.failing]
         found += [f"waiting for the topic {each.source}" for each in self._managers if not each.topics]
         found += [
@@ -94,6 +100,8 @@ class Worker:
             found.append("waiting for partitions")
         elif not all(task.running for task in self._tasks()):
             found.append("restoring state")
+        if kernels.is_compiling():
+            found.append(_COMPILING)
         return found + self.halts()
 
     def _incident_topics(self) -> IncidentTopics | None:
@@ -110,8 +118,16 @@ class Worker:
     async def _connect(self, cleanup: AsyncExitStack) -> None:
         app, kafka = self._topology.app, self._topology.kafka
         admin = await self._wait_for_kafka()
+        if kernels.is_cache_empty():
+            await self._precompile()
         self._transport = transport = Transport(
-            app, self._connection, kafka, self._retrier, self._on_assigned, self._on_revoked
+            app,
+            self._connection,
+            kafka,
+            self._retrier,
+            self._on_assigned,
+            self._on_revoked,
+            pipelines_of(self._topology),
         )
         agents = {name: PipelineAgent(transport.app, name) for name in self.executors}
         cleanup.push_async_callback(transport.stop)
@@ -135,6 +151,14 @@ class Worker:
                 logged.add(str(error))
                 await asyncio.sleep(1)
 
+    async def _precompile(self) -> None:
+        _log.info("%s, as none is cached", _COMPILING)
+        self._precompiling = True
+        for executor in self.executors.values():
+            if not executor.settings.uses_a_network:  # a sample could set off its training
+                await executor.run(precompile, executor, self._connection)
+        self._precompiling = False
+
     def _on_assigned(self, assigned: set[TopicPartition], generation: int) -> None:
         if not self._stopping.is_set():
             metrics.REBALANCES.inc()
@@ -150,14 +174,24 @@ class Worker:
     async def _run_assignments(self) -> None:
         while True:
             assigned, generation, revoked = await self._assignments.get()
-            named = ", ".join(f"{topic}/{partition}" for topic, partition in sorted(assigned))
-            _log.info("assigned %s", named or "no partition: there are more workers than partitions")
+            self._report_assignment(assigned)
             try:
                 async with first_error_group() as group:
                     for manager in self._managers:
                         group.create_task(manager.run(assigned, generation, revoked))
             finally:
                 self._assignments.task_done()
+
+    def _report_assignment(self, assigned: set[TopicPartition]) -> None:
+        verdict = self._transport.verdict
+        if verdict.admitted:
+            named = ", ".join(f"{topic}/{partition}" for topic, partition in sorted(assigned))
+            _log.info("assigned %s", named or "no partition: there are more workers than partitions")
+        if conflict := verdict.describe():
+            _log.warning("%s. Unless a deploy is under way, give each topology its own `app`", conflict)
+        elif self.conflict:
+            _log.info("the group runs one topology again")
+        self.conflict = conflict
 
     async def _watch_membership(self) -> None:
         while True:

@@ -8,6 +8,7 @@ import time
 
 import faust
 
+from stream_ad import kernels
 from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.inputs.messages import MessageBatch
@@ -26,6 +27,8 @@ def run_worker(arguments, folder):
     _sabotage_snapshots(folder)
     if (folder / "no-topic-ids").exists():
         admin.TopicInfo = lambda name, _, *sizes: TopicInfo(name, NO_ID, *sizes)
+    if (folder / "empty-cache").exists():
+        kernels.is_cache_empty = lambda: True
     if (folder / "trace-streams").exists():
         _trace_streams(folder / "trace-streams")
     main(["run", *arguments])

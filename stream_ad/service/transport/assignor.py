@@ -5,6 +5,9 @@ from typing import Any
 
 import msgspec
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from msgspec.structs import replace
+
+from stream_ad.service.transport.admission import Candidate, Pipelines, Verdict, admit
 
 Partitions = set[tuple[str, int]]
 
@@ -14,6 +17,8 @@ class Subscription(msgspec.Struct):
 
     sources: dict[str, list[str]] = {}  # each input topic, with the routed topics that go along with it
     owned: Partitions = set()
+    pipelines: Pipelines = {}  # 0.2.0 names none, and is always admitted
+    stood_by: bool = False
 
 
 def balance(subscriptions: Mapping[str, Subscription], sizes: Mapping[str, int]) -> dict[str, Partitions]:
@@ -44,13 +49,13 @@ class StickyAssignor:
 
     name = "stream-ad"
 
-    def __init__(self) -> None:
-        self.subscription = Subscription()
+    def __init__(self, pipelines: Pipelines) -> None:
+        self.subscription, self.verdict = Subscription(pipelines=pipelines), Verdict()
 
     def metadata(self, topics: Iterable[str]) -> Any:
         known = self.subscription.sources
         sources = {topic: known[topic] for topic in topics if topic in known}
-        user_data = msgspec.json.encode(Subscription(sources, self.subscription.owned))
+        user_data = msgspec.json.encode(replace(self.subscription, sources=sources))
         return ConsumerProtocolMemberMetadata(0, list(topics), user_data)
 
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +65,14 @@ class StickyAssignor:
         subscriptions = {
             name: msgspec.json.decode(member.user_data, type=Subscription) for name, member in members.items()
         }
+        verdicts = dict.fromkeys(members, Verdict()) | admit(
+            {
+                name: Candidate(it.pipelines, bool(it.owned), it.stood_by)
+                for name, it in subscriptions.items()
+                if it.pipelines
+            }
+        )
+        subscriptions |= {name: Subscription() for name, it in verdicts.items() if not it.admitted}
         sizes = {topic: size(topic) for each in subscriptions.values() for topic in each.sources}
         assignments = {}
         for member, inputs in balance(subscriptions, sizes).items():
@@ -68,8 +81,11 @@ class StickyAssignor:
                 for topic in (source, *subscriptions[member].sources[source]):
                     if partition < size(topic):
                         partitions.setdefault(topic, []).append(partition)
-            assignments[member] = ConsumerProtocolMemberAssignment(0, list(partitions.items()), b"")
+            verdict = msgspec.json.encode(verdicts[member])
+            assignments[member] = ConsumerProtocolMemberAssignment(0, list(partitions.items()), verdict)
         return assignments
 
     def on_assignment(self, assignment: Any) -> None:
         self.subscription.owned = {(topic, partition) for topic, partition in assignment.partitions()}
+        self.verdict = msgspec.json.decode(assignment.user_data or b"{}", type=Verdict)  # 0.2.0 sends none
+        self.subscription.stood_by = not self.verdict.admitted

@@ -29,6 +29,7 @@ from stream_ad.service.admin import TopicInfo
 from stream_ad.service.concurrency import Result, Retrier
 from stream_ad.service.connection import REQUEST_SECONDS, Connection
 from stream_ad.service.records import FetchedBatch, FetchedMessage, Message, ProducerRecord
+from stream_ad.service.transport.admission import Pipelines, Verdict
 from stream_ad.service.transport.assignor import StickyAssignor
 from stream_ad.topology.schema import KafkaSettings
 
@@ -71,10 +72,11 @@ class Transport:
         retrier: Retrier,
         on_assigned: Callable[[set[TopicPartition], int], None],
         on_revoked: Callable[[], Awaitable[None]],
+        pipelines: Pipelines | None = None,
     ) -> None:
         """`on_assigned` also gets the group's generation. A rebalance waits for `on_revoked`."""
         self._group, self._retrier = group, retrier
-        self._assignor = StickyAssignor()
+        self._assignor = StickyAssignor(pipelines or {})
         self._started = AsyncExitStack()
         options = connection.aiokafka_options() | {"request_timeout_ms": REQUEST_SECONDS * 1000}
         compression = None if settings.compression == "none" else settings.compression
@@ -92,6 +94,11 @@ class Transport:
         )
         self.app.handle_assigned, self.app.handle_revoked = on_assigned, on_revoked
         self.app.transport = _Driver(self.app.conf.broker, self.app)
+
+    @property
+    def verdict(self) -> Verdict:
+        """How `pipelines` compared with those of the other members, at the last rebalance."""
+        return self._assignor.verdict
 
     async def start(self) -> None:
         for close in (self._reader.close, self._producer.stop):
