@@ -47,6 +47,7 @@ CREATE TABLE payments (
     due date DEFAULT current_date + 30
 );
 """
+SETTLE = "UPDATE payments SET status = 'settled', settled_at = now() WHERE"
 SNAPSHOT_ROWS = 3_000
 
 
@@ -59,6 +60,7 @@ class Debezium(Producer):
         for row in range(SNAPSHOT_ROWS, 0, -1):
             self._insert(created=f"now() - interval '{row} minutes'")
         self._rows = SNAPSHOT_ROWS
+        self._run(f"{SETTLE} id <= {SNAPSHOT_ROWS - 200};")
 
         fetch = ["dependency:copy-dependencies", f"-DoutputDirectory={self.folder / 'jars'}"]
         subprocess.run(["mvn", "-B", "-q", "-f", Path(__file__).with_name("pom.xml"), *fetch], check=True)
@@ -75,7 +77,7 @@ class Debezium(Producer):
             self._insert()
         self._rows += 3
         recent, old = self._rows - self.random.randrange(200), self.random.randrange(self._rows)
-        self._run(f"UPDATE payments SET status = 'settled', settled_at = now() WHERE id = {recent};")
+        self._run(f"{SETTLE} id = {recent};")
         if self.random.random() < 0.2:
             self._run(f"DELETE FROM payments WHERE id = {old};")
 

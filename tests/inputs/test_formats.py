@@ -68,6 +68,14 @@ def test_debezium_scores_the_row_after_a_change_and_counts_deletes():
     assert document["after"] == {"n": 1}
 
 
+def test_a_date_column_is_a_date_and_not_a_number_of_days():
+    columns = [{"field": name, "type": "int32", "name": "io.debezium.time.Date"} for name in "abc"]
+    change = producers.debezium({"a": 20_513, "b": None, "c": 2**31 - 1, "d": 20_513}, NOON)
+    message = {"schema": {"fields": [{"field": "after", "fields": columns}]}, "payload": change}
+    [document] = read(message, format="debezium").events.documents
+    assert document["after"] == {"a": "2026-03-01", "b": None, "c": 2**31 - 1, "d": 20_513}
+
+
 def test_a_numeric_column_with_no_scale_needs_no_schema():
     change = producers.debezium({"total": {"scale": 2, "value": "BOI="}}, NOON)
     assert read(change, format="debezium").events.documents[0]["after"] == {"total": 12.5}

@@ -2,6 +2,7 @@
 
 import base64
 from contextlib import suppress
+from datetime import date, timedelta
 from typing import Any
 
 from stream_ad.inputs.json_records import check_shape, decode_json, read_records
@@ -9,6 +10,7 @@ from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.values import unscaled
 
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
+_DATES = ("io.debezium.time.Date", "org.apache.kafka.connect.data.Date")
 
 
 def read_changes(message: bytes) -> list[dict[str, Any]]:
@@ -24,7 +26,7 @@ def read_changes(message: bytes) -> list[dict[str, Any]]:
             check_shape(change)
         for row in (change.get("before"), change.get("after")):
             _read_free_decimals(row)
-        changes.append(_with_numbers(change, record.get("schema")))
+        changes.append(_with_logical_types(change, record.get("schema")))
     return changes
 
 
@@ -36,12 +38,14 @@ def _read_free_decimals(row: Any) -> None:
                 row[name] = unscaled(base64.b64decode(value["value"], validate=True), value["scale"])
 
 
-def _with_numbers(value: Any, schema: Any) -> Any:
-    """A DECIMAL column comes as base64, and only the schema says so."""
+def _with_logical_types(value: Any, schema: Any) -> Any:
+    """Only the schema tells a DECIMAL from text, and a DATE from a number, which would jump at midnight."""
     with suppress(TypeError, ValueError, KeyError, AttributeError, OverflowError):
         if schema.get("name") == _DECIMAL and type(value) is str:
             return unscaled(base64.b64decode(value), int(schema["parameters"]["scale"]))
+        if schema.get("name") in _DATES and type(value) is int:
+            return (date(1970, 1, 1) + timedelta(days=value)).isoformat()
         for field in schema.get("fields", ()) if type(value) is dict else ():
             if field["field"] in value:
-                value[field["field"]] = _with_numbers(value[field["field"]], field)
+                value[field["field"]] = _with_logical_types(value[field["field"]], field)
     return value
