@@ -9,7 +9,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from stream_ad.inputs.schema_registry import RegistryClient
+from stream_ad.service.alertmanager import AlertmanagerClient
 from stream_ad.service.connection import resolve_connection
+from stream_ad.topology.alertmanager import AlertmanagerSettings
 
 KEY = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
 EXTENSIONS = "subjectAltName=IP:127.0.0.1\nauthorityKeyIdentifier=none\nsubjectKeyIdentifier=none\n"
@@ -90,12 +93,21 @@ def token_server(port, authority):
     )
 
 
+def schema_registry(port, authority):
+    assert RegistryClient(f"https://127.0.0.1:{port}", None, authority, None, None).schema(1).schema_str
+
+
+def alertmanager(port, authority):
+    url = f"https://127.0.0.1:{port}"
+    AlertmanagerClient(url, AlertmanagerSettings(urls=url, ca_file=authority)).post([])
+
+
 def test_python_by_itself_refuses_them(folder, port):
     with pytest.raises(ssl.SSLCertVerificationError, match="Authority Key Identifier"):
         shake_hands(ssl.create_default_context(cafile=folder / "authority.crt"), port)
 
 
-@pytest.mark.parametrize("connect", [kafka, token_server])
+@pytest.mark.parametrize("connect", [kafka, token_server, schema_registry, alertmanager])
 def test_they_are_taken_from_a_trusted_authority_only(folder, port, connect):
     connect(port, folder / "authority.crt")
     with pytest.raises(Exception, match="unable to get local issuer"):

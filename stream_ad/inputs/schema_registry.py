@@ -28,6 +28,7 @@ from google.protobuf.message_factory import GetMessageClass
 from stream_ad.errors import Unavailable, UserError
 from stream_ad.inputs.messages import Headers, Unreadable
 from stream_ad.inputs.values import unscaled
+from stream_ad.tls import allow_older_certificates
 
 _FRAME_BYTES = {0: 5, 1: 17}  # a zero and an id; or, in a header, a one and a GUID
 _RETRY_UNKNOWN_SECONDS = 1  # an unknown id may be about to be registered
@@ -71,6 +72,8 @@ class RegistryClient:
         except OSError:
             files = ", ".join(str(file) for file in (authority, certificate, key) if file)
             raise UserError(f"schema_registry: cannot load {files} as PEM, with no passphrase") from None
+        for client in (self._client, self._descriptors):
+            allow_older_certificates(client._rest_client.verify)  # no setting takes a context
 
     def schema(self, identity: int | str, subject: str) -> Schema:
         """By its id or its GUID. A Protobuf schema comes as a descriptor. Raises Unreadable, Unavailable."""

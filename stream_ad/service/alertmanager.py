@@ -19,6 +19,7 @@ from stream_ad.service import metrics
 from stream_ad.service.concurrency import first_error_group
 from stream_ad.service.notifications import ActiveAlerts, Labels, Notification
 from stream_ad.settings.web import secret_of
+from stream_ad.tls import allow_older_certificates
 from stream_ad.topology.alertmanager import AlertmanagerSettings
 from stream_ad.topology.schema import Topology
 
@@ -81,6 +82,7 @@ def _tls(settings: AlertmanagerSettings) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=settings.ca_file)
     except OSError:
         raise UserError(f"alertmanager: {settings.ca_file} cannot be read as PEM certificates") from None
+    allow_older_certificates(context)
     if settings.cert_file:
         try:
             context.load_cert_chain(settings.cert_file, settings.key_file, "")  # no password would prompt
