@@ -122,6 +122,7 @@ tests:
       - {series: 'up{job="stream-ad", instance="b"}', values: 1x5 0x55}
       - {series: 'stream_ad_ready{instance="a"}', values: 1x5 0x34 stale}
       - {series: 'stream_ad_rebalances_total{instance="a"}', values: 0+1x30}
+      - {series: 'stream_ad_topology_conflict{instance="a"}', values: 1x30}
       - {series: 'stream_ad_snapshot_age_seconds{pipeline="p"}', values: 0+70x30}
       - {series: 'stream_ad_model_refused{pipeline="p"}', values: 0x5 1x25}
     promql_expr_test:
@@ -132,6 +133,7 @@ tests:
           - {labels: '{alertname="StreamAdWorkerDown"}', value: 1}
           - {labels: '{alertname="StreamAdWorkerNotReady"}', value: 1}
           - {labels: '{alertname="StreamAdRebalancing"}', value: 1}
+          - {labels: '{alertname="StreamAdTopologiesDiffer"}', value: 1}
           - {labels: '{alertname="StreamAdSnapshotsOld", pipeline="p"}', value: 1}
           - {labels: '{alertname="StreamAdModelRefused", pipeline="p"}', value: 1}
       - eval_time: 48m

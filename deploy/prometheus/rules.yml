@@ -131,6 +131,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The incidents of {{ $labels.pipeline }} do not reach {{ $labels.alertmanager }}"
+      - alert: StreamAdTopologiesDiffer
+        expr: max(stream_ad_topology_conflict) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers of one app run different topologies, so a pipeline may be unwatched; their logs say which
       - alert: StreamAdRebalancing
         expr: max(increase(stream_ad_rebalances_total[15m])) > 10
         for: 15m

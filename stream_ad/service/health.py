@@ -42,6 +42,7 @@ class Health:
             worker = self._get_worker()
             self.halts, self.readiness_problems = worker.halts(), worker.readiness_problems()
             self.conflicts = [worker.conflict] if worker.conflict else []
+            metrics.TOPOLOGY_CONFLICT.set(bool(self.conflicts))
             metrics.READY.set(not self.readiness_problems)
             # This timer needs no interpreter lock, so it also ends a C call that never gives it back.
             faulthandler.dump_traceback_later(worker.stuck_seconds + 4 * _GRACE_SECONDS, exit=True)

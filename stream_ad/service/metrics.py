@@ -142,6 +142,7 @@ GPU_MEMORY = Gauge("stream_ad_gpu_memory_bytes", "GPU memory that the worker hol
 GPU_UTILIZATION = Gauge("stream_ad_gpu_utilization_ratio", "The share of time that the worker's GPU is busy.")
 READY = Gauge("stream_ad_ready", "1 while the worker scores all that it should, as /readyz says.")
 TOPOLOGY_REFUSED = Gauge("stream_ad_topology_refused", "1 while the changed topology file is refused.")
+TOPOLOGY_CONFLICT = Gauge("stream_ad_topology_conflict", "1 while other workers run another topology.")
 REBALANCES = Counter("stream_ad_rebalances", "Times that the group gave this worker its partitions.")
 KAFKA_ERRORS = Counter("stream_ad_kafka_errors", "Kafka requests that failed and were tried again.")
 

@@ -11,6 +11,7 @@ def test_a_second_topology_with_the_same_app_takes_nothing_until_the_first_has_l
     second = shop.start().ready()
     text = "standing by until the workers that run p have left the group, so nothing watches other"
     assert second.get("/readyz") == (200, f"{text}\n") and text in second.log
+    assert second.metric("topology_conflict") == 1
     first.says("have other, which this one lacks")
     shop.send(200)
     until(lambda: first.metric("messages_total") == 200, "the first to score both partitions")
