@@ -23,6 +23,7 @@ FORMAT_DEFAULTS: dict[str, dict[str, str]] = {
     "otel-metrics": _METRICS,
     "fluent-bit": _LOGS,
     "filebeat": _LOGS,
+    "syslog": {"kind": "logs", "key": "program"},
     "otel-logs": _LOGS | {"time": "timestamp"},
     "debezium": {"time": "source.ts_ms", "fields": "after"},
 }
@@ -34,13 +35,14 @@ _ENTITIES: dict[str, tuple[str, ...]] = {
     "influx": ("tags.host",),
     "prometheus": ("tags.instance",),
     "collectd": ("tags.host",),
+    "syslog": ("host",),
     "otel-metrics": ("resource.service.name", "resource.host.name", "resource.k8s.pod.name"),
 }
 
 
 def with_format_defaults(given: dict[str, Any], scores_text: bool = False) -> dict[str, Any]:
     defaults = dict(FORMAT_DEFAULTS.get(str(given.get("format")), {}))
-    if made := defaults.get("key"):
+    if (made := defaults.get("key")) in (SERIES, SERVICE):
         given = given | {"redact": _redacting(made, listed(given.get("redact") or []))}
     if given.get("window"):
         # A window makes its own fields, and by default counts all events together.
@@ -52,7 +54,7 @@ def with_format_defaults(given: dict[str, Any], scores_text: bool = False) -> di
 
 def default_entity(of_format: str | None, key: Sequence[str]) -> tuple[str, ...]:
     """The format's fields, or the first of a key's several that names a host or the like."""
-    if SERIES in key:
+    if SERIES in key or of_format == "syslog":
         return _ENTITIES.get(of_format or "", ())
     return tuple(filter(_ENTITY_NAME.search, key))[:1] if len(key) > 1 else ()
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stream_ad.inputs.events import EventReader, KafkaEnvelope, kafka_paths
-from stream_ad.inputs.formats import collectd, debezium, logs, otel, prometheus, telegraf
+from stream_ad.inputs.formats import collectd, debezium, logs, otel, prometheus, syslog, telegraf
 from stream_ad.inputs.formats.csv_lines import CsvReader
 from stream_ad.inputs.json_records import read_split
 from stream_ad.inputs.paths import parse_path
@@ -27,6 +27,7 @@ _PRODUCERS: dict[str, _Read] = {
     "debezium": debezium.read_changes,
     "fluent-bit": logs.read_fluent_bit,
     "filebeat": logs.read_filebeat,
+    "syslog": syslog.read_entries,
     "otel-logs": otel.read_logs,
     "otel-metrics": otel.read_metrics,
 }
@@ -62,7 +63,7 @@ def _filter(settings: PipelineSettings) -> Callable[[Any], bool] | None:
     """It also drops what has nothing to score, and is no fault either."""
     conditions = (_CHANGES if settings.format == "debezium" else {}) | settings.filter
     matches = matcher(conditions)
-    if settings.format in ("fluent-bit", "filebeat"):
+    if settings.format in ("fluent-bit", "filebeat", "syslog"):
         return lambda line: not logs.is_blank(line) and matches(line)
     return matches if conditions else None
 

@@ -14,6 +14,7 @@ _ORDER = (
     "format",
     "csv",
     "split",
+    "filter",
     "key",
     "time",
     "features",

@@ -10,11 +10,14 @@ from hypothesis import strategies as st
 
 from stream_ad.demo import cards
 from stream_ad.inputs.paths import format_path
+from stream_ad.settings.reading import event_reader
 from stream_ad.topology.loading import load_topology
 from tests.support.commands import json_lines, stream_ad, write_lines, write_table
 from tests.support.examples import script
 from tests.support.kafka_data import make_topic, topic_names
 from tests.support.pictures import sound
+from tests.support.producers import debezium
+from tests.support.reading import batch_of
 from tests.support.registry import LocalRegistry, avro, record
 
 START = 1_772_323_200
@@ -202,3 +205,10 @@ def test_what_gives_no_topology_gives_one_line(tmp_path, content, flags, said):
         (tmp_path / "in.jsonl").write_text(content)
     result = stream_ad("init", tmp_path / "in.jsonl", *flags)
     assert (result.status, result.out) == (2, "") and said in result.err and result.err.count("\n") == 1
+
+
+def test_debeziums_snapshot_is_left_out(tmp_path):
+    rows = [debezium({"amount": number % 17}, START + number, op="r") for number in range(100)]
+    _, pipeline = initialised(tmp_path, write_lines(tmp_path / "changes.jsonl", rows))
+    changes = [debezium({"amount": 1}, START, op) for op in "rcud"]
+    assert [it["op"] for it in event_reader(pipeline).read(batch_of(*changes)).events.documents] == ["c", "u"]

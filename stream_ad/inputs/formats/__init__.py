@@ -17,6 +17,7 @@ Format = Literal[
     "debezium",
     "fluent-bit",
     "filebeat",
+    "syslog",
     "otel-logs",
     "otel-metrics",
 ]

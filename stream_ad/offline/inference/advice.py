@@ -52,6 +52,8 @@ def advise(prepared: Prepared, findings: Findings, notify: Callable[[str], None]
         findings.add(
             "redact", [it.name for it in private], "these look private: they are never quoted in an output"
         )
+    if findings.get("format") == "debezium":
+        findings.add("filter", {"op": ["c", "u"]}, "not a snapshot's rows, which are old and unlike changes")
     if "fields" in defaults:
         columns = [it for it in columns if it.path[0] == defaults["fields"]]
     if "key" in defaults:

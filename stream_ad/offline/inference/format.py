@@ -8,6 +8,7 @@ from typing import Any
 
 from stream_ad.inputs.access_logs import LogTextReader
 from stream_ad.inputs.files.lines import delimiter_of, has_phrase, kind_of_lines
+from stream_ad.inputs.formats import syslog
 from stream_ad.inputs.formats.csv_lines import rows_of
 from stream_ad.inputs.formats.telegraf import is_line_protocol
 from stream_ad.inputs.images import BASE64_IMAGE, IMAGE_BYTES
@@ -45,6 +46,7 @@ _PRODUCERS: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
             or ("@timestamp" in it and _has(it.get("kubernetes"), "pod_name", "container_name"))
         ),
     ),
+    "syslog": ("syslog's entries", syslog.is_record),
 }
 
 _LOG_FIELDS = {"message", "msg", "log", "line", "@message", "textpayload"}
@@ -95,6 +97,8 @@ def _of_lines(values: Sequence[bytes], findings: Findings) -> None:
     if _majority(lines, lambda line: "," not in line and type(parse_cell(line.strip())) in (int, float)):
         findings.add("format", "csv", "each message is a bare number")
         findings.add("csv", {"columns": ["value"]}, "the name of that number")
+    elif _majority(lines, syslog.is_line):
+        findings.add("format", "syslog", "the messages are syslog's lines")
     elif not (kind := kind_of_lines(lines)) and (delimiter := delimiter_of(lines)):
         findings.add("format", "csv", "the messages are lines of CSV")
         columns, why = _csv_columns(values, delimiter)
