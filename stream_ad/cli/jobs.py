@@ -199,9 +199,15 @@ def describe_replay(job: Job, trained: bool) -> Iterator[str]:
         f"{counts['scored']:,} scored, {counts['warming_up']:,} warming up, {counts['anomalies']:,} anomalous"
     )
     if not counts["scored"]:
-        yield "The input ended while the model was still warming up: give it more events, or a --model."
+        if not counts["blind"]:
+            yield "The input ended while the model was still warming up: give it more events, or a --model."
         if not counts["incidents"]:  # a limit needs no model
             return
+    elif empty := counts["nothing_to_score"]:
+        yield (
+            f"Not judged: {counted(empty, job.noun)} with nothing to score, and "
+            f"{counts['warming_up'] - empty:,} that the model warmed up on. No fault among them could alert."
+        )
     elif counts["warming_up"]:
         whose = (
             "each key's first" if job.config.settings.key and job.config.settings.is_series else "the first"

@@ -51,7 +51,9 @@ def incident_lines(incident: Incident) -> list[str]:
     """Its summary, and under that its likeliest causes."""
     when = f"{incident.started_at}  " if incident.started_at else ""
     lines = [f"{when}{incident.severity.upper():8}  {incident.summary} ({incident.id})"]
-    shown = [it for it in incident.members if it.type != "silence" and incident.member_count > 1]
+    shown = [
+        it for it in incident.members if it.type not in ("silence", "blind") and incident.member_count > 1
+    ]
     lines += [f"    {it.summary}" for it in shown[:_MEMBERS_SHOWN]]
     return list(map(safe, lines))
 

@@ -20,7 +20,7 @@ from stream_ad.blind_spots import BlindSpot
 from stream_ad.engine.clock import stand_in
 from stream_ad.engine.observers import Observer
 from stream_ad.engine.outputs import Outputs
-from stream_ad.engine.scores import ScoreWriter, waits
+from stream_ad.engine.scores import NOTHING_TO_SCORE, ScoreWriter, waits
 from stream_ad.engine.state import PartitionState
 from stream_ad.engine.windows import Aggregator, ClosedWindows, Measures, for_series
 from stream_ad.inputs.chunks import Chunk
@@ -178,7 +178,8 @@ class Partition:
         outputs.notices += state.add_features(chunk.events, slots)
         scored = state.scorer.score(chunk.events, slots, diagnostics)
         decided = decide(chunk, slots, scored, state.budget, state.rules)
-        self.pipeline.score_writer.write(decided, state.scorer.detector_names, waits(decided, state), outputs)
+        waiting = waits(decided, state)
+        self.pipeline.score_writer.write(decided, state.scorer.detector_names, waiting, outputs)
         self._publish(state.alerts.step(decided, state.clock.rate), outputs)
         for observer in self.observers:
             observer.step(decided, state)
@@ -192,6 +193,7 @@ class Partition:
             events=len(chunk),
             scored=len(chunk) - warming,
             warming_up=warming,
+            nothing_to_score=sum(it is NOTHING_TO_SCORE for it in waiting or ()),
             anomalies=int(decided.anomalies.sum()),
             suppressed=int(decided.overrides.suppressed.sum()),
         )

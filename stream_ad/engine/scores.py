@@ -96,7 +96,7 @@ def _if_any(items: list[Any] | None, kept: Ints | slice) -> Iterable[Any]:
 
 
 _FROZEN = Waiting("learning is frozen, and nothing that was learned fits this event")
-_UNKNOWN = Waiting("the event has nothing to score, or too few events have had anything")
+NOTHING_TO_SCORE = Waiting("the event has nothing to score, or too few events have had anything")
 _CROWDED = Waiting("the key is not watched, since the partition has no room for it")
 
 
@@ -119,7 +119,7 @@ def waits(decided: Decisions, state: PartitionState) -> list[Waiting | None] | N
     told = {
         count: Waiting(reason, count, max(round(count * pace), 1) if pace else None)
         if count > 0
-        else _UNKNOWN
+        else NOTHING_TO_SCORE
         for count in np.unique(left[warming]).tolist()
     }
     waiting = [told[count] if it else None for count, it in zip(left.tolist(), warming.tolist(), strict=True)]

@@ -55,7 +55,8 @@ class Trial(Observer):
 
     def _begin(self, state: PartitionState) -> AlertManager:
         settings = self._pipeline.kind.settings
-        policy = settings.alerts.model_copy(update={"false_alarms": self._allowed, "top_percent": None})
+        changes = {"false_alarms": self._allowed, "top_percent": None, "blindness": False}
+        policy = settings.alerts.model_copy(update=changes)
         settings = settings.model_copy(update={"alerts": policy})
         alerts = AlertManager(self._pipeline.alert_writer, settings, state.keys.names.data)
         self._sections = State({"feedback": self._rules, **alerts.sections(), **alerts.key_sections()})
@@ -137,8 +138,8 @@ class BudgetTrials:
         return np.array(rows), np.concatenate([np.empty(0), *thresholds])
 
     def in_force(self, counts: Counter[str]) -> Tally:
-        """`counts` are the run's own."""
-        figures = counts["events"], counts["anomalies"], counts["alerts"]
+        """`counts` are the run's own. Blindness does not depend on the budget, and is left out."""
+        figures = counts["events"], counts["anomalies"], counts["alerts"] - counts["blind"]
         return Tally(self._name(), *figures, threshold=self._in_force.latest)
 
     def _is_set(self, budget: str) -> bool:

@@ -96,6 +96,15 @@ def test_it_says_which_rows_of_a_short_series_were_not_judged(tmp_path):
     assert "Not judged: the first events, up to offset 31." in result.out
 
 
+def test_it_tells_rows_with_nothing_to_score_from_the_warm_up_and_shows_the_blindness(tmp_path):
+    rows = [{"at": 1_772_413_200 + 60 * at, "load": 50 + at % 5 if at < 80 else "high"} for at in range(130)]
+    out = stream_ad(
+        "replay", write_lines(tmp_path / "m.jsonl", rows), "--kind", "metrics", "--time", "at"
+    ).out
+    assert "Not judged: 50 events with nothing to score, and 32 that the model warmed up on." in out
+    assert "load is not watched: it holds text" in out
+
+
 def test_a_named_field_may_first_appear_late_but_must_appear(tmp_path):
     path = write_lines(tmp_path / "p.jsonl", [*payments(), {"coupon": "x"}])
     assert stream_ad("replay", path, "--ignore", "coupon").status == 0
