@@ -9,6 +9,7 @@ from stream_ad.wording import shortened
 LOST_FIELD, NO_FIELDS, TOO_MANY_FIELDS = "lost_field", "no_fields", "too_many_fields"
 TOO_MANY_KEYS, SPARSE_KEYS = "too_many_keys", "sparse_keys"
 DEAD_LETTERS, LATE_EVENTS = "dead_letters", "late_events"
+MOST_KEYS = -1
 
 
 class BlindSpot(NamedTuple):
@@ -18,15 +19,23 @@ class BlindSpot(NamedTuple):
     rule: str
     summary: str | None  # None once it has ended
     field: str = ""
-    slot: int = 0  # of the key whose field it is
+    slot: int = 0  # of the key whose field it is, or MOST_KEYS
+    is_absence: bool = False  # of a field, which may be meant
 
 
-def lost_field(name: str, value: object, key: str | None, listed_in: str = "") -> str:
-    """`value` is what the event has in its place."""
+def of_field(
+    event: int, name: str, is_lost: bool, value: object, slot: int, key: str | None = None, setting: str = ""
+) -> BlindSpot:
+    """`value` is what the event has in its place, and `setting` what names it."""
     what = "events no longer have it" if is_missing(value) else "it holds text where it held numbers"
     where = f", first in {shortened(key)}" if key else ""
-    other = f"take it out of {listed_in}" if listed_in else "list it in `ignore`"
-    return f"{shortened(name)} is not watched: {what}{where}. Mend the producer, or {other}"
+    other = f"take it out of `{setting}`" if setting else "list it in `ignore`"
+    summary = f"{shortened(name)} is not watched: {what}{where}. Mend the producer, or {other}"
+    return BlindSpot(event, LOST_FIELD, summary if is_lost else None, name, slot, is_missing(value))
+
+
+def unknown_field(name: str) -> str:
+    return f"{shortened(name)} is not watched: no event has had a number there. Check its name in `window`"
 
 
 def no_fields(why: str) -> str:

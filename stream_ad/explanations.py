@@ -140,6 +140,7 @@ def _masked(finding: Finding, redaction: Redaction) -> Finding:
         return redaction.masked(value)
 
     reasons = [
-        Reason(it.field, shown(it.value), list(map(shown, it.expected)), it.share) for it in finding.reasons
+        Reason(redaction.masked(it.field), shown(it.value), list(map(shown, it.expected)), it.share)
+        for it in finding.reasons
     ]
     return finding._replace(sentence=sentence, reasons=reasons)

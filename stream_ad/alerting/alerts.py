@@ -174,7 +174,9 @@ class AlertWriter:
             p_value=1.0,
             events=0,
             summary=self._redaction.masked(summary),
-            reasons=[Reason(field, None, [], round(1 / len(fields), 2)) for field in fields],
+            reasons=[
+                Reason(self._redaction.masked(it), None, [], round(1 / len(fields), 2)) for it in fields
+            ],
             labels=self._filled(self._alerts.labels, {}),
             annotations=self._filled(self._alerts.annotations, {}),
             type="blind",

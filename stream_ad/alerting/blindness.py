@@ -6,23 +6,32 @@ import msgspec
 
 from stream_ad.alerting.alerts import Alert, AlertWriter
 from stream_ad.alerting.storms import AlertOutputs
-from stream_ad.blind_spots import LOST_FIELD, BlindSpot
+from stream_ad.blind_spots import BlindSpot
 from stream_ad.inputs.chunks import Chunk
 from stream_ad.state.stateful import Stateful
-from stream_ad.stats.calendar import DAY
+from stream_ad.stats.calendar import DAY, HOUR
 from stream_ad.wording import listed_in_words
 
-_ACCEPTED_AFTER = DAY  # a field that stays away for so long has been removed
+_ACCEPTED_AFTER = DAY
+_SPREAD = 4  # times the keys
 _MOST_REASONS = 16
 
 
 class _Open(msgspec.Struct):
     rule: str
     summary: str
-    fields: dict[str, dict[int, None]]  # those that were lost together, each with its keys' slots
-    began: int | None = None  # the clock's elapsed time at the next maintenance
+    # Those that were lost together. Each has its keys' slots, and whether it is just absent there.
+    fields: dict[str, dict[int, bool]]
+    # By the clock's elapsed time at the next maintenance: when it began, and when it last spread.
+    began: int | None = None
+    spread: int | None = None
+    told_of: int = 0  # how many keys it had come to in its first hour
     alert: Alert | None = None  # once it has fired
     time: int = 0  # of that
+
+    @property
+    def keys(self) -> int:
+        return max(map(len, self.fields.values()), default=0)
 
 
 class Blindness(Stateful):
@@ -57,10 +66,17 @@ class Blindness(Stateful):
             opened = next((it for it in self._open if it.rule == spot.rule and spot.field in it.fields), None)
             if spot.summary is not None:
                 opened = opened or new.setdefault(spot.rule, _Open(spot.rule, spot.summary, {}))
-                opened.fields.setdefault(spot.field, {})[spot.slot] = None
+                opened.fields.setdefault(spot.field, {})[spot.slot] = spot.is_absence
+                opened.spread = None
+                if opened.told_of and opened.keys > _SPREAD * opened.told_of:  # that is news
+                    fields, keys, opened.fields = opened.fields, opened.keys, {}
+                    self._resolve_empty(chunk, event, "replaced")
+                    self._open.append(
+                        _Open(spot.rule, f"{spot.summary}. It has spread to {keys:,} keys", fields)
+                    )
             elif opened:
                 opened.fields[spot.field].pop(spot.slot, None)
-        self._resolve_empty(chunk, event, "recovered")
+                self._resolve_empty(chunk, event, "recovered")
         for opened in new.values():
             if others := list(opened.fields)[1:]:
                 opened.summary += f". The same goes for {listed_in_words(others)}"
@@ -77,14 +93,18 @@ class Blindness(Stateful):
                 opened.alert = self._writer.blind(chunk, event, self._fired, *what)
                 self._publish(opened.alert, opened, opened.time)
 
-    def maintain(self, chunk: Chunk, evicted: list[int], elapsed: int) -> None:
+    def maintain(self, chunk: Chunk, evicted: list[int], elapsed: int, has_judged: bool) -> None:
+        """A field that stays away has been removed on purpose, unless nothing is left to judge."""
         for slots in (slots for it in self._open for slots in it.fields.values()):
             for slot in slots.keys() & evicted:
                 del slots[slot]
         self._resolve_empty(chunk, len(chunk) - 1, "evicted")
         for opened in self._open:
             opened.began = elapsed if opened.began is None else opened.began
-            if opened.rule == LOST_FIELD and elapsed - opened.began >= _ACCEPTED_AFTER:
+            opened.spread = elapsed if opened.spread is None else opened.spread
+            opened.told_of = opened.told_of or opened.keys * (elapsed - opened.began >= HOUR)
+            is_absence = all(it for slots in opened.fields.values() for it in slots.values())
+            if is_absence and has_judged and elapsed - opened.spread >= _ACCEPTED_AFTER:
                 opened.fields.clear()
         self._resolve_empty(chunk, len(chunk) - 1, "accepted")
 

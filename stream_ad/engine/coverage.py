@@ -16,6 +16,7 @@ from stream_ad.stats.calendar import HOUR
 
 _LOSS = 3  # what a loss adds to the level, which any other item lowers by one: it rises past a quarter lost
 _FEWEST = 50  # losses
+_RECENT = 1000  # times the level
 
 
 class Losses(Stateful):
@@ -25,8 +26,11 @@ class Losses(Stateful):
     items = stored("items", 0)
     level = stored("level", 0)
     began = stored("began", NO_TIME)
-    ceiling = stored("ceiling", 0)  # of the level, once that is too high; or zero
-    since = stored("since", 0)  # losses since then
+    is_told = stored("is_told", False)
+    ceiling = stored("ceiling", 0)  # the level at which it last was
+    high_at = stored("high_at", 0)  # the latest item at a high level
+    hold = stored("hold", 0)  # items after that, before it may end. Losses that recur have one alert
+    since = stored("since", 0)  # losses since it was told
 
     def observe(
         self,
@@ -41,9 +45,10 @@ class Losses(Stateful):
         """
         done = 0
         for item, tolerated, summary in (*lost, (len(sources), 0, "")):
-            if self.ceiling and self.level <= item - done:
-                self.ceiling = 0
-                yield BlindSpot(sources[done + self.level - 1], rule, None)
+            calm_at = max(done + self.level - 1, self.high_at + self.hold - self.items, done)
+            if self.is_told and calm_at < item:
+                self.is_told = False
+                yield BlindSpot(sources[calm_at], rule, None)
             self.level, done = max(self.level - (item - done), 0), item + 1
             if summary and self._lose(batch.timestamps[sources[item]], tolerated, self.items + item):
                 yield BlindSpot(sources[item], rule, summary)
@@ -52,13 +57,16 @@ class Losses(Stateful):
     def _lose(self, time: int, tolerated: float, items: int) -> bool:
         """Returns whether to tell of it: at first, and now and then in case the alert is held."""
         self.began, self.level = self.began if self.level else time, self.level + _LOSS
-        if self.ceiling:
+        if self.is_told:
             self.level, self.since = min(self.level, self.ceiling), self.since + 1
+            self.high_at = items if self.level >= _LOSS * _FEWEST else self.high_at
             return self.since % (8 * _FEWEST) == 0
         losses = self.level / _LOSS
         if losses >= max(_FEWEST, tolerated) and has_lasted(self.began, time, losses, float(items)):
-            self.ceiling, self.since = self.level, 0
-        return bool(self.ceiling)
+            apart = items - self.high_at
+            self.hold = 2 * apart if apart <= _RECENT * self.ceiling else 0
+            self.is_told, self.ceiling, self.high_at, self.since = True, self.level, items, 0
+        return self.is_told
 
 
 _FEWEST_EVENTS = 256  # in a period
@@ -73,13 +81,14 @@ class KeyCoverage(Stateful):
     unjudged = stored("unjudged", 0)
     new_keys = stored("new_keys", 0)
     periods = stored("periods", 0)
+    has_judged = stored("has_judged", False)  # since the last maintenance
 
     def review(self, clock: Clock, keys: Keys, scorer: Scorer, is_crowded: bool) -> list[BlindSpot]:
         first, since = self.began
         events = clock.events - first
         if events < (_FEWEST_EVENTS if clock.elapsed - since >= HOUR else limits.KEYS_PER_PARTITION):
             return []
-        churns = self.unjudged > events / 2 and self.new_keys * scorer.warm_up_events > events
+        churns = self.unjudged > events / 2 and self.new_keys * scorer.warm_up_events > self.unjudged / 2
         self.periods = self.periods + 1 if churns and not is_crowded else 0
         summary = None
         if self.periods >= _PERIODS:

@@ -128,7 +128,7 @@ class Partition:
         late = [(event, 2 * typical, summary) for event, typical in closed.late]
         return [
             *self._state.left_out.observe(rule, chunk.batch, chunk.events.sources, late),
-            *windows.lost_fields(chunk.events, settings.redaction.public_name),
+            *windows.fields.blind_spots(chunk.events, settings.redaction.public_name),
         ]
 
     def _placed(
@@ -188,6 +188,7 @@ class Partition:
             state.sections.touch_all()
         warming = int((scored.states == EventState.WARMING_UP.value).sum())
         state.coverage.unjudged += warming
+        state.coverage.has_judged |= warming < len(chunk)
         outputs.event_templates += scored.templates or []
         outputs.counts.update(
             events=len(chunk),
@@ -204,7 +205,8 @@ class Partition:
         state.maintain(diagnostics)
         outputs.notices += state.redacted_fields.notices()
         evicted = state.keys_to_evict()
-        state.alerts.blindness.maintain(chunk, evicted.tolist(), state.clock.elapsed)
+        has_judged, state.coverage.has_judged = state.coverage.has_judged, False
+        state.alerts.blindness.maintain(chunk, evicted.tolist(), state.clock.elapsed, has_judged)
         self._publish(state.alerts.note(diagnostics.blind_spots + state.key_blind_spots(), chunk), outputs)
         self._publish(
             state.alerts.maintain(chunk, len(state.keys), evicted.tolist(), state.is_stale), outputs

@@ -36,7 +36,7 @@ _STALE_AFTER = HOUR  # of event time with no event, after which a key's alerts e
 _MISSED_ROUNDS = 3  # a series may report more slowly than that, so it must also have missed its turns
 _IDLE_AFTER = 35 * DAY  # and after which the key is forgotten: longer than any month
 # Sections that start afresh and change no model.
-_NO_MODEL = {"windows", "windows.frontier", "windows.clocks", "windows.means", "limits"}
+_NO_MODEL = {"windows", "windows.frontier", "windows.clocks", "windows.presence", "windows.texts", "limits"}
 _EVICT_DOWN_TO = 0.97  # of the limit, so that eviction is not needed at every maintenance
 _KEYS_PER_EVENT = 200  # that the search for idle keys may look at
 
@@ -243,7 +243,10 @@ class PartitionState:
     def _is_still_blind(self, rule: str, field: str, reset: set[str]) -> bool:
         """What is measured afresh needs no help to end."""
         if rule == blind_spots.LOST_FIELD:
-            return not reset and (bool(self.windows) or self._field_rules.allows(parse_path(field)))
+            path, rules = parse_path(field), self._field_rules
+            return not reset and (
+                bool(self.windows) or (rules.allows(path) and rules.type_of(path) != "category")
+            )
         if rule == blind_spots.LATE_EVENTS:
             return bool(self.windows)
         return rule == blind_spots.DEAD_LETTERS or not reset

@@ -140,7 +140,7 @@ class KeyClock(msgspec.Struct):
     @property
     def slack(self) -> int:
         """A key that is behind may catch up all at once, which is not time passing."""
-        return min(max(-self.skew, 0), _LONGEST_LATENESS)
+        return -self.skew if -2 * _LONGEST_DELAY < self.skew < 0 else 0
 
     @property
     def is_hopeless(self) -> bool:

@@ -3,24 +3,22 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import add
 from typing import Any
 
 import numpy as np
 
-from stream_ad import blind_spots, limits
-from stream_ad.blind_spots import BlindSpot
+from stream_ad import limits
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.watermark import KeyClock, KeyClocks, WindowWatermark
-from stream_ad.fields.presence import FieldPresence
+from stream_ad.engine.window_fields import WindowFields
 from stream_ad.inputs.chunks import Chunk, Details
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME, MessageBatch, Unreadable
-from stream_ad.inputs.paths import Path, lookup, parse_path
+from stream_ad.inputs.paths import lookup, parse_path
 from stream_ad.inputs.values import as_number
-from stream_ad.kernels import Flags
 from stream_ad.settings.conditions import matcher
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.settings.window import TumblingWindowSettings
@@ -44,7 +42,7 @@ class Measures:
     """What one event adds to its window, and the series that a window's totals give."""
 
     def __init__(self, window: TumblingWindowSettings) -> None:
-        self._sums, self.means = ([parse_path(it) for it in fields] for fields in (window.sum, window.mean))
+        self._sums, self._means = ([parse_path(it) for it in fields] for fields in (window.sum, window.mean))
         self._shares = [matcher(conditions) for conditions in window.share.values()]
         self._min_events = window.min_events
         self._first_ratio = 1 + len(self._sums)
@@ -62,7 +60,7 @@ class Measures:
         columns = [ones]
         for path in self._sums:
             columns.append([_number(lookup(document, path)) or 0.0 for document in documents])
-        for path in self.means:
+        for path in self._means:
             numbers = [_number(lookup(document, path)) for document in documents]
             columns += [[it or 0.0 for it in numbers], [float(it is not None) for it in numbers]]
         for matches in self._shares:
@@ -71,11 +69,6 @@ class Measures:
         for event in (events.times == NO_TIME).nonzero()[0].tolist():
             rows[event] = Unreadable("no_time", "a window needs each event's time: name its field in `time`")
         return rows
-
-    def has_means(self, rows: list[Totals]) -> Flags:
-        """For each event and each mean, whether it has a number for it."""
-        counted = [[row[self._first_ratio + 2 * at + 1] for row in rows] for at in range(len(self.means))]
-        return np.array(counted, np.bool_).T
 
     def document(self, totals: Totals, carried: Totals, whole: bool) -> dict[str, float]:
         """`carried` holds the ratios of too few events so far, and is updated."""
@@ -153,22 +146,12 @@ class Aggregator(Stateful):
         self._origin = start_of_a_week(zone) % self._every
         super().__init__({**fingerprint, "window": window.fingerprint, "offset": self._origin})
         self.watermark = WindowWatermark(self.fingerprint, window.lateness_millis, self._learns_lateness)
-        self.clocks, self._means = KeyClocks(self.fingerprint), FieldPresence(self.fingerprint)
+        self.clocks, self.fields = KeyClocks(self.fingerprint), WindowFields(window, self.fingerprint)
         self._open_totals = 0
 
     def sections(self) -> dict[str, Stateful]:
-        parts = {"frontier": self.watermark, "clocks": self.clocks, "means": self._means}
+        parts = {"frontier": self.watermark, "clocks": self.clocks, **self.fields.sections()}
         return {"windows": self} | {f"windows.{name}": part for name, part in parts.items()}
-
-    def lost_fields(self, events: Events, name_of: Callable[[Path], str]) -> Iterator[BlindSpot]:
-        """Of the means, placed by message. A sum or a share that loses its field drops, which alerts."""
-        if not (paths := self._measures.means) or not len(events):
-            return
-        present = self._measures.has_means(events.encoded)
-        for event, at, is_lost in self._means.observe(present, np.arange(len(paths)), events.times):
-            name, value = name_of(paths[at]), lookup(events.documents[event], paths[at])
-            summary = blind_spots.lost_field(name, value, None, "`window.mean`") if is_lost else None
-            yield BlindSpot(events.sources[event], blind_spots.LOST_FIELD, summary, name)
 
     def load_shared(self, dumped: dict[str, Any]) -> None:
         super().load_shared(dumped)
@@ -227,14 +210,14 @@ class Aggregator(Stateful):
                 totals[:] = map(add, totals, row)
             else:
                 self._begin(number, key, row, events.documents[event], counts)
+            slack = clock.slack if clock else 0
+            reached = (mark - slack - lateness) // every
             if mark >= (watermark.open + 3) * every + 2 * lateness:
                 clocks.out_of_step(key, time, every + lateness, watermark.closings)
             else:
-                clocks.latest, clocks.in_step = mark, clocks.in_step + 1
+                clocks.latest, clocks.in_step = clocks.latest if slack else mark, clocks.in_step + 1
                 if clock:
                     clock.end_run()
-            slack = clock.slack if clock else 0
-            reached = (mark - slack - lateness) // every
             if reached <= watermark.open and (slack or (totals and totals[0] > most)):
                 continue
             if (to := watermark.vote(reached)) is not None:
@@ -296,6 +279,7 @@ class Aggregator(Stateful):
             self.partial = min(self.windows, default=to)
             to = self.partial
         self.watermark.move(to, events)
+        self.clocks.latest = max(self.clocks.latest, to * self._every)
         for key, skew in skews.items():
             self._change_skew(key, self.clocks.by_key[key], skew, closed, counts)
         self._drop_series()

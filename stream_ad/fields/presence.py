@@ -1,5 +1,7 @@
 """Notices that a field which events have long had is gone, or no longer holds a number."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
@@ -9,7 +11,9 @@ from stream_ad.stats.calendar import MINUTE
 
 _SHORTEST_GAP, _MARGIN = 30, 4  # events; and times the longest gap that it has had
 _FEWEST_VALUES, _ENOUGH_VALUES = 32, 10_000
-_FADING = 1 / 64  # of the longest gap, with each value
+_MANY = 256  # events
+_MOSTLY_TEXT = 64  # more texts than numbers
+_FADING = 1 / 512  # of the longest gap, with each value
 
 # Gaps are in events. `needed` is how many values make it a regular field.
 PRESENCE = record_dtype(values="i8", gap="i8", began="i8", longest="f8", needed="i4", is_lost="i4")
@@ -44,7 +48,12 @@ def note_gap(presence: Record, time: int) -> bool:
 @kernel(allocates=False)
 def has_lasted(began: int, time: int, events: float, of_all: float) -> bool:
     """In a busy stream, many events in a row may be one producer's one batch."""
-    return began == NO_TIME or time == NO_TIME or abs(time - began) >= MINUTE or events >= of_all / 10
+    return (
+        began == NO_TIME
+        or time == NO_TIME
+        or abs(time - began) >= MINUTE
+        or events >= max(of_all / 10, _MANY)
+    )
 
 
 class FieldPresence(Stateful):
@@ -71,3 +80,25 @@ def _observe(presences: Records, present: Flags, fields: Ints, times: Ints, firs
             if note_value(presence, first + event) if has_it else note_gap(presence, times[event]):
                 changes.append((event, field, not has_it))
     return changes
+
+
+class TextInFields(Stateful):
+    """A CUSUM for each numeric field, of texts against numbers. It also sees what new keys bring."""
+
+    optional = True
+    levels: dict[int, int] = stored("levels", {})  # of the fields that have had text lately
+    lost: list[int] = stored("lost", [])
+
+    def observe(self, field: int, texts: Sequence[int], numbers: Ints) -> Iterator[Change]:
+        """Takes the events in which the field has each."""
+        level = self.levels.pop(field, 0)
+        for event, step in sorted([(it, 1) for it in texts] + [(it, -1) for it in numbers.tolist()]):
+            level = min(max(level + step, 0), _MOSTLY_TEXT)
+            if level == (0 if field in self.lost else _MOSTLY_TEXT):
+                self.lost = sorted({field}.symmetric_difference(self.lost))
+                yield event, field, level > 0
+        self.levels = dict(sorted((self.levels | ({field: level} if level else {})).items()))
+
+    def clear(self, fields: list[int]) -> None:
+        self.levels = {field: level for field, level in self.levels.items() if field not in fields}
+        self.lost = [it for it in self.lost if it not in fields]

@@ -105,10 +105,10 @@ class RecordSchema(Stateful):
     def roles(self) -> Roles:
         return np.array([role for field in self.fields for role in _ROLES[field.kind]], np.int8)
 
-    def extract(self, documents: Sequence[Any]) -> tuple[Floats, int]:
-        """Unscaled vectors with NaN for what is missing, and how many numbers were something else."""
+    def extract(self, documents: Sequence[Any]) -> tuple[Floats, dict[int, list[int]]]:
+        """Unscaled vectors with NaN for what is missing; and by column, the rows where a number was text."""
         width = self.fields[-1].column + len(_ROLES[self.fields[-1].kind])
-        raw, non_numeric = np.full((len(documents), width), np.nan), 0
+        raw, non_numeric = np.full((len(documents), width), np.nan), {}
         siblings: dict[Path, list[Field]] = {}
         for path, field in self._used.items():
             if field.kind == FieldType.NUMBER:
@@ -119,10 +119,10 @@ class RecordSchema(Stateful):
             parents, names = column(documents, path), [field.path[-1] for field in fields]
             raw[:, [field.column for field in fields]] = table = number_table(parents, names)
             for at in np.flatnonzero(np.isnan(table).any(axis=0)).tolist():
-                values = column(
-                    [parents[row] for row in np.isnan(table[:, at]).nonzero()[0].tolist()], (names[at],)
-                )
-                non_numeric += sum(value is not None and not is_missing(value) for value in values)
+                rows = np.isnan(table[:, at]).nonzero()[0].tolist()
+                values = zip(rows, column([parents[row] for row in rows], (names[at],)), strict=True)
+                if texts := [row for row, value in values if value is not None and not is_missing(value)]:
+                    non_numeric[fields[at].column] = texts
         return raw, non_numeric
 
     def observe(self, documents: Sequence[Any], slots: Ints) -> None:

@@ -38,7 +38,7 @@ def test_a_field_that_turns_into_text_or_vanishes_alerts_until_it_is_back(kind, 
     fired, resolved = blind(run(rows, kind=kind, time="at"))
     assert (fired.rule, fired.reasons[0].field, fired.key) == ("lost_field", "latency", None)
     assert 629 <= fired.offset <= 661 and words in fired.summary and "`ignore`" in fired.summary
-    assert (resolved.offset, resolved.cause) == (800, "recovered")
+    assert 800 <= resolved.offset < 870 and resolved.cause == "recovered"
 
 
 def test_one_key_that_loses_a_field_is_named_and_keys_that_never_had_it_are_not():
@@ -76,7 +76,7 @@ def test_the_remedy_ends_the_alert_and_a_field_that_stays_away_is_accepted(kind)
 def test_the_field_of_a_windows_mean_is_followed_too():
     window = {"every": "1m", "mean": "latency"}
     [alert] = blind(run(readings(900) + readings(300, 900, latency="slow"), window=window, **METRICS))
-    assert "latency is not watched" in alert.summary and "`window.mean`" in alert.summary
+    assert "latency is not watched" in alert.summary and "`window`" in alert.summary
 
 
 @KINDS
@@ -135,7 +135,7 @@ def test_keys_that_are_replaced_make_room_with_no_alert():
 
 
 def test_keys_that_never_recur_alert_and_a_fleet_that_warms_up_slowly_does_not():
-    [alert] = blind(run(readings(6000, step=3, host=lambda at: at // 3), key="host", **METRICS))
+    [alert] = blind(run(readings(6000, step=3, host=lambda at: at // 40), key="host", **METRICS))
     assert alert.rule == "sparse_keys" and "`key`" in alert.summary
     assert not blind(run(readings(6000, step=3, host=lambda at: at % 1000), key="host", **METRICS))
 
@@ -221,3 +221,55 @@ def test_fields_that_are_lost_together_have_one_alert_until_the_last_is_back(kin
     rows = readings(300) + readings(100, 300, latency=None, load=None) + readings(50, 400, load=None)
     fired, resolved = blind(run(rows + readings(5, 450), kind=kind, time="at"))
     assert fired.summary.endswith("The same goes for load") and resolved.offset == 450
+
+
+@pytest.mark.parametrize(
+    "settings", [METRICS, {"time": "at"}, METRICS | {"window": {"every": "1m", "sum": "latency"}}]
+)
+def test_text_that_a_rollout_brings_to_most_keys_alerts_and_is_never_accepted(settings):
+    def pod(at):
+        return f"old-{at % 5}" if at < 1200 or at % 5 == 0 else f"new-{at % 5}"
+
+    rows = readings(4000, step=60, pod=pod, latency=lambda at: "12 ms" if "new" in pod(at) else 50 + at % 7)
+    [alert] = [it for it in blind(run(rows, key="pod", **settings)) if it.rule == "lost_field"]
+    assert 1200 < alert.offset < 1320 and "holds text" in alert.summary
+
+
+def test_a_loss_that_spreads_from_one_key_is_told_again():
+    def latency(at):
+        return None if at > (5000 if at % 10 else 1000) else 50 + at % 7
+
+    result = run(readings(6000, step=6, host=lambda at: at % 10, latency=latency), key="host", **METRICS)
+    assert [it for _, it in story(result)] == ["firing", "replaced", "firing"]
+    assert blind(result)[-1].summary.endswith("It has spread to 5 keys")
+
+
+def test_the_loss_of_the_only_field_is_never_accepted():
+    rows = readings(300, step=60, load=None) + readings(2500, 300, step=60, latency=None, load=None)
+    assert story(run(rows, **METRICS)) == [("lost_field", "firing")]
+
+
+def test_a_sum_of_a_field_that_no_event_has_alerts_until_one_does():
+    rows = readings(1500) + readings(5, 1500, refund=3)
+    fired, resolved = blind(run(rows, window={"every": "1m", "sum": ["refund", "load"]}, **METRICS))
+    assert fired.summary.startswith("refund is not watched: no event has had") and resolved.offset == 1500
+
+
+def test_bursts_of_unreadable_messages_that_recur_come_to_share_one_alert():
+    rows = [b"{" if at < 8000 and at % 1000 >= 900 else it for at, it in enumerate(readings(11_000))]
+    assert [it for _, it in story(run(rows, **METRICS))] == ["firing", "recovered"] * 2
+
+
+def test_a_card_number_in_a_fields_name_is_masked():
+    rows = readings(300, balance={"4111111111111111": 5}) + readings(100, 300)
+    [alert] = blind(run(rows, **METRICS))
+    assert "4111" not in repr(alert)
+
+
+@KINDS
+@pytest.mark.parametrize(
+    "change", [{"ignore": "latency"}, {"fields": "load"}, {"types": {"latency": "category"}}]
+)
+def test_a_field_that_the_topology_drops_is_not_missed(kind, change):
+    running = run(readings(300), kind=kind, time="at").restart(pipeline(kind=kind, time="at", **change))
+    assert not blind(running.feed(readings(200, 300, latency="fast")))

@@ -104,10 +104,11 @@ def arriving(delay, minutes):
     return [row for arrival, row in sorted(rows, key=lambda it: it[0]) if arrival < minutes * 60]
 
 
-def test_a_key_that_uploads_in_batches_is_waited_for_by_itself(dictated):
-    result = steady(arriving(lambda at: 1200 - at % 1200, 125), **SHOPS)
+@pytest.mark.parametrize("minutes", [20, 120])
+def test_a_key_that_uploads_in_batches_is_waited_for_by_itself(dictated, minutes):
+    result = steady(arriving(lambda at: 60 * minutes - at % (60 * minutes), 4 * minutes + 85), **SHOPS)
     assert counts(result, "odd")[-50:] == [10] * 50
-    assert set(counts(result, "sound")) == {120} and len(counts(result, "sound")) >= 123
+    assert set(counts(result, "sound")) == {120} and len(counts(result, "sound")) >= 4 * minutes + 83
 
 
 def test_a_lagging_key_that_flushes_its_backlog_closes_no_window_of_the_others(dictated):

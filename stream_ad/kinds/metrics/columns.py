@@ -1,6 +1,6 @@
 """Finds the numbers in a stream's events, and gives each field a column."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ from stream_ad import limits
 from stream_ad.fields.profile import MIN_VALUES, FieldProfile, FieldType, has_gauge_name, type_of_first_number
 from stream_ad.fields.rules import FieldRules
 from stream_ad.inputs.paths import Path, lookup_each
-from stream_ad.inputs.values import as_number, number_table
+from stream_ad.inputs.values import as_number, is_missing, number_table
 from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.metrics.counters import COUNTER, GAUGE, NAMED_GAUGE, UNDECIDED
 from stream_ad.state.stateful import Fingerprint, SavedState, Stateful, stored
@@ -27,6 +27,7 @@ class Numbers(NamedTuple):
     starts: Ints
     columns: Ints
     values: Floats
+    texts: Mapping[int, list[int]] = {}  # by column, the events that had text there
 
 
 class Columns(Stateful):
@@ -47,6 +48,7 @@ class Columns(Stateful):
         self.rules = rules
         self.notices: list[str] = []
         self._event = 0  # that is being read
+        self._texts: dict[int, list[int]] = {}
         # Of what was left out for a first value like a time stamp, until its profile says whether it is one.
         self._profiles: dict[Path, FieldProfile] = {}
         self.index()
@@ -77,6 +79,9 @@ class Columns(Stateful):
     def column_of(self, path: Path) -> int | None:
         return self._column_of.get(path)
 
+    def is_wanted(self, path: Path) -> bool:
+        return self.rules.allows(path) and self.rules.type_of(path) != "category"
+
     def make_room(self, keys: int) -> list[int]:
         """At a maintenance. Returns the columns that it has freed."""
         self.full_for, self.full = self.full_for + 1 if self.full else 0, False
@@ -85,7 +90,7 @@ class Columns(Stateful):
         is_gone = self.events - self.last > np.maximum(
             self.last - self.first, max(_SHORTEST_IDLE, _ROUNDS * keys)
         )
-        freed = [at for path, at in self._column_of.items() if is_gone[at] or not self.rules.allows(path)]
+        freed = [at for path, at in self._column_of.items() if is_gone[at] or not self.is_wanted(path)]
         for column in freed:
             self.paths[column], self.first[column] = (), 0
         self.index()
@@ -115,13 +120,15 @@ class Columns(Stateful):
 
     def _read_each(self, documents: Sequence[Any]) -> Numbers:
         starts, columns, values = [0], list[int](), list[float]()
+        self._texts = {}
         for document in documents:
             self._event = self.events + len(starts) - 1
             self._gather(document, (), columns, values)
             starts.append(len(columns))
         if self._remembered > _MOST_REMEMBERED:  # names that never recur, such as ids
             self.index()
-        return Numbers(np.array(starts, np.int64), np.array(columns, np.int64), np.array(values, np.float64))
+        places = np.array(starts, np.int64), np.array(columns, np.int64)
+        return Numbers(*places, np.array(values, np.float64), self._texts)
 
     def _gather(self, parent: dict[str, Any], path: Path, columns: list[int], values: list[float]) -> None:
         decided = self._decided.get(path)
@@ -141,15 +148,20 @@ class Columns(Stateful):
                 if column is not None and column != _SKIPPED and number == number:
                     columns.append(column)
                     values.append(number)
+                elif form is str:
+                    self._note_text((*path, name), value)
+
+    def _note_text(self, path: Path, text: str) -> None:
+        if path in self._column_of and not is_missing(text) and self.is_wanted(path):
+            self._texts.setdefault(self._column_of[path], []).append(self._event - self.events)
 
     def _decide(self, path: Path, number: float) -> int | None:
         """None while it is profiled."""
-        chosen = self.rules.type_of(path)
-        if not self.rules.allows(path) or chosen == "category" or sum(map(len, path)) > limits.KEY_CHARACTERS:
+        if not self.is_wanted(path) or sum(map(len, path)) > limits.KEY_CHARACTERS:
             return _SKIPPED
         if path in self._column_of:
             return self._column_of[path]
-        if not (chosen or self.rules.names(path)) and self._is_left_out(path, number):
+        if not (self.rules.type_of(path) or self.rules.names(path)) and self._is_left_out(path, number):
             return None if path in self._profiles else _SKIPPED
         if len(self._column_of) >= limits.FIELDS_PER_PIPELINE:
             self.full = True
@@ -193,7 +205,7 @@ class Columns(Stateful):
         return True
 
     def describe(self) -> list[str]:
-        used = [self.names[column] for path, column in self._column_of.items() if self.rules.allows(path)]
+        used = [self.names[column] for path, column in self._column_of.items() if self.is_wanted(path)]
         lines = [f"series: {', '.join(used)}" if used else "no field holds a number"]
         return lines + [
             f"left out: {self.rules.redaction.public_name(tuple(at))} ({why})" for at, why in self.left_out

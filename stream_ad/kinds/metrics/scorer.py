@@ -15,6 +15,7 @@ from stream_ad import blind_spots
 from stream_ad.blind_spots import BlindSpot
 from stream_ad.errors import UserError
 from stream_ad.fields.families import NAMELESS_FIELD
+from stream_ad.fields.presence import Change, TextInFields
 from stream_ad.fields.rules import field_rules
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME
@@ -106,6 +107,7 @@ class SeriesScorer(Scorer):
         fingerprint = settings.key_fingerprint | {"time_zone": settings.time_zone, "window": window}
         self._columns, self._store = Columns(field_rules(settings), fingerprint), SeriesStore(fingerprint)
         self._calibrator, self._peers = Calibrator(len(STATISTICS), fingerprint), Peers(fingerprint)
+        self._texts = TextInFields(fingerprint)
 
     def sections(self) -> dict[str, Stateful]:
         return {
@@ -113,6 +115,7 @@ class SeriesScorer(Scorer):
             "series.roster": self._store,
             "series.noise": self._calibrator,
             "series.peers": self._peers,
+            "series.texts": self._texts,
         }
 
     def score(self, events: Events, slots: Ints, diagnostics: Diagnostics) -> Scored:
@@ -124,11 +127,21 @@ class SeriesScorer(Scorer):
             offsets[:] = utc_offsets(lookup_each(events.documents, self._stamp))
         return self.score_numbers(numbers, slots, events.times, offsets, events)
 
-    def _lost_field(self, events: Events, slots: Ints, event: int, column: int, is_lost: bool) -> BlindSpot:
-        name = self._columns.names[column]
-        [value] = column_at([events.documents[event]], tuple(self._columns.paths[column]))
-        summary = blind_spots.lost_field(name, value, events.keys[event]) if is_lost else None
-        return BlindSpot(event, blind_spots.LOST_FIELD, summary, name, int(slots[event]))
+    def _lost_fields(
+        self, events: Events, slots: Ints, numbers: Numbers, gaps: list[Change]
+    ) -> list[BlindSpot]:
+        changes, spots = [(*it, int(slots[it[0]])) for it in gaps], []
+        for column in sorted({*numbers.texts, *self._texts.levels}):
+            having = np.searchsorted(numbers.starts, np.flatnonzero(numbers.columns == column), "right") - 1
+            found = self._texts.observe(column, numbers.texts.get(column, ()), having)
+            changes += [(*it, blind_spots.MOST_KEYS) for it in found]
+        for event, column, is_lost, slot in sorted(changes):
+            if not self._columns.is_wanted(path := tuple(self._columns.paths[column])):
+                continue
+            [value] = column_at([events.documents[event]], path)
+            name, key = self._columns.names[column], events.keys[event] if slot > 0 else None
+            spots.append(blind_spots.of_field(event, name, is_lost, value, slot, key))
+        return spots
 
     def score_numbers(
         self, numbers: Numbers, slots: Ints, times: Ints, offsets: Ints, events: Events | None = None
@@ -142,8 +155,8 @@ class SeriesScorer(Scorer):
         rows, places = store.admit(slots, numbers.starts, numbers.columns, family)
         lost = []
         if events and not self._window_series:  # a window lacks a mean whenever it has few events
-            changes = store.lost_fields(slots, numbers.starts, rows, places, times)
-            lost = [self._lost_field(events, slots, *it) for it in changes]
+            gaps = store.lost_fields(slots, numbers.starts, rows, places, times)
+            lost = self._lost_fields(events, slots, numbers, gaps)
         peers.reserve(len(self._columns.paths))
         self._calibrator.reserve(len(self._columns.paths))
         times = np.where(times == NO_TIME, places * _UNTIMED_STEP, times)
@@ -184,6 +197,7 @@ class SeriesScorer(Scorer):
         if freed := columns.make_room(keys):
             self._store.remove(np.array(freed))
             self._peers.clear(freed)
+            self._texts.clear(freed)
             self._calibrator.peers[freed] = 0
             diagnostics.touched_all_keys = True
         is_empty = not (columns.paths or self._window_series) and self._store.events >= NO_FIELDS_AFTER

@@ -10,7 +10,7 @@ from stream_ad.detectors import registry
 from stream_ad.detectors.base import Detector
 from stream_ad.errors import UserError
 from stream_ad.explanations import FieldState
-from stream_ad.fields.presence import FieldPresence
+from stream_ad.fields.presence import FieldPresence, TextInFields
 from stream_ad.fields.rules import field_rules
 from stream_ad.fields.schema import RecordSchema
 from stream_ad.inputs.events import Events
@@ -41,7 +41,8 @@ class RecordScorer(Scorer):
         self._learning = learning
         self._gaps = {(name,) for name, feature in settings.features.items() if feature.since_last}
         self._fields = RecordSchema(field_rules(settings))
-        self._presence, self._is_windowed = FieldPresence(), settings.window is not None
+        self._presence, self._texts = FieldPresence(), TextInFields()
+        self._is_windowed = settings.window is not None
         self._vectors = VectorScorer(
             detectors,
             vectors={"vectors": "records"},
@@ -56,6 +57,7 @@ class RecordScorer(Scorer):
         return {
             "records.fields": self._fields,
             "records.presence": self._presence,
+            "records.texts": self._texts,
             **self._vectors.sections(),
         }
 
@@ -66,7 +68,7 @@ class RecordScorer(Scorer):
         if not self._vectors.width:
             return warming_up(len(events), len(self.detector_names))
         raw, non_numeric = self._fields.extract(documents)
-        diagnostics.counts["non_numeric_values"] += non_numeric
+        diagnostics.counts["non_numeric_values"] += sum(map(len, non_numeric.values()))
         for field in self._fields.used if self._gaps and not self._learning else ():
             if field.path in self._gaps:  # none was longer than the history, which says nothing of long ones
                 raw[:, field.column] = np.minimum(
@@ -81,22 +83,25 @@ class RecordScorer(Scorer):
                 documents[event], found.evidence(event), self._fields, bool(slots[event])
             ),
             in_fault=found.in_flood,
-            blind_spots=[] if self._is_windowed else self._lost_fields(events, raw),
+            blind_spots=[] if self._is_windowed else self._lost_fields(events, raw, non_numeric),
             across_keys=found.in_share if self._vectors.only_pooled else None,
             field_state=lambda event, field: FieldState(*column([documents[event]], parse_path(field))),
         )
 
-    def _lost_fields(self, events: Events, raw: Floats) -> list[BlindSpot]:
-        fields, rules, spots = self._fields.fields, self._fields.rules, []
-        given = [at for at, it in enumerate(fields) if not it.retired and it.path not in rules.features]
-        present = ~np.isnan(raw[:, [fields[at].column for at in given]])
-        for event, at, is_lost in self._presence.observe(present, np.array(given, np.int64), events.times):
+    def _lost_fields(self, events: Events, raw: Floats, texts: dict[int, list[int]]) -> list[BlindSpot]:
+        rules, spots = self._fields.rules, []
+        paths = {it.column: it.path for it in self._fields.used if it.path not in rules.features}
+        columns, present = np.array(list(paths), np.int64), ~np.isnan(raw)
+        changes = [(*it, 0) for it in self._presence.observe(present[:, columns], columns, events.times)]
+        for at in sorted(paths.keys() & {*texts, *self._texts.levels}):
+            found = self._texts.observe(at, texts.get(at, ()), np.flatnonzero(present[:, at]))
+            changes += [(*it, blind_spots.MOST_KEYS) for it in found]
+        for event, at, is_lost, slot in sorted(changes):
             name, [value] = (
-                rules.redaction.public_name(fields[at].path),
-                column([events.documents[event]], fields[at].path),
+                rules.redaction.public_name(paths[at]),
+                column([events.documents[event]], paths[at]),
             )
-            summary = blind_spots.lost_field(name, value, None) if is_lost else None
-            spots.append(BlindSpot(event, blind_spots.LOST_FIELD, summary, name))
+            spots.append(blind_spots.of_field(event, name, is_lost, value, slot))
         return spots
 
     def maintain(self, keys: int, diagnostics: Diagnostics) -> None:
