@@ -71,6 +71,7 @@ class Losses(Stateful):
 
 _FEWEST_EVENTS = 256  # in a period
 _PERIODS = 3  # in a row. A fleet that arrives at once shows in two at most
+_HELD_FOR = 24  # periods, so that what comes each day has one alert
 
 
 class KeyCoverage(Stateful):
@@ -81,6 +82,7 @@ class KeyCoverage(Stateful):
     unjudged = stored("unjudged", 0)
     new_keys = stored("new_keys", 0)
     periods = stored("periods", 0)
+    held_for = stored("held_for", 0)
     has_judged = stored("has_judged", False)  # since the last maintenance
 
     def review(self, clock: Clock, keys: Keys, scorer: Scorer, is_crowded: bool) -> list[BlindSpot]:
@@ -90,8 +92,8 @@ class KeyCoverage(Stateful):
             return []
         churns = self.unjudged > events / 2 and self.new_keys * scorer.warm_up_events > self.unjudged / 2
         self.periods = self.periods + 1 if churns and not is_crowded else 0
-        summary = None
-        if self.periods >= _PERIODS:
+        self.held_for, summary = _HELD_FOR if self.periods >= _PERIODS else max(self.held_for - 1, 0), None
+        if self.held_for:
             summary = blind_spots.short_lived_keys(self.unjudged / events, scorer.warm_up_events)
         recent = np.flatnonzero(keys.last_event.data > first)
         for name, sparse in scorer.sparse_series(recent).items():

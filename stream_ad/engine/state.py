@@ -78,11 +78,10 @@ class PartitionState:
         window = settings.window and settings.window.fingerprint
         self._origin = Stateful({"kind": settings.kind, "model": model and model.digest, "window": window})
         self.redacted_fields = RedactedFields(settings, kind.records_in)
-        self.unreadable, self.left_out, self.coverage = Losses(), Losses(), KeyCoverage()
+        self.unreadable, self.left_out, self.coverage = Losses(), Losses(), KeyCoverage(self.keys.fingerprint)
         self.eviction, self._field_rules = Eviction(), field_rules(settings)
         self._lasting = {
             "unreadable": self.unreadable,
-            "coverage": self.coverage,
             "redacted_fields": self.redacted_fields,
             "clock": self.clock,
             "sources": self.sources,
@@ -102,7 +101,7 @@ class PartitionState:
             self._lasting |= {"keys": self._learned.pop("keys"), **self._features.sections()}
             self._most_keys = limits.KEYS_WITH_FEATURES
         others = {"origin": self._origin, "feedback": self.rules, "eviction": self.eviction}
-        others |= self.alerts.key_sections()
+        others |= {"coverage": self.coverage} | self.alerts.key_sections()
         if taken := self.scorer.sections().keys() & {"keys", *others, *self._lasting}:
             raise ValueError(f"the engine has a section named {min(taken)}: give the scorer's another name")
         self.sections = State(others | self._lasting | self._learned)

@@ -32,13 +32,14 @@ class WindowWatermark(Stateful):
     jump = stored("jump", [0, 0, 0])  # the longest of late: from, to, and at which closing
     learned = stored("learned_lateness", 0)
     missed = stored("missed", 0)  # events since the last closing that more lateness would have counted
+    dropped = stored("dropped", [0, 0])  # the windows that were open when time last went back: from, to
 
     def __init__(self, fingerprint: Fingerprint, lateness: int, learns: bool) -> None:
         super().__init__(fingerprint)
         self._least, self._learns = lateness, learns
 
     def migrate(self, version: int, saved: SavedState) -> None:
-        saved.shared |= {"learned_lateness": 0, "missed": 0}
+        saved.shared |= {"learned_lateness": 0, "missed": 0, "dropped": [0, 0]}
 
     @property
     def lateness(self) -> int:
@@ -94,7 +95,9 @@ class WindowWatermark(Stateful):
         enough = max(self.typical / 4, _FEWEST_LATE) if undoes_jump else max(8 * self.typical, _MOST_LATE)
         return self.late >= enough
 
-    def go_back(self, to: int) -> None:
+    def go_back(self, to: int, present: int) -> None:
+        """Time may soon be back at the present, if one key has only sent a long backlog."""
+        self.dropped = [self.open, present + 1]
         self.open, self.jump = to, [0, 0, 0]
         self.votes = self.run = self.late = self.missed = 0
 

@@ -243,7 +243,7 @@ class Aggregator(Stateful):
             self._drop_windows(watermark.open, outputs.counts)
             self.series.clear()
             clocks.by_key.clear()
-            watermark.go_back(time // self._every + 1)
+            watermark.go_back(time // self._every + 1, clocks.latest // self._every)
         return is_learned
 
     def _begin(self, number: int, key: str, row: Totals, document: Any, counts: Counter[str]) -> None:
@@ -272,6 +272,7 @@ class Aggregator(Stateful):
             events = _events_in(window) or events
             counts["windowed_events"] += _events_in(window)
             whole = number != self.partial and not (broken and number == due[-1])
+            whole &= number not in range(*self.watermark.dropped)
             for key in self.series if filled or number == start else window:
                 self._derive(number, key, window.get(key), closed, whole and key not in doubted)
         if broken:

@@ -115,3 +115,9 @@ def test_a_lagging_key_that_flushes_its_backlog_closes_no_window_of_the_others(d
     result = steady(arriving(lambda at: min(1500, max(3600 - at, 0)), 90), **SHOPS)
     assert set(counts(result, "sound")) == {120} and counts(result, "odd")[-45:] == [10] * 45
     assert len(counts(result, "sound")) >= 88
+
+
+def test_a_long_backlog_of_one_key_leaves_the_others_no_short_count(dictated):
+    rows = [{"at": MONDAY + at / 2, "shop": "sound"} for at in range(70 * 120)]
+    rows[7260:7260] = [{"at": MONDAY + at / 4, "shop": "odd"} for at in range(3630 * 4)]
+    assert set(counts(steady(rows, **SHOPS), "sound")) == {120, None}
