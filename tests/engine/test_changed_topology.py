@@ -31,7 +31,9 @@ def test_a_change_is_told_and_only_the_real_fault_alerts(change, notice):
     running = run(stream(0), **BEFORE).restart(pipeline(**BEFORE | change))
     assert any(notice in told for told in running.restore_notices)
     running.feed(stream(1))
-    assert [alert.offset for alert in running.firing] == [3900, 7900]
+    assert [alert.offset for alert in running.firing if not alert.type] == [3900, 7900]
+    # The till is a letter, and cannot be watched as a number.
+    assert [it.reasons[0].field for it in running.firing if it.type] == ["till"] * ("types" in change)
     assert np.isnan(running.scores[4000:]).sum() <= 128
 
 
