@@ -1,14 +1,16 @@
 """The threads that run one pipeline's engine in a worker, and what else its tasks share."""
 
-import asyncio
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from typing import Any
 
 from stream_ad.kinds.registry import kind_for
 from stream_ad.service.concurrency import Result
+from stream_ad.service.gate import GATE
 from stream_ad.service.model_versions import ModelVersions
 from stream_ad.settings.pipeline import PipelineSettings
 
@@ -22,6 +24,8 @@ class PipelineExecutor:
         self.settings = settings
         self.models = ModelVersions(name, settings)
         self.started = int(time.time() * 1000)
+        self.build = zlib.crc32(f"{version('stream-ad')} {settings.model_dump_json()}".encode())
+        self.last_heartbeat = 0.0
         self.outage: str | None = None  # what keeps messages from being read just now
         self.partitions = 0  # how many partitions this worker has
         self.event_times: dict[int, int] = {}  # how far each partition has come
@@ -31,6 +35,7 @@ class PipelineExecutor:
         self.step_size = 8 * self._step_sizes[0]  # how many messages to score at once
         self._busy: dict[int, float] = {}  # when each working thread last showed progress
         self._threads = ThreadPoolExecutor(_NETWORK_THREADS if settings.uses_a_network else 1, name)
+        self._side_threads = ThreadPoolExecutor(thread_name_prefix=f"{name}-side")
 
     @property
     def busy_since(self) -> float | None:
@@ -38,7 +43,7 @@ class PipelineExecutor:
 
     def heartbeat(self) -> None:
         """For long work to call from its thread, so that it does not count as stuck."""
-        self._busy[threading.get_ident()] = time.monotonic()
+        self._busy[threading.get_ident()] = self.last_heartbeat = time.monotonic()
 
     def adapt_step_size(self, messages: int, seconds: float) -> None:
         """Keeps steps short, so that a slow detector does not hold up commits, other partitions or a stop."""
@@ -51,14 +56,17 @@ class PipelineExecutor:
         """The result, and the seconds that it took once its turn had come."""
 
         def watched() -> tuple[Result, float]:
-            began = time.monotonic()
-            self.heartbeat()
+            self._busy[threading.get_ident()] = began = time.monotonic()
             try:
                 return work(*arguments), time.monotonic() - began
             finally:
                 del self._busy[threading.get_ident()]
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, watched)
+        return await GATE.run(self._threads, watched)
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return (await self.timed(work, *arguments))[0]
+
+    async def run_aside(self, work: Callable[[], Result]) -> Result:
+        """For short work that should not queue behind a batch of every other partition."""
+        return await GATE.run(self._side_threads, work)

@@ -29,7 +29,8 @@ DISRUPTIONS = (
     "topology_changed",
 )
 # A counter that first appears at 1 shows no increase, so the usual causes start at zero.
-_UNREADABLE = ("invalid_json", "not_an_object", "invalid_payload", "bad_time", "too_large", "skipped")
+_UNREADABLE = ("invalid_json", "not_an_object", "invalid_payload", "bad_time", "too_large")
+_SKIPPED = ("skipped", "scoring_error", "fatal")
 
 
 class ScoreHistogram(Collector):
@@ -118,6 +119,7 @@ SCORES = ScoreHistogram("stream_ad_score", "The events' scores, which are -log10
 
 LAG = _gauge("lag_messages", "Offsets that wait to be scored.")
 ROUTING_LAG = _gauge("routing_lag_messages", "Offsets that wait to be routed.")
+HELD = _gauge("held_messages", "Routed messages that wait for the other source partitions' backlog.")
 HALTED = _gauge("halted", "1 while a fault has stopped the partition.")
 KEYS = _gauge("keys", "Keys that have state.")
 OPEN_INCIDENTS = _gauge("open_incidents", "Incidents that are firing.")
@@ -168,7 +170,7 @@ def start_at_zero(pipeline: str) -> None:
     for status in ("firing", "resolved"):
         for severity in ("warning", "critical"):
             ALERTS.labels(pipeline, status, severity)
-    for cause in _UNREADABLE:
+    for cause in (*_UNREADABLE, *_SKIPPED):
         DEAD_LETTERS.labels(pipeline, cause)
     for kind in DISRUPTIONS:
         DISRUPTED.labels(pipeline, kind)
@@ -191,6 +193,7 @@ def forget_notifier(pipeline: str, urls: Sequence[str]) -> None:
 
 def forget_partition(pipeline: str, partition: int) -> None:
     """Its next owner reports it, and sums over workers must not count it twice."""
-    for gauge in (LAG, ROUTING_LAG, HALTED, KEYS, OPEN_INCIDENTS, STATE_BYTES, SNAPSHOT_AGE, MODEL_VERSION):
+    progress = LAG, ROUTING_LAG, HELD, HALTED
+    for gauge in (*progress, KEYS, OPEN_INCIDENTS, STATE_BYTES, SNAPSHOT_AGE, MODEL_VERSION):
         with suppress(KeyError):
             gauge.remove(pipeline, partition)

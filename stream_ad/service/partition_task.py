@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from aiokafka import TopicPartition
 from msgspec.structs import replace
 
-from stream_ad.service import metrics
+from stream_ad.errors import DeviceError
+from stream_ad.service import metrics, pacing
 from stream_ad.service.admin import Admin, TopicInfo
 from stream_ad.service.checkpoint import recovery
 from stream_ad.service.checkpoint.formats import CheckpointManifest, Committed, decode_commit, encode_commit
@@ -27,7 +28,7 @@ from stream_ad.topology.schema import KafkaSettings
 
 Subtask = PipelineTask | Repartitioner
 
-_COMMIT_SECONDS = 0.5
+_COMMIT_SECONDS, _LAST_COMMIT_SECONDS = 0.5, 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class WorkerContext:
     backlog_slots: Mapping[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
     )
+    # By pipeline and input.
+    source_progress: Mapping[tuple[str, TopicInfo], pacing.SourceProgress] = field(
+        default_factory=lambda: defaultdict(pacing.SourceProgress)
+    )
 
 
 class PartitionTask:
@@ -50,16 +55,22 @@ class PartitionTask:
 
     def __init__(self, worker: WorkerContext, topics: TopicsByPipeline, partition: int) -> None:
         self.topics, self.partition = topics, partition
-        self.pipeline_tasks: list[PipelineTask] = []
         self.running = False
         self._worker = worker
         self._subtasks: dict[TopicInfo, list[Subtask]] = {}  # by the topic that they read
-        self._isolate_until: dict[str, int] = {}  # by pipeline, across a restart
         self._generation = -1
         self._committed: Commits = {}
         self._confirmed_at = 0.0
         self._committing = asyncio.Lock()
         self._closing = asyncio.Event()
+
+    @property
+    def pipeline_tasks(self) -> list[Subtask]:
+        return [task for tasks in self._subtasks.values() for task in tasks]
+
+    @property
+    def _scoring_tasks(self) -> list[PipelineTask]:
+        return [task for task in self.pipeline_tasks if isinstance(task, PipelineTask)]
 
     async def run(self, generation: int, closing: asyncio.Event) -> None:
         """Until `closing` is set. If it is run again and nobody else had the partition, its state is kept."""
@@ -81,23 +92,33 @@ class PartitionTask:
         """Until the task is closed or has to restart. Ends with a checkpoint of each pipeline."""
         restarting = asyncio.Event()
         self.running = True
+        self._set_closed(False)
         try:
             async with first_error_group() as group:
-                background = [group.create_task(task.store.delete_orphans()) for task in self.pipeline_tasks]
+                background = [group.create_task(task.store.delete_orphans()) for task in self._scoring_tasks]
                 background.append(group.create_task(self._commit_periodically()))
                 await asyncio.gather(
                     *(group.create_task(self._poll(each, restarting)) for each in self._subtasks)
                 )
                 for each in background:
                     each.cancel()
+        except DeviceError:  # the worker ends, and the next owner must not suspect a message of that
+            self._set_closed(True)
+            with suppress(Fenced, TimeoutError):
+                await asyncio.wait_for(self._commit(), _LAST_COMMIT_SECONDS)
+            raise
         finally:
             self.running = False
+        self._set_closed(True)
         await self._commit()
-        for task in self.pipeline_tasks:
+        for task in self._scoring_tasks:
             await task.checkpoint()
         if restarting.is_set():
-            self._isolate_until = {task.context.name: task.isolate_until for task in self.pipeline_tasks}
             self._drop_state()
+
+    def _set_closed(self, is_closed: bool) -> None:
+        for task in self.pipeline_tasks:
+            task.isolator.is_closed = is_closed
 
     async def _poll(self, topic: TopicInfo, restarting: asyncio.Event) -> None:
         """Fetches the next batch only when every agent is through with the last. So lag takes no memory."""
@@ -112,16 +133,23 @@ class PartitionTask:
 
         for agent, task in agents.items():
             agent.tasks[partition] = task
-        batch, backlog = FetchedBatch(partition, [], 0), False
+        batch = nothing = FetchedBatch(partition, [], 0)
+        backlog = False
         try:
             while not self._closing.is_set() and not restarting.is_set():
+                halted = [task for task in agents.values() if task.halted]
                 async with self._worker.backlog_slots[topic.name] if backlog else nullcontext():
                     batch = await self._next_batch(topic, batch)
                     async with first_error_group() as group:
                         for agent in agents:
                             group.create_task(submit(agent, batch))
+                slowest, backlog = self._slowest(topic), batch.has_backlog
                 # What a slow pipeline has left goes back on the stream, behind the other partitions' batches.
-                batch, backlog = batch.remainder(self._position(topic) or 0), batch.has_backlog
+                # One that goes on after a halt needs earlier messages.
+                has_resumed = not all(task.halted for task in halted)
+                batch = batch.remainder(slowest.position) if slowest and not has_resumed else nothing
+                if slowest and slowest.is_paced:
+                    await asyncio.sleep(pacing.POLL_SECONDS)  # here, where it keeps no agent waiting
         except OffsetOutOfRange:
             restarting.set()
         finally:
@@ -130,15 +158,14 @@ class PartitionTask:
 
     async def _next_batch(self, topic: TopicInfo, remainder: FetchedBatch) -> FetchedBatch:
         partition = remainder.topic_partition
-        if (position := self._position(topic)) is None:  # halted tasks still report lag and look for a skip
+        if (slowest := self._slowest(topic)) is None:  # halted tasks still report lag and look for a skip
             await asyncio.sleep(2 * POLL_SECONDS)
             return FetchedBatch(partition, [], 0, await self._worker.admin.end_offset(*partition))
-        if position < remainder.next_offset:
-            return remainder
-        return await self._worker.transport.fetch(partition, position)
+        return remainder if slowest.position < remainder.next_offset else await slowest.fetch(partition)
 
-    def _position(self, topic: TopicInfo) -> int | None:
-        return min((task.position for task in self._subtasks[topic] if not task.halted), default=None)
+    def _slowest(self, topic: TopicInfo) -> Subtask | None:
+        running = (task for task in self._subtasks[topic] if not task.halted)
+        return min(running, key=lambda task: task.position, default=None)
 
     async def _commit(self) -> None:
         """One commit for all the pipelines. Each one's offset and manifest are in its metadata."""
@@ -157,9 +184,9 @@ class PartitionTask:
 
     async def _commit_periodically(self) -> None:
         while True:
-            await asyncio.sleep(_COMMIT_SECONDS)
             if self._to_commit() != self._committed:
                 await self._commit()
+            await asyncio.sleep(_COMMIT_SECONDS)
 
     async def _confirm_ownership(self) -> None:
         """A commit counts as a heartbeat, so for a while after one the partition has no other owner."""
@@ -182,8 +209,7 @@ class PartitionTask:
             subtasks = [task for name in self.topics for task in await self._restore_pipeline(name, commits)]
             for subtask in subtasks:
                 self._subtasks.setdefault(subtask.topic, []).append(subtask)
-            self.pipeline_tasks = [task for task in subtasks if isinstance(task, PipelineTask)]
-            for task in self.pipeline_tasks:
+            for task in self._scoring_tasks:
                 await task.start()
         except BaseException as error:
             self._drop_state()
@@ -206,9 +232,12 @@ class PartitionTask:
         )
         source, routed = topics.source, topics.routed
         store = CheckpointStore(worker.admin, worker.transport, topics.state, partition)
-        on_source = _committed(name, commits, source, partition)
+        on_source, progress = (
+            _committed(name, commits, source, partition),
+            worker.source_progress[name, source],
+        )
         if routed and partition >= topics.routed_partitions:
-            return [await Repartitioner.restore(context, store, routed, on_source, None)]
+            return [await Repartitioner.restore(context, store, routed, progress, on_source, None)]
 
         on_routed = _committed(name, commits, routed, partition) if routed else Committed()
         commit = on_source.pipeline or on_routed.pipeline
@@ -229,7 +258,7 @@ class PartitionTask:
 
         subtasks: list[Subtask] = []
         if manifest.routed_from and routed:
-            repartitioner = await Repartitioner.restore(context, store, routed, on_source, manifest)
+            repartitioner = await Repartitioner.restore(context, store, routed, progress, on_source, manifest)
             if manifest.routed_from[0] != source.id:
                 manifest = replace(manifest, routed_from=(source.id, repartitioner.position))
             subtasks.append(repartitioner)
@@ -237,7 +266,7 @@ class PartitionTask:
         else:
             manifest = replace(manifest, routed_from=None)
             restored = await recovery.restore_task(context, store, manifest, source, on_source, saved)
-        return [*subtasks, PipelineTask(context, store, restored, self._isolate_until.pop(name, 0))]
+        return [*subtasks, PipelineTask(context, store, restored)]
 
     async def _first_start(self, context: TaskContext) -> int:
         """As partition 0 has it, so that what comes to a partition added later does not pass for history."""
@@ -251,7 +280,7 @@ class PartitionTask:
         return context.executor.started
 
     def _drop_state(self) -> None:
-        self._subtasks, self.pipeline_tasks = {}, []
+        self._subtasks = {}
 
 
 def _committed(pipeline: str, commits: Commits, topic: TopicInfo, partition: int) -> Committed:

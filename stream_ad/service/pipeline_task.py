@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import Any, Protocol
 
 import faust
@@ -10,6 +11,7 @@ import msgspec
 from aiokafka import TopicPartition
 from msgspec.structs import replace
 
+from stream_ad.engine.merge_order import FIRST_KEY
 from stream_ad.service import metrics
 from stream_ad.service.checkpoint.formats import (
     BudgetSplit,
@@ -17,19 +19,22 @@ from stream_ad.service.checkpoint.formats import (
     IdleTime,
     ModelSwitch,
     PipelineCommit,
+    SkipCause,
     SkippedOffset,
+    Watermark,
 )
 from stream_ad.service.checkpoint.recovery import RestoredTask
 from stream_ad.service.checkpoint.store import CheckpointStore, SnapshotError, Snapshotter
 from stream_ad.service.context import RestartTask, TaskContext
 from stream_ad.service.idleness import IdleClock
+from stream_ad.service.isolation import FaultIsolator
+from stream_ad.service.merge import MergingReader
 from stream_ad.service.model_versions import without_old_switches
 from stream_ad.service.processor import OutputBatch, Processor
 from stream_ad.service.records import FetchedBatch, Message, ProducerRecord, as_pointer
 from stream_ad.service.routing import PartitionerCheck
 
 BATCHES_AT_ONCE = 8  # in one agent; all but one of them wait for the broker
-_SKIP_POLL_SECONDS = 1
 _LONGEST_COPIED_KEY, _SMALL = 16 * 2**10, 8 * 2**10
 _DETAILS = "values", "expected", "reasons", "keys", "sessions"
 
@@ -74,16 +79,20 @@ class PipelineAgent:
 class PipelineTask:
     """One pipeline on one partition."""
 
-    def __init__(
-        self, context: TaskContext, store: CheckpointStore, restored: RestoredTask, isolate_until: int
-    ) -> None:
-        """Messages before `isolate_until` are scored one by one, to find which of them causes an error."""
+    is_paced = False
+
+    def __init__(self, context: TaskContext, store: CheckpointStore, restored: RestoredTask) -> None:
         self.context, self.store = context, store
         self.topic = restored.topic
         self.position = restored.replay_offset  # the next offset that the state takes in
-        self.isolate_until = isolate_until
-        self.halted: str | None = None
+        self.isolator = FaultIsolator(
+            context, store, self.topic, restored.inherited, restored.takeover_offset
+        )
         self._manifest = restored.manifest
+        self._merging = None
+        if self._manifest.routed_from:
+            saved = self._manifest.snapshots[0].merge if self._manifest.snapshots else None
+            self._merging = MergingReader(context, saved, self.position)
         self._processor = restored.processor  # None once an error has spoilt the state
         self._produced = restored.commit  # ahead of `position` while replaying
         self._takeover_offset = restored.takeover_offset
@@ -92,19 +101,29 @@ class PipelineTask:
             context.executor, store, context.kafka.snapshot_interval, restored.snapshot
         )
         self._partitioner_check = PartitionerCheck(context.partition, self.topic.partitions)
-        self._next_skip_poll = 0.0
         self._idle_clock = IdleClock(context.executor.event_times, context.partition)
-        metrics.HALTED.labels(context.name, context.partition).set(0)
         if restored.error:
-            self._halt(restored.error, None)
+            self._halt_on_state(restored.error)
+
+    @property
+    def halted(self) -> str | None:
+        return self.isolator.halted
 
     @property
     def to_commit(self) -> PipelineCommit:
-        return replace(self._produced, manifest=self.store.head)
+        # The offset does not show a history that is yet to be read, and that other sources have to wait for.
+        may_route_history = self._is_replaying and self._is_new() and self._may_route()
+        watermark = Watermark(FIRST_KEY, True) if may_route_history else None
+        return self.isolator.annotate(replace(self._produced, manifest=self.store.head, watermark=watermark))
 
     async def start(self) -> None:
         """Makes the manifest durable, before any output that depends on it."""
         await self._commit_manifest(self._manifest)
+
+    async def fetch(self, partition: TopicPartition) -> FetchedBatch:
+        if self._merging:
+            return await self._merging.fetch(self.position)
+        return await self.context.transport.fetch(partition, self.position)
 
     async def process(self, batch: FetchedBatch) -> None:
         """Takes one step through the batch: all of it, unless scoring is slow or something changes."""
@@ -118,10 +137,11 @@ class PipelineTask:
                 await self._step(processor, batch)
                 if self._processor and (reached := processor.state.time):
                     self._idle_clock.heard(reached)
-            elif self.position >= max(self._takeover_offset, self._produced.offset, batch.partition_end or 0):
+            elif self._has_caught_up(batch):
                 await self._journal_idle_time(processor)
-        else:
-            await self._poll_skip_request()
+        elif self.halted and (offset := await self.isolator.requested_skip()) is not None:
+            await self._journal_skip(offset, "skipped")
+            raise RestartTask
         self._update_gauges(batch)
         if self._processor and self._snapshotter.due(self._processor.state.state_bytes):
             await self.checkpoint()
@@ -130,9 +150,10 @@ class PipelineTask:
         """Runs between steps, so every output before `position` is flushed: `produce` has waited for it."""
         if self._processor and self._snapshotter.dirty:
             try:
-                snapshot = await self._snapshotter.take(self._processor, self.position)
+                merge = self._merging.state_for(self.position) if self._merging else None
+                snapshot = await self._snapshotter.take(self._processor, self.position, merge)
             except SnapshotError as error:
-                self._halt(error, None)
+                self._halt_on_state(error)
             else:
                 await self._commit_manifest(self._manifest.with_snapshot(snapshot))
 
@@ -145,29 +166,35 @@ class PipelineTask:
 
     async def _step(self, processor: Processor, batch: FetchedBatch) -> None:
         """Takes in messages up to the next offset at which something changes."""
-        skips = {entry.offset for entry in self._manifest.entries(SkippedOffset)}
-        boundaries = [self._produced.offset, self._takeover_offset, self.isolate_until, batch.next_offset]
+        skips = {entry.offset: entry.cause for entry in self._manifest.entries(SkippedOffset)}
+        boundaries = [self._produced.offset, self._takeover_offset, batch.next_offset]
         boundaries += [entry.offset for entry in self._pending_entries] + [offset + 1 for offset in skips]
         stop = min(offset for offset in boundaries if offset > self.position)
-        messages, most = batch.between(self.position, stop), self.context.executor.step_size
-        if len(messages) > most:
-            messages, stop = messages[:most], messages[most].offset
-        if self.position in skips:
-            await self._skip(processor, messages)
-        elif messages:
-            await self._score(processor, messages, stop)
-        if self._processor:
+        waiting = batch.between(self.position, stop)
+        messages = self.isolator.next_step(waiting[: self.context.executor.step_size], self._is_replaying)
+        if len(messages) < len(waiting):
+            stop = waiting[len(messages)].offset
+        if not messages:
             self._advance(processor, stop)
+        elif cause := skips.get(messages[0].offset):
+            await self._skip(processor, messages[0], cause)
+        elif self.isolator.is_fatal(messages[0]):
+            self._advance(processor, messages[0].offset)
+            await self._give_up("fatal", None)
+        else:
+            await self._score(processor, messages, stop)
 
     async def _score(self, processor: Processor, messages: list[Message], stop: int) -> None:
-        context, replaying = self.context, self.position < self._produced.offset
+        context, replaying = self.context, self._is_replaying
         check_keys = (
             (not replaying or self._is_new()) and self._may_route() and processor.state.partitions > 1
         )
         if check_keys and self._partitioner_check.looks_mixed(messages):
             context.executor.routing = True
-        one_by_one = self.position < self.isolate_until
-        output, seconds = await context.executor.timed(processor.process, messages, check_keys, one_by_one)
+        work = partial(context.executor.timed, processor.process, messages, check_keys)
+        if (result := await self.isolator.attempt(messages, work, replaying)) is None:
+            return
+        output, seconds = result
         self._snapshotter.add_work(seconds)
         context.executor.adapt_step_size(len(messages), seconds)
         if replaying:
@@ -176,15 +203,24 @@ class PipelineTask:
             metrics.BATCH_SECONDS.labels(context.name).observe(seconds)
             metrics.BATCH_MESSAGES.labels(context.name).observe(len(messages))
             await produce(context, output, messages[0].timestamp)
-        if output.stopped_at is not None:
-            self._advance(processor, output.stopped_at)
-            if output.error is None:
-                await self._start_routing(processor)
-            else:
-                await self._handle_error(output.error, one_by_one, stop)
+        self._advance(processor, stop if output.stopped_at is None else output.stopped_at)
+        if output.error:
+            await self._handle_error(output.error, [it for it in messages if it.offset >= self.position])
+        elif output.stopped_at is not None:
+            await self._start_routing(processor)
+
+    def _has_caught_up(self, batch: FetchedBatch) -> bool:
+        if self._merging and self._merging.is_holding:
+            return False
+        return self.position >= max(self._takeover_offset, self._produced.offset, batch.partition_end or 0)
+
+    @property
+    def _is_replaying(self) -> bool:
+        return self.position < self._produced.offset
 
     def _advance(self, processor: Processor, offset: int) -> None:
         self.position = offset
+        self.isolator.reached(offset)
         if offset == self._produced.offset and self._produced.messages not in (None, processor.messages):
             text = f"compaction of {self.topic.name} has removed messages since the last snapshot"
             self.context.report_disruption("history_changed", f"{text}; the models lack them")
@@ -212,7 +248,7 @@ class PipelineTask:
     async def _pass_time(self, processor: Processor, entry: IdleTime) -> None:
         output, seconds = await self.context.executor.timed(processor.pass_time, entry)
         self._snapshotter.add_work(seconds)
-        if self.position >= self._produced.offset:
+        if not self._is_replaying:
             await produce(self.context, output)
 
     async def _journal_new_model(self) -> None:
@@ -261,10 +297,10 @@ class PipelineTask:
         try:
             snapshot = await self._snapshotter.take(processor, start)
         except SnapshotError as error:
-            self._halt(error, None)
+            self._halt_on_state(error)
             return
         self._processor = None
-        if self.position < self._produced.offset:  # the rest of the history is routed too
+        if self._is_replaying:  # the rest of the history is routed too
             self._produced = PipelineCommit(self.position)
         routed_from, backfill = (self.topic.id, self.position), self._manifest.backfill
         await self._commit_manifest(
@@ -274,51 +310,44 @@ class PipelineTask:
         context.report_disruption("routing_started", f"{text}, so that each key has one model")
         raise RestartTask
 
-    async def _handle_error(self, error: Exception, isolated: bool, stop: int) -> None:
-        """Restarts the task to find the message that causes the error, and halts once it is `isolated`."""
-        if isinstance(
-            error, RestartTask
-        ):  # a training or a wait was given up, and the next owner begins anew
-            self._processor = None
-            raise RestartTask
-        if not isolated:
-            text = f"a fault at offsets {self.position} to {stop - 1}; going through them one by one"
+    async def _handle_error(self, error: Exception, messages: list[Message]) -> None:
+        """The state is spoilt, so the task restarts: to try fewer messages at a time, or to skip the one."""
+        self._processor = None
+        if isinstance(error, RestartTask):  # a training or a wait was given up
+            raise error
+        if self.isolator.is_alone(messages[0]):
+            await self._give_up("scoring_error", error)
+        else:
+            text = (
+                f"a fault at offsets {messages[0].offset} to {messages[-1].offset}; looking for its message"
+            )
             self.context.log(logging.WARNING, f"{text} ({type(error).__name__})")
-            self._processor, self.isolate_until = None, stop
+            self.isolator.suspect(messages)
+        if not self.halted:
             raise RestartTask
-        # `stream-ad skip` looks for the halt in the commit, so that comes before the advice.
-        self._produced = replace(self._produced, halted_at=self.position)
-        await self.context.commit()
-        self._halt(error, self.position)
 
-    def _halt(self, error: Exception, offset: int | None) -> None:
-        context = self.context
-        self._processor, self._produced = None, replace(self._produced, halted_at=offset)
-        self.halted = f"halted by a fault at offset {offset} of {self.topic.name}"
-        advice = (
-            "to send that message to the dead letters and go on: stream-ad skip TOPOLOGY "
-            f"--pipeline {context.name} --partition {context.partition} --offset {offset}"
-        )
-        if offset is None:
-            self.halted, advice = "halted by a fault in saving or loading its state", "a restart tries again"
-        context.log(logging.ERROR, f"{self.halted}; {advice}", error)
-        metrics.HALTED.labels(context.name, context.partition).set(1)
+    async def _give_up(self, cause: SkipCause, error: Exception | None) -> None:
+        """On the message at `position`."""
+        if self.isolator.may_skip(self.position):
+            await self._journal_skip(self.position, cause, error)
+        else:
+            self._processor = None
+            await self.isolator.halt_at(self.position, error)
 
-    async def _poll_skip_request(self) -> None:
-        offset = self._produced.halted_at
-        if offset is not None and time.monotonic() >= self._next_skip_poll:
-            self._next_skip_poll = time.monotonic() + _SKIP_POLL_SECONDS
-            if await self.store.skip_requested(self.topic.id, offset):
-                self._produced, self.isolate_until = replace(self._produced, halted_at=None), 0
-                await self._commit_manifest(self._manifest.with_entry(SkippedOffset(offset)))
-                self.context.log(logging.WARNING, f"skipping offset {offset}, as an operator asked")
-                raise RestartTask
+    async def _journal_skip(self, offset: int, cause: SkipCause, error: Exception | None = None) -> None:
+        await self._commit_manifest(self._manifest.with_entry(SkippedOffset(offset, cause)))
+        self.isolator.log_skip(offset, cause, error)
 
-    async def _skip(self, processor: Processor, messages: list[Message]) -> None:
-        output, seconds = await self.context.executor.timed(processor.skip, messages)
+    async def _skip(self, processor: Processor, message: Message, cause: SkipCause) -> None:
+        output, seconds = await self.context.executor.timed(processor.skip, [message], cause)
         self._snapshotter.add_work(seconds)
-        if self.position >= self._produced.offset:
+        if not self._is_replaying:
             await produce(self.context, output)
+        self._advance(processor, message.offset + 1)
+
+    def _halt_on_state(self, error: Exception) -> None:
+        self._processor = None
+        self.isolator.halt("halted by a fault in saving or loading its state", "a restart tries again", error)
 
     def _update_gauges(self, batch: FetchedBatch) -> None:
         labels = self.context.name, self.context.partition

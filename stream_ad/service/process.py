@@ -4,14 +4,17 @@ import asyncio
 import ctypes
 import gc
 import logging
+import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
-from stream_ad.errors import UserError
+from stream_ad.errors import DeviceError, UserError
 from stream_ad.service import metrics
 from stream_ad.service.connection import Connection
+from stream_ad.service.gate import GATE
 from stream_ad.service.health import Health, serve_http
 from stream_ad.service.worker import Worker
 from stream_ad.topology.schema import Topology
@@ -60,6 +63,8 @@ class WorkerProcess:
         while not self._is_stopping:
             try:
                 await self._worker.run()
+            except DeviceError as error:
+                _exit_for(error)
             except UserError as error:  # such as a topic that the login may not use
                 if self._fallback is None:
                     raise
@@ -68,6 +73,9 @@ class WorkerProcess:
             else:
                 self._fallback = self._fallback or self._setup
             if self._next and not self._is_stopping:
+                await (
+                    GATE.idle()
+                )  # the watchdog sees work that hangs only while this worker is the current one
                 await self._worker.close()
                 (self._setup, self._worker), self._next = self._next, None
 
@@ -101,8 +109,16 @@ class WorkerProcess:
                 _log.info("applying the topology %s", self._path)
                 self._worker.stop()
             metrics.TOPOLOGY_REFUSED.set(0)
+        except DeviceError as error:
+            _exit_for(error)
         except Exception as error:  # whatever is wrong with it, the old one works
             _refuse(error)
+
+
+def _exit_for(error: DeviceError) -> NoReturn:
+    """With the status of a failure that a restart may mend, and not that of a mistake in the set-up."""
+    _log.error("%s; exiting, so that its partitions move", error)
+    os._exit(1)
 
 
 def _refuse(error: Exception) -> None:

@@ -11,12 +11,13 @@ from stream_ad.alerting.alerts import Alert
 from stream_ad.alerting.incidents import GroupingRecord
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
+from stream_ad.errors import DeviceError
 from stream_ad.inputs.events import Prepared
 from stream_ad.kernels import Floats
 from stream_ad.service import routing
-from stream_ad.service.checkpoint.formats import Backfill, BackfillPhase, IdleTime
+from stream_ad.service.checkpoint.formats import Backfill, BackfillPhase, IdleTime, SkipCause
 from stream_ad.service.context import TaskContext
-from stream_ad.service.records import Message, ProducerRecord, dead_letter, to_batch
+from stream_ad.service.records import SKIP_DETAILS, Message, ProducerRecord, dead_letter, to_batch
 
 
 @dataclass
@@ -68,28 +69,30 @@ class Processor:
     def pipeline(self) -> Pipeline:
         return self.state.pipeline
 
-    def process(self, messages: Sequence[Message], check_keys: bool, one_by_one: bool) -> OutputBatch:
-        """After an error the state is spoilt. Going one by one finds the message, and keeps earlier output.
+    def process(self, messages: Sequence[Message], check_keys: bool) -> OutputBatch:
+        """After an error the state is spoilt, but the output up to `stopped_at` holds.
 
         With `check_keys`, it stops at the first message whose Kafka key is not its pipeline key.
         """
         output, on_progress = OutputBatch(), self.context.training_callback()
-        for phase, run in self._split_by_phase(messages, one_by_one):
+        for phase, run in self._split_by_phase(messages):
             try:
                 if phase is None:
                     self._mark_idle(run, output)
                 else:
                     self._score(run, phase, check_keys, output, on_progress)
+            except DeviceError:
+                raise
             except Exception as error:
                 output.stopped_at, output.error = run[0].offset, error
             if output.stopped_at is not None:
                 break
         return output
 
-    def skip(self, messages: Sequence[Message]) -> OutputBatch:
+    def skip(self, messages: Sequence[Message], cause: SkipCause) -> OutputBatch:
         output = OutputBatch(messages=len(messages))
         for message in self._unwrap(messages, output):
-            self._reject(message, "skipped", "an operator skipped it after a fault", output)
+            self._reject(message, cause, SKIP_DETAILS[cause], output)
         self.messages += len(messages)
         return output
 
@@ -160,14 +163,14 @@ class Processor:
         self.messages += len(markers)
 
     def _split_by_phase(
-        self, messages: Sequence[Message], one_by_one: bool
+        self, messages: Sequence[Message]
     ) -> Iterator[tuple[BackfillPhase | None, Sequence[Message]]]:
-        if one_by_one:
-            yield from ((self._phase(message), [message]) for message in messages)
-        elif self.source_offsets is None and self._phase(messages[0]) is BackfillPhase.LIVE:
+        if self.source_offsets is None and self._phase(messages[0]) is BackfillPhase.LIVE:
             yield BackfillPhase.LIVE, messages
         else:
-            yield from ((phase, list(run)) for phase, run in groupby(messages, self._phase))
+            # The engine need not wait for any source while messages come in order, so those go by themselves.
+            runs = groupby(messages, lambda each: (self._phase(each), routing.is_in_order(each)))
+            yield from ((phase, list(run)) for (phase, _), run in runs)
 
     def _phase(self, message: Message) -> BackfillPhase | None:
         """None for a marker that says that a source partition is idle."""

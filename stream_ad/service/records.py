@@ -19,6 +19,12 @@ POINTER_HEADER = "stream-ad.pointer"
 _ERROR_PREFIX = "__connect.errors."
 TIME_HEADER = "stream-ad.timestamp"
 _ADDED_HEADERS = 8
+_OBJECT_BYTES = 500  # that Python takes for a message
+SKIP_DETAILS = {
+    "skipped": "an operator skipped it after a fault",
+    "scoring_error": "scoring it raised an exception, whose place the worker's log gives",
+    "fatal": "it killed or hung the workers that tried it alone",
+}
 
 
 class Message(Protocol):
@@ -41,11 +47,18 @@ class FetchedMessage(msgspec.Struct, gc=False):
     headers: Headers
 
 
+class MergedMessage(FetchedMessage):
+    """One of a routed topic, whose `offset` is its place in the merged sequence."""
+
+    stored_at: int  # its own offset
+    in_order: bool  # no source has an earlier message still to come
+
+
 class RoutedMessage(FetchedMessage):
     """One that came through a routed topic, as it was in its source."""
 
     event_indexes: Sequence[int] | None = None  # which of its events, unless all, belong to this partition
-    arrival: int = 0  # its time stamp in the routed topic
+    arrival: int | None = None  # its time stamp in the routed topic, unless it comes in order
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -82,8 +95,16 @@ def to_batch(messages: Sequence[Message]) -> MessageBatch:
         [message.key for message in messages],
         [message.headers for message in messages],
         [message.event_indexes for message in routed] if routed else None,
-        [message.arrival for message in routed] if routed else None,
+        [message.arrival or 0 for message in routed] if routed and routed[0].arrival is not None else None,
     )
+
+
+def size_of(message: Message) -> int:
+    """About the memory that it takes."""
+    size = _OBJECT_BYTES + len(message.key or b"") + len(message.value or b"")
+    for _, value in message.headers:
+        size += len(value or b"")
+    return size
 
 
 def dead_letter(pipeline: str, topic: str, message: Message, cause: str, detail: str) -> ProducerRecord:
@@ -93,7 +114,7 @@ def dead_letter(pipeline: str, topic: str, message: Message, cause: str, detail:
         "partition": str(message.partition),
         "offset": str(message.offset),
         "connector.name": pipeline,
-        "stage": "TASK_PUT" if cause == "skipped" else "VALUE_CONVERTER",
+        "stage": "TASK_PUT" if cause in SKIP_DETAILS else "VALUE_CONVERTER",
         "exception.class.name": cause,
         "exception.message": detail[:1_000],
     }

@@ -5,10 +5,12 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 from aiokafka.partitioner import murmur2
+from msgspec.structs import replace
 
 from stream_ad import limits
-from stream_ad.service.checkpoint.formats import BackfillPhase
-from stream_ad.service.records import Headers, Message, ProducerRecord, RoutedMessage
+from stream_ad.engine.merge_order import FIRST_KEY, MergeKey
+from stream_ad.service.checkpoint.formats import BackfillPhase, LowWatermark
+from stream_ad.service.records import Headers, MergedMessage, Message, ProducerRecord, RoutedMessage
 
 ORIGIN_HEADER = "stream-ad.origin"
 # Only the source partition knows where its history ends, so each message carries its phase.
@@ -18,8 +20,12 @@ _HEADERS = {
     BackfillPhase.LEARN_ONLY: f"{ORIGIN_HEADER}.learned",
 }
 _IDLE_HEADER = f"{ORIGIN_HEADER}.rest"
+_WATERMARK_HEADER = f"{ORIGIN_HEADER}.watermark"
+_KEY_HEADER = "stream-ad.merge-key"  # before the origin, in a backlog
 _PHASES = {name: phase for phase, name in _HEADERS.items()}
 _ORIGIN = struct.Struct(">16siqq")  # topic id, partition, offset, time stamp; then any event indexes
+_KEY, _WATERMARK = struct.Struct(">qq"), struct.Struct(">qqi")
+_NO_SOURCE = -1
 _SAMPLED_KEYS = 16  # in each batch
 _LEAST_KEYS = 4
 
@@ -65,13 +71,52 @@ def wrap(
     topic_id: str,
     phase: BackfillPhase = BackfillPhase.LIVE,
     event_indexes: Sequence[int] | None = None,
+    merge_key: MergeKey | None = None,
 ) -> ProducerRecord:
     """The time stamp travels in the header: on the record, an old one would make it expire at once."""
     timestamp = -1 if message.timestamp is None else message.timestamp
     origin = _ORIGIN.pack(bytes.fromhex(topic_id), message.partition, message.offset, timestamp)
     if event_indexes:
         origin += struct.pack(f">{len(event_indexes)}I", *event_indexes)
-    return message.key, message.value, [*message.headers, (_HEADERS[phase], origin)], None
+    backlog = [(_KEY_HEADER, _KEY.pack(*merge_key))] if merge_key else []
+    return message.key, message.value, [*message.headers, *backlog, (_HEADERS[phase], origin)], None
+
+
+def watermark_marker(low: LowWatermark | None) -> ProducerRecord:
+    """Says that all messages that sort before `low` have come, or without one that the backlog is over."""
+    return None, None, [(_WATERMARK_HEADER, _WATERMARK.pack(*low) if low else b"")], None
+
+
+def is_watermark(routed: Message) -> bool:
+    return bool(routed.headers) and routed.headers[-1][0] == _WATERMARK_HEADER
+
+
+def watermark_of(marker: Message) -> LowWatermark | None:
+    value = marker.headers[-1][1] or b""
+    return _WATERMARK.unpack(value) if len(value) == _WATERMARK.size else None
+
+
+def is_of_backlog(routed: Message) -> bool:
+    return _merge_key(routed.headers) is not None or is_watermark(routed)
+
+
+def is_in_order(routed: Message) -> bool:
+    return isinstance(routed, MergedMessage) and routed.in_order
+
+
+def place_of(routed: Message) -> tuple[int, MergeKey]:
+    """Its source partition and its merge key. A live message sorts by its Kafka time stamp."""
+    if (origin := _origin(routed.headers)) is None:
+        source = idle_source(routed)
+        return _NO_SOURCE if source is None else source, FIRST_KEY
+    _, source, _, timestamp = _ORIGIN.unpack_from(origin)
+    key = _merge_key(routed.headers)
+    return source, _KEY.unpack(key) if key else (timestamp, timestamp)
+
+
+def _merge_key(headers: Headers) -> bytes | None:
+    name, value = headers[-2] if len(headers) > 1 else ("", None)
+    return value if name == _KEY_HEADER and value and len(value) == _KEY.size else None
 
 
 def idle_marker(partition: int) -> ProducerRecord:
@@ -94,6 +139,10 @@ def _origin(headers: Headers) -> bytes | None:
     return value if fits else None
 
 
+def _as_stored(routed: Message) -> Message:
+    return replace(routed, offset=routed.stored_at) if isinstance(routed, MergedMessage) else routed
+
+
 def unwrap(
     routed: Sequence[Message], source_offsets: dict[bytes, int]
 ) -> tuple[list[Message], list[Message]]:
@@ -107,7 +156,7 @@ def unwrap(
     for message in routed:
         origin = _origin(message.headers)
         if origin is None:
-            foreign.append(message)
+            foreign.append(_as_stored(message))
             continue
         _, partition, offset, timestamp = _ORIGIN.unpack_from(origin)
         source = origin[:20]
@@ -115,8 +164,7 @@ def unwrap(
             source_offsets[source] = offset
             tail = origin[_ORIGIN.size :]
             event_indexes = struct.unpack(f">{len(tail) // 4}I", tail) if tail else None
-            content = message.key, message.value, message.headers[:-1]
-            messages.append(
-                RoutedMessage(partition, offset, timestamp, *content, event_indexes, message.timestamp or 0)
-            )
+            content = message.key, message.value, message.headers[: -2 if _merge_key(message.headers) else -1]
+            arrival = None if is_in_order(message) else message.timestamp or 0
+            messages.append(RoutedMessage(partition, offset, timestamp, *content, event_indexes, arrival))
     return messages, foreign

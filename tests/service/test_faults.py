@@ -4,7 +4,7 @@ import pytest
 
 from stream_ad.cli.main import main
 from tests.support.broker import free_port
-from tests.support.sabotage import HANG, POISON
+from tests.support.sabotage import POISON
 from tests.support.workers import Deployment, until
 
 
@@ -14,11 +14,14 @@ def skip(shop, capsys, *arguments):
     return end.value.code, "".join(capsys.readouterr())
 
 
-def test_a_fault_halts_one_pipeline_on_one_partition_until_its_message_is_skipped(shop, capsys):
+def test_exceptions_are_dead_letters_until_too_many_in_a_row_halt_one_pipeline_on_one_partition(shop, capsys):
     shop.create(partitions=2)
     shop.pipelines(p={}, other={})
-    shop.send(700, partition=0)
-    shop.send_values(b'{"amount":1,%s}' % (POISON % b"p"), partition=0)
+    poison = b'{"amount":1,%s}' % (POISON % b"p")
+    shop.send(396, partition=0)
+    shop.send_values(poison, partition=0)
+    shop.send(300, partition=0)
+    shop.send_values(*[poison] * 4, partition=0)
     shop.send(700, partition=0)
     for _ in range(2):  # a restart halts at the same place, and stays up
         worker = shop.start()
@@ -49,20 +52,10 @@ def test_a_fault_halts_one_pipeline_on_one_partition_until_its_message_is_skippe
     shop.send(300, partition=0)
     assert "halted" not in shop.work().log
 
-    assert shop.audit("p", skipped=[(0, 700)]).dead_letters == 1
+    automatic = [(0, offset, "scoring_error") for offset in (396, 697, 698, 699)]
+    assert shop.letters() == [*automatic, (0, 700, "skipped")]
+    assert shop.audit("p", skipped=[letter[:2] for letter in shop.letters()]).dead_letters == 5
     assert shop.audit("other").repeats == 0
-
-
-def test_a_stuck_worker_fails_its_health_check_and_exits(shop):
-    shop.create()
-    shop.pipelines(p={}, kafka={"stuck_timeout": "3s"})
-    worker = shop.start().ready()
-    shop.send_values(b"{%s}" % HANG)
-    until(lambda: worker.get("/healthz")[0] == 503, "/healthz to fail")
-
-    assert worker.exit_status() == 3
-    assert "the pipeline p has been stuck for over 3 seconds" in worker.log
-    assert shop.kafka.committed(shop.app, shop.topic) == {0: 0}
 
 
 def test_a_broker_that_is_down_gets_one_line_and_the_password_none(tmp_path):

@@ -1,17 +1,23 @@
 """An independent reader: compares what is in the output topics with the engine run over the input."""
 
 import itertools
+import json
 import struct
+from collections import defaultdict, deque
 from dataclasses import dataclass, field, fields
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
+from stream_ad.alerting.incidents import GroupingRecord, IncidentGrouper
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.folder import model_for
 from stream_ad.settings.pipeline import output_topics
 from tests.support.workers import until
+
+_MERGE_KEY = "stream-ad.merge-key"
 
 
 @dataclass
@@ -19,7 +25,9 @@ class Audit:
     scores: int = 0
     alerts: int = 0
     dead_letters: int = 0
+    incidents: int = 0
     routed: int = 0
+    merged: int = 0  # routed as part of a backlog
     repeats: int = 0
     missing: int = 0
     different: int = 0  # also repeats that differ
@@ -70,11 +78,10 @@ def audit(kafka, deployment, name=None, skipped=(), budgets=None):
         )
     settings, result = deployment.topology.pipelines[name], Audit()
     pipeline, topics = Pipeline(name, settings, model_for(settings.model)), output_topics(name, settings)
-    sequences = _sequences(kafka, settings.topic, f"{deployment.app}.{name}.routed", result)
-    homes = {}
+    sequences, homes, grouping = _sequences(kafka, deployment, name, result), {}, set()
     for partition, sequence in enumerate(sequences):
         budget = (budgets or {}).get(partition, {0: len(sequences)})
-        scores, alerts, letters = _expected(pipeline, sequence, skipped, budget)
+        scores, alerts, letters = _expected(pipeline, sequence, skipped, budget, grouping)
         result.scores += len(scores)
         result.alerts += len(alerts)
         result.dead_letters += len(letters)
@@ -88,12 +95,35 @@ def audit(kafka, deployment, name=None, skipped=(), budgets=None):
             result.compare(expected, found)
         keys = {_head(value).key for _, value in scores.values()} - {None}
         result.split_keys += sum(homes.setdefault(key, partition) != partition for key in keys)
+    result.missing += len(grouping - {each.value() for each in kafka.read(f"{deployment.app}.grouping")})
+    return result
+
+
+def audit_incidents(kafka, app):
+    """Each published revision must be what the grouping topic gives, and each incident's last must be there."""
+    published, latest, result = defaultdict(list), {}, Audit()
+    for message in kafka.read(f"{app}.incidents"):
+        incident = json.loads(message.value())
+        published[incident["id"], incident["revision"]].append(message.value())
+        latest[incident["id"]] = incident["status"], incident["severity"], incident["member_count"]
+    grouper, groups = IncidentGrouper(), {}
+    for message in kafka.read(f"{app}.grouping"):
+        if group := grouper.add(msgspec.json.decode(message.value(), type=GroupingRecord)):
+            groups[group.id] = group
+            if copies := published.pop((group.id, group.revision), None):
+                result.repeats += len(copies) - 1
+                result.different += set(copies) != {msgspec.json.encode(group.incident())}
+        grouper.skip()
+    finals = [group.incident() for group in groups.values()]
+    result.incidents, result.unexpected = len(finals), len(published)
+    result.missing = sum(latest.get(it.id) != (it.status, it.severity, it.member_count) for it in finals)
     return result
 
 
 class _Head(msgspec.Struct, frozen=True):
     id: str
     partition: int
+    offset: int
     key: str | None
     status: str
 
@@ -124,58 +154,122 @@ def _letter(message):
     return place, (message.key(), message.value(), int(dict(message.headers())["stream-ad.timestamp"]))
 
 
-def _sequences(kafka, source, routed, result):
-    """For each partition, its (partition, offset, time stamp, key, value) in the order of scoring.
+class _Input(NamedTuple):
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    arrival: int | None = None  # in the routed topic, unless it was merged
 
-    A routed one also has the time at which it was forwarded.
-    """
+
+class _Rest(NamedTuple):
+    source: int
+    arrival: int
+
+
+class _IdleTime(NamedTuple):
+    time: int
+    partition: int
+    last_offset: int
+
+
+def _sequences(kafka, deployment, name, result):
+    """For each partition, what its state takes in, in that order."""
+    source, routed = deployment.topology.pipelines[name].topic, f"{deployment.app}.{name}.routed"
     direct = [
         {
-            each.offset(): (partition, each.offset(), each.timestamp()[1], each.key(), each.value())
+            each.offset(): _Input(partition, each.offset(), each.timestamp()[1], each.key(), each.value())
             for each in kafka.read(source, partition)
         }
         for partition in range(kafka.partitions(source))
     ]
+    idle = [_idle_times(deployment, name, partition) for partition in range(len(direct))]
     moved = [[] for _ in direct]
-    for message in kafka.read(routed):
-        if message.headers()[-1][0].endswith(".rest"):
-            continue
-        partition, offset = struct.unpack_from(">iq", message.headers()[-1][1], 16)
-        if original := direct[partition].pop(offset, None):
-            moved[message.partition()].append((*original, message.timestamp()[1]))
-            result.routed += 1
-    return [[*stayed.values(), *came] for stayed, came in zip(direct, moved, strict=True)]
+    for target in range(kafka.partitions(routed)):
+        for message, in_order in _merged(kafka.read(routed, target)):
+            moved[target] += _due(idle[target], message.offset())
+            (header, origin), arrival = message.headers()[-1], message.timestamp()[1]
+            if header.endswith(".rest"):
+                moved[target].append(_Rest(int.from_bytes(origin), arrival))
+                continue
+            partition, offset = struct.unpack_from(">iq", origin, 16)
+            if original := direct[partition].pop(offset, None):
+                moved[target].append(original._replace(arrival=None if in_order else arrival))
+                result.routed += 1
+                result.merged += _MERGE_KEY in dict(message.headers())
+    return [
+        [step for each in stayed.values() for step in (*_due(times, each.offset), each)] + came + [*times]
+        for stayed, came, times in zip(direct, moved, idle, strict=True)
+    ]
 
 
-def _expected(pipeline, sequence, skipped, budget):
+def _idle_times(deployment, name, partition):
+    files = [worker.folder / "idle-time" for worker in deployment.workers]
+    entries = {
+        tuple(json.loads(line)) for file in files if file.exists() for line in file.read_text().splitlines()
+    }
+    own = sorted(entry[2:] for entry in entries if entry[:2] == (name, partition))
+    return deque(_IdleTime(time, partition, offset - 1) for offset, time in own)
+
+
+def _due(idle_times, offset):
+    while idle_times and idle_times[0].last_offset < offset:
+        yield idle_times.popleft()
+
+
+def _merged(routed):
+    """A routed partition's records, each with whether it is in order: the merge, written plainly."""
+    queues, watermark, live_at, at_once = defaultdict(deque), None, -(2**62), (-(2**63),)
+    for message in routed:
+        headers, (name, value) = dict(message.headers()), message.headers()[-1]
+        if name.endswith(".watermark"):
+            watermark = struct.unpack(">qqi", value) if value else None
+        elif name.endswith(".rest"):
+            queues[int.from_bytes(value)].append((at_once, message))
+        else:
+            source, _, stamp = struct.unpack_from(">iqq", value, 16)
+            key = struct.unpack(">qq", headers[_MERGE_KEY]) if _MERGE_KEY in headers else (stamp, stamp)
+            queues[source].append(((*key, source), message))
+            if _MERGE_KEY not in headers and message.value():
+                live_at = message.timestamp()[1]
+        while heads := [(queue[0][0], source) for source, queue in queues.items() if queue]:
+            key, source = min(heads)
+            if watermark and key > watermark:
+                break
+            _, first = queues[source].popleft()
+            yield first, _MERGE_KEY in dict(first.headers()) and first.timestamp()[1] - live_at > 30_000
+
+
+def _expected(pipeline, sequence, skipped, budget, grouping):
     scores, alerts, letters = {}, {}, {}
     state = pipeline.start(budget[0])
 
     def stretch(numbered):
-        position, (partition, offset, *rest) = numbered
-        return (
-            position // 1_000,
-            budget[max(at for at in budget if at <= offset)],
-            len(rest),
-            (partition, offset) in skipped,
-        )
+        position, each = numbered
+        if not isinstance(each, _Input):
+            return position, state.partitions, None, False
+        partitions = budget[max(at for at in budget if at <= each.offset)]
+        return position // 1_000, partitions, each.arrival is None, each[:2] in skipped
 
     for (_, partitions, _, skip), numbered in itertools.groupby(enumerate(sequence), stretch):
-        run = [message for _, message in numbered]
-        rejected = range(len(run))
+        run, keys = [each for _, each in numbered], []
         if partitions != state.partitions:
             state.share_budget(partitions)
-        if not skip:
-            origins, offsets, times, keys, values, *arrivals = map(list, zip(*run, strict=True))
-            batch = MessageBatch(
-                values, origins, offsets, times, keys, arrivals=arrivals[0] if arrivals else None
-            )
+        if skip:
+            letters |= {each[:2]: (each.key, each.value, each.timestamp) for each in run}
+            continue
+        if isinstance(run[0], _Input):
+            origins, offsets, times, keys, values, arrivals = map(list, zip(*run, strict=True))
+            batch = MessageBatch(values, origins, offsets, times, keys, arrivals=arrivals[0] and arrivals)
             outputs = state.apply(pipeline.prepare(batch))
-            for source, score in zip(outputs.score_sources, outputs.scores, strict=True):
-                key = keys[source] if outputs.score_keys is None else _head(score).key
-                scores[_place(score)] = (key.encode() if isinstance(key, str) else key, score)
-            alerts |= {_head(alert): alert for alert in map(msgspec.json.encode, outputs.alerts)}
-            rejected = [letter.message for letter in outputs.dead_letters]
-        for partition, offset, timestamp, key, value, *_ in map(run.__getitem__, rejected):
-            letters[partition, offset] = (key, value, timestamp)
+        else:
+            outputs = (state.rest if isinstance(run[0], _Rest) else state.pass_time)(*run[0])
+        for source, score in zip(outputs.score_sources, outputs.scores, strict=True):
+            key = keys[source] if outputs.score_keys is None else _head(score).key
+            scores[_place(score)] = (key.encode() if isinstance(key, str) else key, score)
+        alerts |= {_head(alert): alert for alert in map(msgspec.json.encode, outputs.alerts)}
+        grouping.update(map(msgspec.json.encode, outputs.grouping))
+        for each in (run[letter.message] for letter in outputs.dead_letters):
+            letters[each[:2]] = (each.key, each.value, each.timestamp)
     return scores, alerts, letters

@@ -10,20 +10,25 @@ import faust
 
 from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Partition, Pipeline
+from stream_ad.errors import DeviceError
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service import admin, process  # noqa: F401 (imported once, before the workers are forked)
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.checkpoint import store
 from stream_ad.service.checkpoint.formats import NO_ID
+from stream_ad.service.processor import Processor
 from tests.support.settings import settings_of
 
 POISON = b'"poison":"%s"'  # the named pipeline fails on such a message, after its state has taken it in
-HANG = b'"hang":true'
+DIE = b'"die":"%s"'  # at that point the process dies
+DIE_DECODING = b'"die_decoding":"%s"'  # or where the message is to be routed
+HANG = b'"hang":"%s"'
 
 
 def run_worker(arguments, folder):
     _sabotage_engine(folder)
     _sabotage_snapshots(folder)
+    _record_idle_time(folder / "idle-time")
     if (folder / "no-topic-ids").exists():
         admin.TopicInfo = lambda name, _, *sizes: TopicInfo(name, NO_ID, *sizes)
     if (folder / "trace-streams").exists():
@@ -41,7 +46,7 @@ def _take(trigger):
 
 def _sabotage_engine(folder):
     create, prepare, apply, restore = Pipeline.__init__, Pipeline.prepare, Partition.apply, Pipeline.restore
-    names, current = {}, threading.local()
+    routes, names, current = Pipeline.routes, {}, threading.local()
 
     def named(self, name, *arguments, **options):
         names[id(self)] = name.encode()
@@ -49,14 +54,23 @@ def _sabotage_engine(folder):
 
     def watchful(self, batch):
         text = b"".join(filter(None, batch.values))
-        current.poisoned, current.hangs = POISON % names[id(self)] in text, HANG in text
+        current.faults = [fault for fault in (POISON, DIE, HANG) if fault % names[id(self)] in text]
         return prepare(self, batch)
+
+    def deadly(self, batch, home):
+        if DIE_DECODING % names[id(self)] in b"".join(filter(None, batch.values)):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return routes(self, batch, home)
 
     def faulty(self, *arguments):
         outputs = apply(self, *arguments)
-        if current.hangs:
+        if (folder / "broken-gpu").exists():
+            raise DeviceError("the GPU has failed (an illegal memory access)")
+        if DIE in current.faults:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if HANG in current.faults:
             time.sleep(3600)
-        if current.poisoned:
+        if POISON in current.faults:
             raise ZeroDivisionError("a fault that quotes a value: hunter2")
         return outputs
 
@@ -64,7 +78,21 @@ def _sabotage_engine(folder):
         return (self.start(), []) if (folder / "forget").exists() else restore(self, parts)
 
     Pipeline.__init__, Pipeline.prepare, Pipeline.restore = named, watchful, forgetful
-    Partition.apply = faulty
+    Partition.apply, Pipeline.routes = faulty, deadly
+
+
+def _record_idle_time(file):
+    """For the audit, since a manifest keeps these entries only as long as replay needs them."""
+    pass_time = Processor.pass_time
+
+    def recorded(self, entry):
+        with file.open("a") as lines:
+            print(
+                json.dumps([self.context.name, self.context.partition, entry.offset, entry.time]), file=lines
+            )
+        return pass_time(self, entry)
+
+    Processor.pass_time = recorded
 
 
 def _sabotage_snapshots(folder):

@@ -45,6 +45,12 @@ class Shop(Deployment):
     def output(self, role, name="p"):
         return list(self.kafka.read(f"{self.app}.{name}.{role}"))
 
+    def letters(self, name="p"):
+        """The partition, offset and cause of each dead letter."""
+        fields = [f"__connect.errors.{each}" for each in ("partition", "offset", "exception.class.name")]
+        found = (map(dict(each.headers()).get, fields) for each in self.output("dead_letters", name))
+        return sorted({(int(partition), int(offset), cause.decode()) for partition, offset, cause in found})
+
     def audit(self, *arguments, **options):
         result = audit(self.kafka, self, *arguments, **options)
         assert result.clean, result

@@ -10,16 +10,23 @@ Field names, tags and the order of array-like fields are the stored format. Rena
 import zlib
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from stream_ad.engine.merge_order import MergeKey
 from stream_ad.errors import CorruptState, NewerFormat
 
 FORMAT = 1
 NO_ID = "0" * 32  # of every topic before Kafka 2.8
 SKIP_KEY = "skip"  # of an operator's request in the state topic
+_METADATA_BYTES = 4_096  # that brokers allow beside an offset
+_OLD_SKIPS = 100
+
+# An operator asked for it; the engine raised an exception; workers died or hung.
+SkipCause = Literal["skipped", "scoring_error", "fatal"]
+LowWatermark = tuple[int, int, int]  # a merge key, and the source partition that breaks ties
 
 
 class RecordRef(msgspec.Struct, array_like=True, frozen=True):
@@ -29,6 +36,15 @@ class RecordRef(msgspec.Struct, array_like=True, frozen=True):
     offset: int
 
 
+class MergeState(msgspec.Struct, frozen=True):
+    """Where a routed partition's merge was. The held messages are read again, and need not be saved."""
+
+    read_to: int
+    held: tuple[tuple[int, int, int], ...]  # a source, and the offsets of its first and its last
+    watermark: LowWatermark | None
+    live_at: int  # when the last message came that was part of no backlog
+
+
 class SnapshotRef(msgspec.Struct, frozen=True):
     """Where the chunks of each part of a snapshot are, and what it covers."""
 
@@ -36,6 +52,7 @@ class SnapshotRef(msgspec.Struct, frozen=True):
     messages: int
     parts: dict[str, list[RecordRef]]
     source_offsets: list[tuple[bytes, int]] = msgspec.field(default=[], name="origins")  # see routing.unwrap
+    merge: MergeState | None = None  # at or before `offset`
 
 
 class BudgetSplit(msgspec.Struct, tag="budget", frozen=True):
@@ -46,9 +63,10 @@ class BudgetSplit(msgspec.Struct, tag="budget", frozen=True):
 
 
 class SkippedOffset(msgspec.Struct, tag="skip", frozen=True):
-    """An operator had the message at `offset` left out."""
+    """The message at `offset` is left out."""
 
     offset: int
+    cause: SkipCause = "skipped"
 
 
 class ModelSwitch(msgspec.Struct, tag="model", frozen=True):
@@ -137,8 +155,11 @@ class CheckpointManifest(msgspec.Struct, frozen=True):
 
     def with_snapshot(self, snapshot: SnapshotRef) -> "CheckpointManifest":
         snapshots = snapshot, *self.snapshots[:1]
-        passed = [it for it in self.entries(IdleTime) if snapshots[1:] and it.offset < snapshots[1].offset]
-        return replace(self.without_entries(passed), snapshots=snapshots)
+        oldest = snapshots[1].offset if snapshots[1:] else 0
+        idle = [it for it in self.entries(IdleTime) if it.offset < oldest]
+        # Only a rebuild or a reset of the offsets meets these again, and would find the older ones anew.
+        skips = [it for it in self.entries(SkippedOffset) if it.offset < oldest and it.cause != "skipped"]
+        return replace(self.without_entries(idle).without_entries(skips[:-_OLD_SKIPS]), snapshots=snapshots)
 
 
 def decode_manifest(payload: bytes) -> CheckpointManifest:
@@ -165,6 +186,32 @@ def encode_skip_request(topic_id: str, offset: int) -> bytes:
     return encode_record(f"{topic_id}/{offset}".encode())
 
 
+class Suspect(msgspec.Struct, array_like=True, frozen=True):
+    """The offsets that may hold a poison message. With no range, the task did not close and any may."""
+
+    start: int = 0
+    stop: int = 0
+    step: int = 0  # how many messages to try together
+    build: int = 0  # the release and the settings that failed
+    deaths: int = 0  # of workers that tried the message at `start` alone
+
+
+class FaultStreak(msgspec.Struct, array_like=True, frozen=True):
+    """The last poison message that was skipped, and how many have come in a row."""
+
+    offset: int
+    time: int  # seconds since 1970
+    near: int  # each near to the one before it
+    soon: int  # each soon after it
+
+
+class Watermark(msgspec.Struct, array_like=True, frozen=True):
+    """How far a source partition has been routed, while it or another has a backlog."""
+
+    key: MergeKey
+    is_behind: bool
+
+
 class PipelineCommit(msgspec.Struct, array_like=True, frozen=True):
     """One pipeline's entry in the commit metadata. The group's own offset is that of the slowest."""
 
@@ -172,6 +219,9 @@ class PipelineCommit(msgspec.Struct, array_like=True, frozen=True):
     manifest: RecordRef | None = None
     messages: int | None = None  # how many the state has taken in by then
     halted_at: int | None = None
+    suspect: Suspect | None = None
+    streak: FaultStreak | None = None
+    watermark: Watermark | None = None
 
 
 class _FormatNumber(msgspec.Struct):
@@ -195,8 +245,27 @@ class Committed:
 
 def encode_commit(pipelines: dict[str, PipelineCommit], topic_id: str, generation: int) -> tuple[int, str]:
     """The group's offset, and its metadata."""
-    metadata = _CommitMetadata(FORMAT, generation, topic_id, pipelines)
-    return min(each.offset for each in pipelines.values()), msgspec.json.encode(metadata).decode()
+    entries: dict[str, Any] = {name: _compact(each) for name, each in pipelines.items()}
+    metadata = _CommitMetadata(FORMAT, generation, topic_id, entries)
+    # Where many pipelines share the room, those that have the least to tell keep only the basics.
+    by_need = sorted(pipelines, key=lambda name: _need(pipelines[name]), reverse=True)
+    while len(text := msgspec.json.encode(metadata)) > _METADATA_BYTES and by_need:
+        name = by_need.pop()
+        entries[name] = _compact(replace(pipelines[name], suspect=None, streak=None, watermark=None))
+    return min(each.offset for each in pipelines.values()), text.decode()
+
+
+def _compact(commit: PipelineCommit) -> list[Any]:
+    """Without the defaults at its end."""
+    fields = [() if each == Suspect() else each for each in astuple(commit)]
+    while fields[-1] is None:
+        fields.pop()
+    return fields
+
+
+def _need(commit: PipelineCommit) -> tuple[int, bool, bool, bool]:
+    suspect = commit.suspect or Suspect()
+    return suspect.deaths, commit.streak is not None, commit.watermark is not None, suspect.step > 0
 
 
 def decode_commit(pipeline: str, commit: tuple[int, str] | None, topic_id: str) -> Committed:

@@ -35,6 +35,7 @@ class RestoredTask:
     replay_offset: int
     commit: PipelineCommit  # where output begins
     takeover_offset: int  # no earlier owner has sent output for anything from here on
+    inherited: PipelineCommit | None  # the last owner's commit
     processor: Processor | None = None
     snapshot: SnapshotRef | None = None  # that the state equals
     error: Exception | None = None  # why there is no processor
@@ -77,8 +78,8 @@ async def restore_task(
     try:
         snapshot, state, resets = await _load_snapshot(context, store, manifest, resume)
     except SnapshotError as error:
-        commit = commit or PipelineCommit(resume.offset)
-        return RestoredTask(topic, manifest, resume.offset, commit, takeover, error=error)
+        begins = commit or PipelineCommit(resume.offset)
+        return RestoredTask(topic, manifest, resume.offset, begins, takeover, commit, error=error)
 
     wanted = snapshot.offset if snapshot else manifest.first_offset
     manifest = rebased(manifest, snapshot, resume, topic, span)
@@ -88,6 +89,11 @@ async def restore_task(
     if snapshot and not exact and not (resume.replaced or resume.jumped or resume.expired):
         text = f"Kafka has deleted offsets {wanted} to {start - 1}, which came after the last snapshot"
         context.report_disruption("history_changed", f"{text}; they were scored, but the models lack them")
+    elif snapshot and exact and snapshot.merge and snapshot.merge.held and manifest.snapshots[0] != snapshot:
+        text = f"Kafka has deleted messages of {topic.name} that were held back for a backlog"
+        context.report_disruption(
+            "history_changed", f"{text}; the models lack them, and some may have no score"
+        )
     elif not snapshot and not exact and (saved or (commit and commit.manifest)):
         text = f"no snapshot fits; the models start anew at offset {start}"
         context.report_disruption("history_changed", text)
@@ -114,8 +120,8 @@ async def restore_task(
     basis = "a snapshot" if snapshot else "new models"
     context.log(logging.INFO, f"scoring {topic.name} from offset {resume.offset} with {basis}{replay}")
     messages = commit.messages if exact and commit and commit.offset == resume.offset else None
-    commit = PipelineCommit(resume.offset, messages=messages)
-    return RestoredTask(topic, manifest, start, commit, takeover, processor, None if resets else snapshot)
+    begins, base = PipelineCommit(resume.offset, messages=messages), None if resets else snapshot
+    return RestoredTask(topic, manifest, start, begins, takeover, commit, processor, base)
 
 
 async def _load_snapshot(
@@ -206,10 +212,22 @@ def rebased(
         first = max(first, earliest) if first is not None and first <= resume.offset else earliest
         return replace(manifest, first_offset=first, snapshots=())
     if resume.replaced or resume.jumped:
-        return replace(manifest, first_offset=None, snapshots=(replace(snapshot, offset=resume.offset),))
-    if snapshot.offset < span.start:
-        return replace(manifest, first_offset=None, snapshots=(replace(snapshot, offset=span.start),))
+        moved = replace(snapshot, offset=resume.offset, merge=None)
+        return replace(manifest, first_offset=None, snapshots=(moved,))
+    if (kept := _within(snapshot, span)) != snapshot:
+        return replace(manifest, first_offset=None, snapshots=(kept,))
     return replace(manifest, snapshots=manifest.snapshots[manifest.snapshots.index(snapshot) :])
+
+
+def _within(snapshot: SnapshotRef, span: range) -> SnapshotRef:
+    """Without what it refers to that Kafka no longer has."""
+    merge = snapshot.merge
+    if merge and span.start <= merge.read_to <= span.stop:
+        held = ((source, max(first, span.start), last) for source, first, last in merge.held)
+        merge = replace(merge, held=tuple(each for each in held if each[1] <= each[2]))
+    else:
+        merge = None
+    return replace(snapshot, offset=max(snapshot.offset, span.start), merge=merge)
 
 
 def with_budget_split(

@@ -11,18 +11,20 @@ import secrets
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 from aiokafka import TopicPartition
 
 from stream_ad.engine.pipeline import Partition, Pipeline
-from stream_ad.errors import CorruptState, UserError
+from stream_ad.errors import CorruptState, DeviceError, UserError
 from stream_ad.service import metrics
 from stream_ad.service.admin import Admin, TopicInfo
 from stream_ad.service.checkpoint.formats import (
     SKIP_KEY,
     CheckpointManifest,
+    MergeState,
     RecordRef,
     SnapshotRef,
     decode_manifest,
@@ -60,7 +62,7 @@ class CheckpointStore:
         self._inherited_end = 0
         self._last_read: list[Any] = []
         self._offsets: dict[str, int] | None = None
-        self._skips_read_to = 0
+        self._skips_read_to: dict[str, int] = {}  # by the topic that has halted
 
     async def write_parts(self, parts: AsyncIterable[tuple[str, bytes]]) -> dict[str, list[RecordRef]]:
         """Holds one part at a time in memory, or several small ones."""
@@ -118,10 +120,9 @@ class CheckpointStore:
     async def skip_requested(self, topic_id: str, offset: int) -> bool:
         end = await self._admin.end_offset(*self._partition)
         request = (SKIP_KEY.encode(), encode_skip_request(topic_id, offset))
-        found = [
-            (record.key, record.value) == request async for record in self._scan(self._skips_read_to, end)
-        ]
-        self._skips_read_to = end
+        records = self._scan(self._skips_read_to.get(topic_id, 0), end)
+        found = [(record.key, record.value) == request async for record in records]
+        self._skips_read_to[topic_id] = end
         return any(found)
 
     async def _try_manifest(self, record: RecordRef) -> CheckpointManifest | None:
@@ -214,7 +215,7 @@ class Snapshotter:
             self.dirty and time.monotonic() - self._taken_at >= max(self._interval, pause * partitions)
         )
 
-    async def take(self, processor: Processor, offset: int) -> SnapshotRef:
+    async def take(self, processor: Processor, offset: int, merge: MergeState | None = None) -> SnapshotRef:
         began = time.monotonic()
         # Partitions take turns: together they would all stand still, and overrate what a snapshot costs.
         self._executor.snapshotting_until = began + self._interval
@@ -224,7 +225,7 @@ class Snapshotter:
             self._executor.snapshotting_until = 0
         parts = (self._base.parts if self._base else {}) | changed
         source_offsets = sorted((processor.source_offsets or {}).items())
-        self._base = SnapshotRef(offset, processor.messages, parts, source_offsets)
+        self._base = SnapshotRef(offset, processor.messages, parts, source_offsets, merge)
         self._taken_at, self._work_seconds = time.monotonic(), 0.0
         # A wait for the broker to come back must not put off the next snapshot for hours.
         size = max(processor.state.state_bytes, 1)
@@ -235,11 +236,12 @@ class Snapshotter:
     async def _changed_parts(self, state: Partition) -> AsyncIterator[tuple[str, bytes]]:
         try:
             parts = state.snapshot(self._base is None)
-            # In the executor, each megabyte would queue behind a batch of every other partition.
-            while several := await asyncio.to_thread(_next_megabyte, parts):
+            while several := await self._executor.run_aside(partial(_next_megabyte, parts)):
                 metrics.SNAPSHOT_BYTES.labels(self._executor.name).inc(sum(len(part) for _, part in several))
                 for part in several:
                     yield part
+        except DeviceError:
+            raise
         except Exception as error:
             raise SnapshotError from error
 

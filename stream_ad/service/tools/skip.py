@@ -27,25 +27,28 @@ async def request_skip(
         started(AIOKafkaProducer, connection, acks="all") as producer,
     ):
 
-        async def halt() -> tuple[TopicInfo, int] | None:
-            commits = await groups.list_consumer_group_offsets(app)
+        async def halts() -> dict[int, TopicInfo]:
+            """By offset. A routed pipeline can halt on its input and on its routed topic."""
+            commits, found = await groups.list_consumer_group_offsets(app), {}
             for topic in topics.values():
                 commit = decode_commit(
                     name, commits.get(TopicPartition(topic.name, partition)), topic.id
                 ).pipeline
                 if commit and commit.halted_at is not None:
-                    return topic, commit.halted_at
-            return None
+                    found[commit.halted_at] = topic
+            return found
 
-        halted = await halt()
-        if halted is None:
+        halted = await halts()
+        if not halted:
             raise UserError(f"partition {partition} of {name} has not halted on a message")
-        if halted[1] != offset:
-            raise UserError(f"partition {partition} of {name} has halted at offset {halted[1]}, not {offset}")
-        request = encode_skip_request(halted[0].id, offset)
+        if offset not in halted:
+            raise UserError(
+                f"partition {partition} of {name} has halted at offset {min(halted)}, not {offset}"
+            )
+        request = encode_skip_request(halted[offset].id, offset)
         await producer.send_and_wait(state_topic(app, name), request, SKIP_KEY.encode(), partition)
         for _ in range(4 * WAIT_SECONDS):
             await asyncio.sleep(0.25)
-            if await halt() != halted:
+            if (await halts()).get(offset) != halted[offset]:
                 return True
     return False
