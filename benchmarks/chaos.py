@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.broker import LocalBroker
-from tests.support.chaos import Chaos
+from tests.support.chaos import FAULTS, Chaos
 from tests.support.workloads import WORKLOADS
 
 
@@ -17,6 +17,8 @@ def main():
     parser.add_argument("--messages", type=int, default=1_000_000, help="for each workload")
     parser.add_argument("--rate", type=int, default=4_000, help="messages a second")
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="the default is all")
+    kinds = {each.__name__: each for each in FAULTS}
+    parser.add_argument("--fault", action="append", choices=kinds, help="the default is all")
     parser.add_argument(
         "--control", action="store_true", help="workers restore nothing, so the run must fail"
     )
@@ -29,7 +31,11 @@ def main():
             broker, folder, options.seed, options.workload or WORKLOADS, ["forget"] * options.control
         )
         result = chaos.run(
-            options.faults, options.messages, options.rate, lambda line: print(line, flush=True)
+            options.faults,
+            options.messages,
+            options.rate,
+            lambda line: print(line, flush=True),
+            [kinds[name] for name in options.fault or kinds],
         )
     print(f"{chaos.faults.total()} faults: {dict(chaos.faults)}")
     print(f"{chaos.deployment.logs().count('is damaged')} damaged snapshots were met and passed over")

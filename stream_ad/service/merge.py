@@ -141,7 +141,7 @@ class MergingReader:
         self._context, self._routed = context, routed
         self._before = saved or MergeState(position, (), None, NO_TIME)  # as it was before the last batch
         self._merger = Merger(self._before)
-        self._fetched = FetchedBatch(TopicPartition(routed.name, context.partition), [], 0)
+        self._fetched = self._merged = FetchedBatch(TopicPartition(routed.name, context.partition), [], 0)
         self._unheard, self._check_after = Stopwatch(), _CHECK_SECONDS  # since the last watermark
 
     @property
@@ -154,7 +154,8 @@ class MergingReader:
         return self._before if merger.is_reloading or position < merger.next_offset else merger.state()
 
     async def fetch(self, position: int) -> FetchedBatch:
-        """For a task that is through with the last batch."""
+        if position < self._merged.next_offset:  # a rebalance came before the task was through with it
+            return self._merged.remainder(position)
         merger, partition = self._merger, self._fetched.topic_partition
         if merger.is_reloading:
             merger.reload(await self._context.transport.fetch(partition, merger.wanted))
@@ -170,7 +171,8 @@ class MergingReader:
         elif self._unheard.seconds() > self._check_after:
             self._check_after += _CHECK_SECONDS
             await self._end_abandoned_backlog()
-        return FetchedBatch(partition, messages, merger.next_offset, self._fetched.partition_end)
+        self._merged = FetchedBatch(partition, messages, merger.next_offset, self._fetched.partition_end)
+        return self._merged
 
     async def _end_abandoned_backlog(self) -> None:
         """The source that should end it may have halted, or its former owner may have had the last word."""

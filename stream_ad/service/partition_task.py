@@ -140,6 +140,8 @@ class PartitionTask:
                 halted = [task for task in agents.values() if task.halted]
                 async with self._worker.backlog_slots[topic.name] if backlog else nullcontext():
                     batch = await self._next_batch(topic, batch)
+                    if self._closing.is_set():
+                        break
                     async with first_error_group() as group:
                         for agent in agents:
                             group.create_task(submit(agent, batch))

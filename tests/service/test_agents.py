@@ -25,11 +25,9 @@ def test_every_message_passes_through_the_stream_of_each_pipeline_that_reads_it(
     for line in (worker.folder / "trace-streams").read_text().splitlines():
         agent, topic, partition, offsets = json.loads(line)
         streamed[agent, topic] |= {(partition, offset) for offset in offsets}
-    reads = [("plain", shop.topic), ("routed", shop.topic), ("routed", f"{shop.app}.routed.routed")]
-    assert streamed == {
-        (agent, topic): {(each.partition(), each.offset()) for each in shop.kafka.read(topic)}
-        for agent, topic in reads
-    }
+    inputs = {(each.partition(), each.offset()) for each in shop.kafka.read(shop.topic)}
+    assert len(streamed.pop(("routed", f"{shop.app}.routed.routed"))) == 600  # at their places in the merge
+    assert streamed == {("plain", shop.topic): inputs, ("routed", shop.topic): inputs}
     assert shop.audit().scores == 1_200
 
 

@@ -23,7 +23,9 @@ _MERGE_KEY = "stream-ad.merge-key"
 @dataclass
 class Audit:
     scores: int = 0
+    windows: int = 0  # of the scores
     alerts: int = 0
+    silences: int = 0  # of the alerts
     dead_letters: int = 0
     incidents: int = 0
     routed: int = 0
@@ -83,7 +85,9 @@ def audit(kafka, deployment, name=None, skipped=(), budgets=None):
         budget = (budgets or {}).get(partition, {0: len(sequences)})
         scores, alerts, letters = _expected(pipeline, sequence, skipped, budget, grouping)
         result.scores += len(scores)
+        result.windows += len(scores) if settings.window else 0
         result.alerts += len(alerts)
+        result.silences += sum(b'"type":"silence"' in alert for alert in alerts.values())
         result.dead_letters += len(letters)
         for expected, topic, entry in zip(
             (scores, alerts, letters), topics, (_score, _alert, _letter), strict=True
@@ -100,7 +104,7 @@ def audit(kafka, deployment, name=None, skipped=(), budgets=None):
 
 
 def audit_incidents(kafka, app):
-    """Each published revision must be what the grouping topic gives, and each incident's last must be there."""
+    """Each published revision must be what the grouping topic gives, and no incident may lack its last."""
     published, latest, result = defaultdict(list), {}, Audit()
     for message in kafka.read(f"{app}.incidents"):
         incident = json.loads(message.value())

@@ -5,10 +5,11 @@ import random
 import signal
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
-from tests.support.audit import audit, caught_up
+from tests.support.audit import audit, audit_incidents, caught_up
 from tests.support.operator import Operator
+from tests.support.sabotage import DIE, DIE_DECODING, POISON
 from tests.support.workers import PATIENCE, Deployment, until
 from tests.support.workloads import WORKLOADS
 
@@ -63,18 +64,17 @@ class Chaos:
         self._inputs = {f"chaos{seed}.{name}": WORKLOADS[name] for name in workloads}
         self._extra = {topic: each.messages(seed + 1) for topic, each in self._inputs.items()}
         self._seed, self._running = seed, []
+        self._poisoned = defaultdict(set)  # by pipeline, each message's partition and offset
+        self._poisons = itertools.cycle((DIE, DIE_DECODING, DIE, POISON))
+        self._intervals = itertools.cycle(("1s", "2s"))
 
-    def run(self, faults, messages, rate, tell=lambda _: None):
+    def run(self, faults, messages, rate, tell=lambda _: None, kinds=None):
         """Sends at least `messages` to each input, and returns the audit."""
-        pipelines = {
-            name: settings | {"topic": topic}
-            for topic, workload in self._inputs.items()
-            for name, settings in workload.pipelines.items()
-        }
         for topic in self._inputs:
             self.kafka.create(topic, PARTITIONS)
-        self.deployment.define(pipelines, session_timeout=f"{SESSION_SECONDS}s", snapshot_interval="1s")
-        traffic = Traffic(
+        self._define()
+        self._share = messages // faults
+        self._traffic = traffic = Traffic(
             self.kafka, {topic: each.messages(self._seed) for topic, each in self._inputs.items()}, rate
         )
         with self.deployment:
@@ -82,8 +82,8 @@ class Chaos:
             self.join()
             traffic.start()
             try:
-                for number, fault in enumerate(self._schedule(faults), 1):
-                    traffic.allowed = number * messages // faults
+                for number, fault in enumerate(self._schedule(kinds or FAULTS, faults), 1):
+                    traffic.allowed = max(traffic.allowed, number * messages // faults)
                     self._await_progress()
                     time.sleep(self._chance.uniform(0, 0.5))
                     tell(f"fault {number}: {fault.__name__.replace('_', ' ')}, {traffic.sent:,} sent")
@@ -92,13 +92,38 @@ class Chaos:
             finally:
                 traffic.finish()
             caught_up(self.kafka, self.deployment)
-            for worker in self._running:
-                worker.stop()
-        return audit(self.kafka, self.deployment)
+            incidents = self._stop_once_grouped()
+        audits = (
+            audit(self.kafka, self.deployment, name, self._poisoned[name]) for name in self._pipelines()
+        )
+        return sum(audits, incidents)
 
-    def _schedule(self, count):
+    def _pipelines(self):
+        return {
+            name: settings | {"topic": topic}
+            for topic, workload in self._inputs.items()
+            for name, settings in workload.pipelines.items()
+        }
+
+    def _define(self):
+        """Each time with another setting that has no bearing on the output."""
+        kafka = {"session_timeout": f"{SESSION_SECONDS}s", "snapshot_interval": next(self._intervals)}
+        self.deployment.define(self._pipelines(), **kafka)
+
+    def _stop_once_grouped(self):
+        """Returns the audit of the incidents, as they were before the workers began to stop."""
+        deadline = time.monotonic() + PATIENCE
+        while not (result := audit_incidents(self.kafka, self.deployment.app)).clean:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.5)
+        for worker in self._running:
+            worker.stop()
+        return result
+
+    def _schedule(self, kinds, count):
         """Every kind comes once before any comes again."""
-        rounds = (self._chance.sample(FAULTS, len(FAULTS)) for _ in itertools.count())
+        rounds = (self._chance.sample(kinds, len(kinds)) for _ in itertools.count())
         return itertools.islice(itertools.chain.from_iterable(rounds), count)
 
     def _await_progress(self):
@@ -141,7 +166,7 @@ class Chaos:
     def join(self):
         if len(self._running) == PARTITIONS:
             self.leave()
-        self._running.append(self.deployment.start(triggers=self._triggers))
+        self._running.append(self.deployment.start(triggers=["short-strides", *self._triggers]))
 
     def leave(self):
         if len(self._running) == 1:
@@ -211,6 +236,68 @@ class Chaos:
         until(lambda: removed() > before, "compaction")
         self.kill()
 
+    def hang_up(self):
+        self._reloading([worker := self._victim()], lambda: worker.signal(signal.SIGHUP))
+
+    def rewrite_the_topology(self):
+        self._reloading(self._running, self._define)
+
+    def _reloading(self, workers, cause):
+        def counts():
+            return [worker.log.count("applying the topology") for worker in workers]
+
+        for worker in workers:
+            worker.says("metrics and health")  # by then it has read the file, and handles signals
+        before = counts()
+        cause()
+        until(lambda: all(map(int.__gt__, counts(), before)), "the topology to be applied")
+
+    def leave_a_backlog(self):
+        """No worker runs for a while. One of the next two is killed while they work it off."""
+        for worker in self._running:
+            worker.kill()
+        self._running.clear()
+        self._traffic.allowed = self._traffic.sent + 2 * self._share
+        until(lambda: self._traffic.sent >= self._traffic.allowed, "the backlog")
+        self.join()
+        self.join()
+        self._await_progress()
+        self.kill()
+
+    def send_poison(self):
+        """To one pipeline. Workers are replaced as they die, until the message is a dead letter."""
+        fault, app, pipelines = next(self._poisons), self.deployment.app, self._pipelines()
+        routed = [name for name in pipelines if any(self.kafka.ends(f"{app}.{name}.routed").values())]
+        fault = fault if routed or fault != DIE_DECODING else DIE
+        name = self._chance.choice(routed if fault == DIE_DECODING else list(pipelines))
+        topic, places, producer = pipelines[name]["topic"], [], self.kafka.producer()
+        key, value = next(self._extra[topic])
+        found_before = self.deployment.logs().count("goes to the dead letters")
+        producer.produce(
+            topic,
+            value,
+            key,
+            headers={"fault": fault % name.encode()},
+            on_delivery=lambda _, sent: places.append((sent.partition(), sent.offset())),
+        )
+        assert producer.flush(PATIENCE) == 0
+        self._poisoned[name].update(places)
+
+        def is_found():
+            return self.deployment.logs().count("goes to the dead letters") > found_before
+
+        def dead():
+            return [worker for worker in self._running if not worker.alive]
+
+        for _ in range(12):
+            until(lambda: dead() or is_found(), "the poison")
+            for worker in dead():
+                assert worker.exit_status() == -signal.SIGKILL, worker.log
+                self._replace(worker)
+            if is_found():
+                return
+        raise AssertionError("the poison message goes on killing workers")
+
 
 FAULTS = (
     Chaos.kill,
@@ -225,4 +312,8 @@ FAULTS = (
     Chaos.leave_offset_gaps,
     Chaos.corrupt_a_snapshot,
     Chaos.compact_the_state,
+    Chaos.hang_up,
+    Chaos.rewrite_the_topology,
+    Chaos.leave_a_backlog,
+    Chaos.send_poison,
 )

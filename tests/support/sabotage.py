@@ -12,7 +12,7 @@ from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.errors import DeviceError
 from stream_ad.inputs.messages import MessageBatch
-from stream_ad.service import admin, process  # noqa: F401 (imported once, before the workers are forked)
+from stream_ad.service import admin, pacing, process  # noqa: F401 (imported once, before the workers are forked)
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.checkpoint import store
 from stream_ad.service.checkpoint.formats import NO_ID
@@ -31,6 +31,8 @@ def run_worker(arguments, folder):
     _record_idle_time(folder / "idle-time")
     if (folder / "no-topic-ids").exists():
         admin.TopicInfo = lambda name, _, *sizes: TopicInfo(name, NO_ID, *sizes)
+    if (folder / "short-strides").exists():  # so that a small backlog is paced too
+        pacing._LEAST_WINDOW = pacing._MOST_WINDOW = 2**17
     if (folder / "trace-streams").exists():
         _trace_streams(folder / "trace-streams")
     main(["run", *arguments])
@@ -44,6 +46,12 @@ def _take(trigger):
     return True
 
 
+def _text(batch):
+    """A fault may be named in a message's value, or in a header where the value has no room for it."""
+    headers = (value for each in batch.headers or () for _, value in each or ())
+    return b"".join(filter(None, [*batch.values, *headers]))
+
+
 def _sabotage_engine(folder):
     create, prepare, apply, restore = Pipeline.__init__, Pipeline.prepare, Partition.apply, Pipeline.restore
     routes, names, current = Pipeline.routes, {}, threading.local()
@@ -53,12 +61,12 @@ def _sabotage_engine(folder):
         create(self, name, *arguments, **options)
 
     def watchful(self, batch):
-        text = b"".join(filter(None, batch.values))
+        text = _text(batch)
         current.faults = [fault for fault in (POISON, DIE, HANG) if fault % names[id(self)] in text]
         return prepare(self, batch)
 
     def deadly(self, batch, home):
-        if DIE_DECODING % names[id(self)] in b"".join(filter(None, batch.values)):
+        if DIE_DECODING % names[id(self)] in _text(batch):
             os.kill(os.getpid(), signal.SIGKILL)
         return routes(self, batch, home)
 

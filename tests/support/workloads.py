@@ -41,6 +41,19 @@ def untidy_payments(seed):
         yield key, None if luck < 0.002 else value[:-9] if luck < 0.005 else value
 
 
+def readings(seed, hosts=12):
+    """Each host reports every 15 seconds of event time. Now and then one stops for a while, or spikes."""
+    chance, back_at = random.Random(seed), [0] * hosts
+    for turn, host in ((turn, host) for turn in itertools.count() for host in range(hosts)):
+        if chance.random() < 0.001:
+            back_at[host] = turn + chance.randint(20, 120)
+        if turn >= back_at[host]:
+            load = round(chance.gauss(50 + host, 2) * (20 if chance.random() < 0.001 else 1), 2)
+            at = 1_700_000_000 + 15 * turn + host
+            reading = {"at": at, "host": f"web-{host}", "zone": f"zone-{host % 4}", "load": load}
+            yield reading["host"].encode(), msgspec.json.encode(reading)
+
+
 def service_logs(seed):
     """Raw lines, of sessions that now and then break off, with some new errors and some binary."""
     chance = random.Random(seed)
@@ -71,6 +84,7 @@ def shapes(seed):
 
 
 _TALKATIVE = {"alerts": {"false_alarms": "0.002"}}
+_TIMED = _TALKATIVE | {"kind": "metrics", "time": "at"}
 
 WORKLOADS = {
     "records": Workload(
@@ -82,6 +96,14 @@ WORKLOADS = {
         untidy_payments,
     ),
     "metrics": Workload({"series": _TALKATIVE | {"kind": "metrics", "key": "shop"}}, untidy_payments),
+    "event-time": Workload(
+        {
+            "silences": _TIMED | {"key": "host"},
+            "routed-silences": _TIMED | {"key": "host", "routing": "always"},
+            "routed-windows": _TIMED | {"key": "zone", "window": {"every": "1m"}},
+        },
+        readings,
+    ),
     "logs": Workload(
         {
             "lines": _TALKATIVE

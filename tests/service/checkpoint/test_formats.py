@@ -11,10 +11,13 @@ from stream_ad.service.checkpoint.formats import (
     BudgetSplit,
     CheckpointManifest,
     Committed,
+    FaultStreak,
     PipelineCommit,
     RecordRef,
     SkippedOffset,
     SnapshotRef,
+    Suspect,
+    Watermark,
     decode_commit,
     decode_manifest,
     decode_record,
@@ -49,6 +52,39 @@ def test_the_groups_offset_is_the_slowest_pipelines():
     commit = encode_commit({"p": PipelineCommit(70), "q": PipelineCommit(30)}, "ab", 1)
 
     assert decode_commit("p", commit, "ab") == Committed(30, PipelineCommit(70))
+
+
+def test_what_is_known_of_faults_and_backlogs_is_committed_and_takes_little_room_otherwise():
+    running = PipelineCommit(9, messages=8, suspect=Suspect())
+    troubled = PipelineCommit(
+        9, None, 8, 9, Suspect(9, 20, 1, 7, 2), FaultStreak(3, 5, 1, 1), Watermark((1, 2), True)
+    )
+    commit = encode_commit({"p": running, "q": troubled}, "ab", 1)
+
+    assert [decode_commit(name, commit, "ab").pipeline for name in "pq"] == [running, troubled]
+    assert '"p":[9,null,8,null,[]]' in commit[1]
+
+
+def test_where_pipelines_fill_the_metadata_the_strongest_suspicion_is_kept():
+    far, manifest = 10**10, RecordRef("L0123456789ab.100", 10**6)
+    pipelines = {
+        f"pipeline-{number}": PipelineCommit(
+            far, manifest, far, None, Suspect(far, far, 1, far, int(number == 3))
+        )
+        for number in range(40)
+    }
+    commit = encode_commit(pipelines, "ab", 1)
+
+    assert len(commit[1]) <= 4_096
+    assert decode_commit("pipeline-3", commit, "ab").pipeline == pipelines["pipeline-3"]
+    assert decode_commit("pipeline-39", commit, "ab").pipeline == PipelineCommit(far, manifest, far)
+
+
+def test_the_journal_keeps_an_operators_skips_and_those_that_replay_needs():
+    skips = [SkippedOffset(0), *(SkippedOffset(offset, "fatal") for offset in range(1, 500))]
+    manifest = CheckpointManifest("ab", 0, (SnapshotRef(300, 300, {}),), tuple(skips))
+
+    assert manifest.with_snapshot(SnapshotRef(400, 400, {})).journal == (skips[0], *skips[200:])
 
 
 @pytest.mark.parametrize("commit", [(3, ""), (3, None), (3, '{"other": "tool"}'), (3, COMMIT_1)])

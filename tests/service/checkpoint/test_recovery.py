@@ -7,6 +7,7 @@ from stream_ad.service.checkpoint.formats import (
     BudgetSplit,
     CheckpointManifest,
     Committed,
+    MergeState,
     PipelineCommit,
     SnapshotRef,
 )
@@ -42,6 +43,15 @@ def test_what_an_operator_jumps_over_is_not_replayed():
     manifest = recovery.rebased(CheckpointManifest("ab", 0, (snapshot,)), snapshot, resume, TOPIC, span)
 
     assert [each.offset for each in manifest.snapshots] == [5_000_000]
+
+
+def test_held_messages_that_have_expired_are_not_read_again():
+    merge = MergeState(900, ((0, 100, 200), (1, 400, 899)), (5, 5, 0), 0)
+    snapshot = SnapshotRef(700, 700, {}, merge=merge)
+    manifest = CheckpointManifest("ab", 0, (snapshot,))
+    manifest = recovery.rebased(manifest, snapshot, recovery.ResumePoint(800), TOPIC, range(500, 1_000))
+
+    assert manifest.snapshots[0].merge == MergeState(900, ((1, 500, 899),), (5, 5, 0), 0)
 
 
 def test_a_new_partition_count_waits_for_all_that_an_earlier_owner_may_have_sent():
