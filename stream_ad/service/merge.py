@@ -11,14 +11,13 @@ out, which makes the sequence a function of the partition's records alone, howev
 import heapq
 import logging
 from collections import deque
-from collections.abc import Iterator
 
 from aiokafka import TopicPartition
 
 from stream_ad.engine.merge_order import FIRST_KEY, MergeKey
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.service import metrics, routing
-from stream_ad.service.checkpoint.formats import MergeState
+from stream_ad.service.checkpoint.formats import LowWatermark, MergeState
 from stream_ad.service.context import TaskContext
 from stream_ad.service.pacing import HELD_BYTES, Stopwatch, patience, source_commits
 from stream_ad.service.records import FetchedBatch, MergedMessage, Message, size_of
@@ -29,6 +28,8 @@ _LIVE_MILLIS = (
     30_000  # for so long after a live message, its source may have events from before the backlog's
 )
 
+_Held = tuple[LowWatermark, Message, int, bool]  # its place in the order, its size, whether of a backlog
+
 
 class Merger:
     """No I/O and no clock."""
@@ -36,8 +37,8 @@ class Merger:
     def __init__(self, saved: MergeState, most_bytes: int = HELD_BYTES) -> None:
         self._read_to, self._watermark, self._live_at = saved.read_to, saved.watermark, saved.live_at
         self._most_bytes = most_bytes
-        self._queues: dict[int, deque[tuple[MergeKey, Message]]] = {}  # by source
-        self._heads: list[tuple[int, int, int]] = []  # a heap of each queue's first key, and its source
+        self._queues: dict[int, deque[_Held]] = {}  # by source
+        self._heads: list[LowWatermark] = []  # a heap of the place of each queue's first
         self.held = self._bytes = 0
         self.watermarks = 0  # how many have come
         self._to_reload = {source: range(first, last + 1) for source, first, last in saved.held}
@@ -67,9 +68,9 @@ class Merger:
 
     def reload(self, batch: FetchedBatch) -> None:
         for message in batch.between(self.wanted, batch.next_offset):
-            source, key = routing.place_of(message)
+            source, key, is_of_backlog = routing.place_of(message)
             if message.offset in self._to_reload.get(source, ()) and not routing.is_watermark(message):
-                self._hold(source, key, message)
+                self._hold(message, source, key, is_of_backlog)
         self._reloaded_to = batch.next_offset
         self._to_reload = {at: it for at, it in self._to_reload.items() if it.stop > batch.next_offset}
 
@@ -81,55 +82,62 @@ class Merger:
             self._live_at = next((it.timestamp or 0 for it in reversed(arrived) if it.value), self._live_at)
             return arrived
         merged: list[Message] = []
-        for message in self._merged(arrived, batch.next_offset):
-            merged.append(message)
-            if len(merged) == _BATCH_MESSAGES:
+        waiting = iter(arrived)
+        while len(merged) < _BATCH_MESSAGES:
+            if self._can_release():
+                merged.append(self._release())
+            elif message := next(waiting, None):
+                self._take_in(message)
+            else:
+                self._read_to = max(self._read_to, batch.next_offset)
                 break
         return merged
 
-    def _merged(self, arrived: list[Message], stop: int) -> Iterator[Message]:
-        yield from self._release()
-        for message in arrived:
-            self._read_to = message.offset + 1
-            if routing.is_watermark(message):
-                self._watermark = routing.watermark_of(message)
-                self.watermarks += 1
-            else:
-                if message.value and not routing.is_of_backlog(message):
-                    self._live_at = message.timestamp or 0
-                self._hold(*routing.place_of(message), message)
-            yield from self._release()
-        self._read_to = max(self._read_to, stop)
+    def _take_in(self, message: Message) -> None:
+        self._read_to = message.offset + 1
+        source, key, is_of_backlog = routing.place_of(message)
+        if not is_of_backlog and routing.is_watermark(message):
+            self._watermark = routing.watermark_of(message)
+            self.watermarks += 1
+            return
+        if message.value and not is_of_backlog:
+            self._live_at = message.timestamp or 0
+        self._hold(message, source, key, is_of_backlog)
 
-    def _hold(self, source: int, key: MergeKey, message: Message) -> None:
+    def _hold(self, message: Message, source: int, key: MergeKey, is_of_backlog: bool) -> None:
+        place, size = (*key, source), size_of(message)
         if source not in self._queues:
             self._queues[source] = deque()
-            heapq.heappush(self._heads, (*key, source))
-        self._queues[source].append((key, message))
+            heapq.heappush(self._heads, place)
+        self._queues[source].append((place, message, size, is_of_backlog))
         self.held += 1
-        self._bytes += size_of(message)
+        self._bytes += size
 
-    def _release(self) -> Iterator[Message]:
-        heads = self._heads
-        while heads and (
-            self._watermark is None
-            or heads[0] <= self._watermark
-            or heads[0][:2] == FIRST_KEY
+    def _can_release(self) -> bool:
+        if not self._heads:
+            return False
+        first, watermark = self._heads[0], self._watermark
+        return (
+            watermark is None
+            or first <= watermark
+            or first[:2] == FIRST_KEY
             or self._bytes > self._most_bytes
-        ):
-            queue = self._queues[source := heads[0][2]]
-            _, message = queue.popleft()
-            if queue:
-                heapq.heapreplace(heads, (*queue[0][0], source))
-            else:
-                heapq.heappop(heads)
-                del self._queues[source]
-            offset, stamp = self.next_offset, message.timestamp or 0
-            self.held -= 1
-            self._bytes -= size_of(message)
-            in_order = routing.is_of_backlog(message) and stamp - self._live_at > _LIVE_MILLIS
-            content = message.timestamp, message.key, message.value, message.headers
-            yield MergedMessage(message.partition, offset, *content, message.offset, in_order)
+        )
+
+    def _release(self) -> Message:
+        queue = self._queues[source := self._heads[0][2]]
+        _, message, size, is_of_backlog = queue.popleft()
+        if queue:
+            heapq.heapreplace(self._heads, queue[0][0])
+        else:
+            heapq.heappop(self._heads)
+            del self._queues[source]
+        offset = self._read_to - self.held
+        self.held -= 1
+        self._bytes -= size
+        in_order = is_of_backlog and (message.timestamp or 0) - self._live_at > _LIVE_MILLIS
+        content = message.timestamp, message.key, message.value, message.headers
+        return MergedMessage(message.partition, offset, *content, message.offset, in_order)
 
 
 class MergingReader:

@@ -164,7 +164,7 @@ class Repartitioner:
         partitioner = partial(routing.partition_for_key, partitions=len(self._targets))
 
         def decode(batch: MessageBatch) -> list[_Decoded]:
-            times = message_times(pipeline.read(batch)).tolist() if self._pacer.watermark else repeat(NO_TIME)
+            times = message_times(pipeline, batch).tolist() if self._pacer.watermark else repeat(NO_TIME)
             return list(map(_Decoded, messages, pipeline.routes(batch, partitioner), times))
 
         try:

@@ -104,14 +104,14 @@ def is_in_order(routed: Message) -> bool:
     return isinstance(routed, MergedMessage) and routed.in_order
 
 
-def place_of(routed: Message) -> tuple[int, MergeKey]:
-    """Its source partition and its merge key. A live message sorts by its Kafka time stamp."""
+def place_of(routed: Message) -> tuple[int, MergeKey, bool]:
+    """Its source partition, its merge key, and whether that was given. A live one sorts by its time stamp."""
     if (origin := _origin(routed.headers)) is None:
         source = idle_source(routed)
-        return _NO_SOURCE if source is None else source, FIRST_KEY
+        return _NO_SOURCE if source is None else source, FIRST_KEY, False
     _, source, _, timestamp = _ORIGIN.unpack_from(origin)
     key = _merge_key(routed.headers)
-    return source, _KEY.unpack(key) if key else (timestamp, timestamp)
+    return (source, _KEY.unpack(key), True) if key else (source, (timestamp, timestamp), False)
 
 
 def _merge_key(headers: Headers) -> bytes | None:

@@ -15,9 +15,10 @@ def key_times(times, after=FIRST_KEY):
 def test_a_message_has_its_first_events_time_but_none_after_its_kafka_stamp():
     values = [b'[{"at":1700000000},{"at":1700000009}]', b"{", b'{"at":1900000000}', b'{"a":1}']
     batch = MessageBatch(values, [0] * 4, range(4), [NOW] * 4)
-    prepared = Pipeline("p", settings_of(topic="t", time="at")).read(batch)
+    timed, untimed = (Pipeline("p", settings_of(topic="t", time=time)) for time in ("at", None))
 
-    assert message_times(prepared).tolist() == [1_700_000_000_000, NO_TIME, NOW, NOW]
+    assert message_times(timed, batch).tolist() == [1_700_000_000_000, NO_TIME, NOW, NOW]
+    assert message_times(untimed, batch).tolist() == [NOW] * 4
 
 
 def test_rising_times_are_their_own_keys_and_messages_without_one_keep_their_place():

@@ -4,6 +4,7 @@ import json
 import random
 import time
 
+from stream_ad.service import routing
 from tests.support.commands import stream_ad
 from tests.support.workers import until
 
@@ -82,3 +83,10 @@ def test_history_that_was_loaded_in_bulk_is_scored_in_event_time_and_live_messag
     shop.settle()
     result = shop.audit()
     assert (result.merged, result.routed) == (len(rows), len(rows) + 1)
+
+    # A worker that has lost its partition may still say that there is a backlog, which nobody then ends.
+    _, _, headers, _ = routing.watermark_marker((0, 0, 0))
+    shop.kafka.send(routed, [(None, None)], partition=routing.partition_for_key("web-19", 4), headers=headers)
+    shop.send_values(json.dumps(rows[-1] | {"at": time.time()}).encode(), partition=3)
+    until(lambda: worker.metric("held_messages") == 1, "the message to be held")
+    until(lambda: worker.metric("messages_total") == len(rows) + 2, "its score")

@@ -1,11 +1,19 @@
 """A message that kills or hangs its worker becomes a dead letter, and no other does."""
 
+import asyncio
 import signal
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from aiokafka import TopicPartition
 
+from stream_ad.service.checkpoint.formats import FaultStreak, PipelineCommit, Suspect, encode_commit
+from stream_ad.service.connection import resolve_connection
+from stream_ad.service.executor import PipelineExecutor
+from stream_ad.service.isolation import ATTEMPTS
+from stream_ad.service.tools.skip import request_skip
 from tests.support.sabotage import DIE, DIE_DECODING, HANG
 from tests.support.shop import Shop
 from tests.support.workers import until
@@ -109,6 +117,30 @@ def a_failed_gpu_ends_the_worker_and_is_no_attempt(shop):
         assert "attempt 2 of 3" in worker.log
 
 
+def deaths_in_a_row_halt_until_an_operator_skips(shop):
+    """The fourth is made up in the commit, since each takes several workers."""
+    shop.pipelines(kafka=QUICK, p=ROUTED, other={})
+    shop.create()
+    shop.send(10)
+    shop.work()
+    shop.send_values(poison(DIE_DECODING))
+    shop.send(10)
+    suspect = Suspect(10, 11, 1, PipelineExecutor("p", shop.topology.pipelines["p"]).build, ATTEMPTS)
+    streak = FaultStreak(9, int(time.time()), 3, 3)
+    pipelines = {"p": PipelineCommit(10, suspect=suspect, streak=streak), "other": PipelineCommit(10)}
+    shop.commit({TopicPartition(shop.topic, 0): encode_commit(pipelines, shop.kafka.topic_id(shop.topic), 0)})
+    worker = shop.start()
+    worker.says("--pipeline p --partition 0 --offset 10")
+    until(lambda: len(shop.output("scores", "other")) == 21, "the other pipeline")
+    until(lambda: worker.get("/healthz")[1].startswith("p/0: halted by a fault at offset 10"), "the halt")
+
+    connection = resolve_connection(shop.topology.kafka, None, None)
+    assert asyncio.run(request_skip(connection, shop.topology, "p", 0, 10))
+    shop.settle()
+    assert shop.letters() == [(0, 10, "skipped")]
+    assert shop.audit("p", skipped=[(0, 10)]).scores == 20 and worker.ready().metric("halted") == 0
+
+
 SCENARIOS = [
     a_death_in_scoring_spares_other_partitions_and_pipelines,
     a_death_in_a_routed_pipeline,
@@ -116,6 +148,7 @@ SCENARIOS = [
     a_hang,
     kills_that_always_come_at_one_message_do_not_count_against_it,
     a_failed_gpu_ends_the_worker_and_is_no_attempt,
+    deaths_in_a_row_halt_until_an_operator_skips,
 ]
 
 

@@ -1,6 +1,5 @@
 """A worker goes on from what an earlier release left in Kafka. fixtures/record.py made each recording."""
 
-import asyncio
 import base64
 import json
 import lzma
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 
 from tests.service.fixtures.record import PARTITIONS, PIPELINES, send
 
@@ -53,16 +52,7 @@ def load(shop, recording):
             TopicPartition(name, at): (offset, in_text(text)) for at, offset, text in topic["commits"]
         }
     assert producer.flush(60) == 0
-    asyncio.run(commit(shop, commits))
-
-
-async def commit(shop, commits):
-    """Not with librdkafka, which adds a zero byte to the metadata."""
-    async with AIOKafkaConsumer(
-        bootstrap_servers=shop.broker, group_id=shop.app, enable_auto_commit=False
-    ) as group:
-        group.assign(list(commits))
-        await group.commit(commits)
+    shop.commit(commits)
 
 
 @pytest.mark.parametrize("release", ["0.2.0"])

@@ -1,6 +1,9 @@
 """The setting of most service tests."""
 
+import asyncio
 from itertools import islice
+
+from aiokafka import AIOKafkaConsumer
 
 from tests.support.audit import audit, caught_up
 from tests.support.operator import Operator
@@ -31,6 +34,17 @@ class Shop(Deployment):
 
     def send_values(self, *values, **options):
         self.kafka.send(self.topic, [(None, value) for value in values], **options)
+
+    def commit(self, commits):
+        """Not with librdkafka, which adds a zero byte to the metadata."""
+
+        async def commit():
+            options = {"bootstrap_servers": self.broker, "group_id": self.app, "enable_auto_commit": False}
+            async with AIOKafkaConsumer(**options) as group:
+                group.assign(list(commits))
+                await group.commit(commits)
+
+        asyncio.run(commit())
 
     def settle(self):
         caught_up(self.kafka, self)
