@@ -107,12 +107,15 @@ tests:
       - {series: 'stream_ad_expired_offsets_total{pipeline="p"}', values: 500x90}
       - {series: 'stream_ad_disruptions_total{pipeline="p", kind="corrupt_snapshot"}', values: 1x90}
       - {series: 'stream_ad_disruptions_total{pipeline="q", kind="routing_started"}', values: 1x90}
+      - {series: 'stream_ad_dead_letters_total{pipeline="p", cause="fatal"}', values: 1x90}
+      - {series: 'stream_ad_dead_letters_total{pipeline="q", cause="invalid_json"}', values: 1x90}
     promql_expr_test:
       - eval_time: 5m
         expr: *firing
         exp_samples:
           - {labels: '{alertname="StreamAdInputExpired", pipeline="p"}', value: 1}
           - {labels: '{alertname="StreamAdStateDamaged", pipeline="p"}', value: 1}
+          - {labels: '{alertname="StreamAdPoisonMessage", pipeline="p"}', value: 1}
       - {eval_time: 70m, expr: *firing}
 
   - name: workers in trouble

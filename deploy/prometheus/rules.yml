@@ -96,6 +96,15 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the messages of {{ $labels.pipeline }} cannot be read"
       # A worker finds these as it starts, often before its first scrape, where increase() would miss them.
+      - alert: StreamAdPoisonMessage
+        expr: |
+          sum by (pipeline, cause) (
+            stream_ad_dead_letters_total{cause=~"fatal|scoring_error"} - stream_ad_dead_letters_total offset 1h
+            or stream_ad_dead_letters_total{cause=~"fatal|scoring_error"}
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} has failed on a message ({{ $labels.cause }}), which is now a dead letter"
       - alert: StreamAdInputExpired
         expr: |
           sum by (pipeline) (

@@ -14,15 +14,20 @@ from collections import deque
 from aiokafka import TopicPartition
 
 from stream_ad.engine.merge_order import FIRST_KEY, MergeKey
+from stream_ad.inputs.messages import NO_TIME
 from stream_ad.service.checkpoint.formats import LowWatermark, PipelineCommit, Watermark, decode_commit
 from stream_ad.service.context import TaskContext
 from stream_ad.service.records import FetchedBatch
+from stream_ad.stats.calendar import MINUTE
 
 HELD_BYTES = 64 * 2**20  # in one routed partition, past which the earliest messages go on unmerged
 POLL_SECONDS = 0.02
 _LEAST_WINDOW, _MOST_WINDOW = 2**20, 4 * 2**20
 # Live traffic has its bursts and pauses. A backlog is more offsets than this, or has waited longer.
 _BACKLOG_OFFSETS, _BACKLOG_SECONDS = 20_000, 5
+# History that is being loaded has no lag, but its events are old and their times run fast.
+_HISTORY_AGE, _HISTORY_STEP = 10 * MINUTE, MINUTE
+_LOADING_SECONDS = 1  # within which its producer gets round to each partition
 
 
 def patience(context: TaskContext) -> float:
@@ -120,11 +125,23 @@ class Pacer:
         self._ahead: deque[tuple[LowWatermark, int]] = deque()  # each step's last key, and its bytes
         self._unchecked = 0  # bytes of live traffic since the last look at the other sources
         self._joined_at, self._observed_at = time.monotonic(), -math.inf
-        self._is_enabled = sources > 1 and context.executor.settings.routing != "never"
+        self._event_time, self._loading_until, self._gathering_until = NO_TIME, -math.inf, -math.inf
+        self.is_enabled = sources > 1 and context.executor.settings.routing != "never"
+
+    @property
+    def is_loading(self) -> bool:
+        return time.monotonic() < self._loading_until
+
+    def note_times(self, first: int, last: int) -> None:
+        """Of a batch's first and last message. Only the latest time so far counts, as some clocks are slow."""
+        before, self._event_time = self._event_time, max(self._event_time, first, last)
+        is_old = first != NO_TIME and 1000 * time.time() - max(before, first) > _HISTORY_AGE
+        if is_old and self._event_time - before > _HISTORY_STEP:
+            self._loading_until = time.monotonic() + _LOADING_SECONDS
 
     async def observe(self, batch: FetchedBatch, position: int, routed_to: int) -> None:
         """Before anything of the batch is routed. What lies between the two offsets is read and waits."""
-        if not self._is_enabled or batch.partition_end is None:
+        if not self.is_enabled or batch.partition_end is None:
             return
         now, lag = time.monotonic(), batch.partition_end - routed_to
         was_away, self._observed_at = now - self._observed_at > _BACKLOG_SECONDS, now
@@ -132,7 +149,9 @@ class Pacer:
             batch.has_backlog and time.time() - (batch.messages[0].timestamp or 0) / 1000 > _BACKLOG_SECONDS
         )
         is_behind = lag > _BACKLOG_OFFSETS or is_late or (was_away and position < batch.partition_end)
-        if is_behind and not (self.watermark and self.watermark.is_behind):
+        if (is_behind or self.is_loading) and not (self.watermark and self.watermark.is_behind):
+            if self.is_loading and self.watermark is None:
+                self._gathering_until = self._loading_until
             self.watermark = Watermark(self.watermark.key if self.watermark else FIRST_KEY, True)
         elif self.watermark is None and self._unchecked > self._window:
             self._unchecked = 0
@@ -147,6 +166,8 @@ class Pacer:
     async def low_watermark(self) -> LowWatermark | None:
         """None if no source is behind."""
         assert self.watermark is not None
+        if time.monotonic() < self._gathering_until:  # the others may not have got their first messages yet
+            return (*FIRST_KEY, self._context.partition)
         lowest = await self._progress.lowest_of_others(self._context, self._joined_at)
         own = (*self.watermark.key, self._context.partition)
         return min(own, lowest or own) if self.watermark.is_behind else lowest
@@ -167,7 +188,8 @@ class Pacer:
 
     def caught_up(self) -> None:
         assert self.watermark is not None
-        self.watermark = Watermark(self.watermark.key, False)
+        if not self.is_loading:
+            self.watermark = Watermark(self.watermark.key, False)
 
     def leave(self) -> None:
         self.watermark = None

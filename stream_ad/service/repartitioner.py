@@ -132,6 +132,8 @@ class Repartitioner:
             await self._pacer.observe(batch, self.position, self._routed_to)
             if len(self._waiting) <= LOOKAHEAD:
                 await self._decode_step(batch)
+            if self._pacer.is_loading:  # which only decoding shows
+                await self._pacer.observe(batch, self.position, self._routed_to)
             if self._pacer.watermark:
                 await self._route_backlog(batch)
             else:
@@ -160,11 +162,14 @@ class Repartitioner:
     def _decode(self, messages: Sequence[Message]) -> list[_Decoded]:
         if self.context.executor.settings.routing == "never":
             return [_Decoded(message, {}, NO_TIME) for message in messages]
-        _, pipeline = self.context.executor.models.newest
+        (_, pipeline), pacer = self.context.executor.models.newest, self._pacer
         partitioner = partial(routing.partition_for_key, partitions=len(self._targets))
 
         def decode(batch: MessageBatch) -> list[_Decoded]:
-            times = message_times(pipeline, batch).tolist() if self._pacer.watermark else repeat(NO_TIME)
+            if pacer.is_enabled:
+                pacer.note_times(*message_times(pipeline, to_batch([messages[0], messages[-1]])).tolist())
+            is_backlog = pacer.watermark or pacer.is_loading
+            times = message_times(pipeline, batch).tolist() if is_backlog else repeat(NO_TIME)
             return list(map(_Decoded, messages, pipeline.routes(batch, partitioner), times))
 
         try:

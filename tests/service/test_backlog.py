@@ -8,7 +8,7 @@ from stream_ad.service import routing
 from tests.support.commands import stream_ad
 from tests.support.workers import until
 
-HOSTS, ROUNDS, SILENCE = 20, 1_440, range(800, 920)  # six hours, with a gap of thirty minutes
+HOSTS, ROUNDS, SILENCE = 10, 1_440, range(800, 920)  # six hours, with a gap of thirty minutes
 PIPELINE = {"kind": "metrics", "key": "host", "time": "at", "alerts": {}, "warm_up": {"alerts": "all"}}
 
 
@@ -44,7 +44,7 @@ def test_a_backlog_gives_the_scores_and_alerts_of_replay_across_a_crash(shop, tm
     shop.create(partitions=4)
     shop.pipelines(p=PIPELINE)
     load(shop, readings(), in_bulk=False)
-    workers = [shop.start() for _ in range(2)]
+    workers = [shop.start(triggers=["short-strides"]) for _ in range(2)]
     until(lambda: workers[0].metric("messages_total"), "the first scores")
     workers[0].kill()
     shop.settle()
@@ -64,8 +64,10 @@ def test_history_that_was_loaded_in_bulk_is_scored_in_event_time_and_live_messag
     shop.create(partitions=4)
     shop.pipelines(p=PIPELINE)
     rows = list(readings())
-    load(shop, rows, in_bulk=True)
+    load(shop, rows[:10_000], in_bulk=True)
     worker = shop.start().ready()
+    shop.settle()
+    load(shop, rows[10_000:], in_bulk=True)  # while the worker runs
     shop.settle()
 
     for partition in range(4):
@@ -86,7 +88,7 @@ def test_history_that_was_loaded_in_bulk_is_scored_in_event_time_and_live_messag
 
     # A worker that has lost its partition may still say that there is a backlog, which nobody then ends.
     _, _, headers, _ = routing.watermark_marker((0, 0, 0))
-    shop.kafka.send(routed, [(None, None)], partition=routing.partition_for_key("web-19", 4), headers=headers)
+    shop.kafka.send(routed, [(None, None)], partition=routing.partition_for_key("web-9", 4), headers=headers)
     shop.send_values(json.dumps(rows[-1] | {"at": time.time()}).encode(), partition=3)
     until(lambda: worker.metric("held_messages") == 1, "the message to be held")
     until(lambda: worker.metric("messages_total") == len(rows) + 2, "its score")
