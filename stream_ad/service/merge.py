@@ -9,7 +9,6 @@ out, which makes the sequence a function of the partition's records alone, howev
 """
 
 import heapq
-import logging
 from collections import deque
 
 from aiokafka import TopicPartition

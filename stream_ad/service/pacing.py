@@ -133,7 +133,7 @@ class Pacer:
         return time.monotonic() < self._loading_until
 
     def note_times(self, first: int, last: int) -> None:
-        """Of a batch's first and last message. Only the latest time so far counts, as some clocks are slow."""
+        """Of a batch's first and last message. Only the latest time so far counts: some clocks are slow."""
         before, self._event_time = self._event_time, max(self._event_time, first, last)
         is_old = first != NO_TIME and 1000 * time.time() - max(before, first) > _HISTORY_AGE
         if is_old and self._event_time - before > _HISTORY_STEP:
