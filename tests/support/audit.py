@@ -45,7 +45,7 @@ class Audit:
     def __add__(self, other):
         return Audit(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
 
-    def compare(self, expected, found):
+    def compare(self, expected, found, unordered=()):
         """`expected` maps each output's identity to its content, in order; `found` yields such pairs."""
         seen = {}
         for identity, content in found:
@@ -58,9 +58,8 @@ class Audit:
             if expected.get(identity) != content and len(self.examples) < 2:
                 self.examples.append((expected.get(identity), content))
         self.missing += len(expected.keys() - seen.keys())
-        self.out_of_order += [each for each in expected if each in seen] != [
-            each for each in seen if each in expected
-        ]
+        both = (expected.keys() & seen.keys()).difference(unordered)
+        self.out_of_order += [it for it in expected if it in both] != [it for it in seen if it in both]
 
 
 def caught_up(kafka, deployment):
@@ -96,7 +95,8 @@ def audit(kafka, deployment, name=None, skipped=(), budgets=None):
             found = map(entry, kafka.read(topic, partition % width))
             if width < len(sequences):  # partitions were added, and now share one of the output's
                 found = (each for each in found if _partition_of(each[0]) == partition)
-            result.compare(expected, found)
+            # A message that is given up in routing becomes a dead letter there, ahead of those in its way.
+            result.compare(expected, found, skipped if result.routed else ())
         keys = {_head(value).key for _, value in scores.values()} - {None}
         result.split_keys += sum(homes.setdefault(key, partition) != partition for key in keys)
     result.missing += len(grouping - {each.value() for each in kafka.read(f"{deployment.app}.grouping")})
@@ -202,10 +202,12 @@ def _sequences(kafka, deployment, name, result):
                 moved[target].append(original._replace(arrival=None if in_order else arrival))
                 result.routed += 1
                 result.merged += _MERGE_KEY in dict(message.headers())
-    return [
-        [step for each in stayed.values() for step in (*_due(times, each.offset), each)] + came + [*times]
-        for stayed, came, times in zip(direct, moved, idle, strict=True)
-    ]
+    sequences = []
+    for stayed, came, times in zip(direct, moved, idle, strict=True):
+        own_times = deque() if came else times  # else they count in the routed topic's offsets
+        steps = [step for each in stayed.values() for step in (*_due(own_times, each.offset), each)]
+        sequences.append([*steps, *came, *times])
+    return sequences
 
 
 def _idle_times(deployment, name, partition):
