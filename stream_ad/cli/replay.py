@@ -51,7 +51,7 @@ def command(
         with progress("Looking for keys in several partitions", "messages") as advance:
             routed = job.needs_routing(advance)
     if routed:
-        note("events are routed by key, in the order of their Kafka time stamps")
+        note("events are routed by key, in the order of their times")
     files = ResultFiles(scores, alerts, incidents, dead_letters, report, job.config.settings)
     page = None
     if report:

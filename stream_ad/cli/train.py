@@ -147,6 +147,7 @@ class FeedbackSource:
     def _learned(self, earlier: RuleSet) -> RuleSet:
         from msgspec.structs import replace
 
+        from stream_ad.engine.pipeline import Pipeline
         from stream_ad.feedback.labels import why_absent
         from stream_ad.offline.feedback import learn_rules
         from stream_ad.offline.source import BatchSource, merged
@@ -175,7 +176,7 @@ class FeedbackSource:
         with progress("Looking for the labelled events", "messages") as advance:
 
             def batches() -> Iterator[MessageBatch]:
-                for batch in merged(source):
+                for batch in merged(source, Pipeline(config.name, config.settings)):
                     yield batch
                     advance(len(batch))
 

@@ -64,7 +64,7 @@ class Job:
         every_score = self.config.settings.outputs.model_copy(update={"only_anomalies": False})
         settings = self.config.settings.model_copy(update={"outputs": every_score})
         pipeline = Pipeline(self.config.name, settings, model)
-        for number, whole in by_key(self.source, pipeline.routes) if routed else by_partition(self.source):
+        for number, whole in by_key(self.source, pipeline) if routed else by_partition(self.source):
             if number not in self.partitions:
                 self.partitions[number] = pipeline.start(partitions=self.source.partitions)
             for batch in rebatched([whole], pipeline):

@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
-from stream_ad.inputs.events import EventReader, Routes
+import numpy as np
+
+from stream_ad.engine.merge_order import FIRST_KEY, LOOKAHEAD, MergeKey, merge_keys, message_times
+from stream_ad.engine.pipeline import Pipeline
+from stream_ad.inputs.events import EventReader
 from stream_ad.inputs.files.reader import BATCH_MESSAGES
 from stream_ad.inputs.files.streams import input_name
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.limits import KEYS_PER_PARTITION
-
-RoutesOf = Callable[[MessageBatch, Callable[[str], int]], list[Routes]]
 
 
 @dataclass(frozen=True)
@@ -37,24 +40,36 @@ def by_partition(source: BatchSource) -> Iterator[tuple[int, MessageBatch]]:
             yield partition, batch
 
 
-def merged(source: BatchSource) -> Iterator[MessageBatch]:
-    """All partitions as one sequence, by Kafka time stamp. Each keeps its own order."""
+def merged(source: BatchSource, pipeline: Pipeline) -> Iterator[MessageBatch]:
+    """All partitions as one sequence, in the order in which workers merge a backlog."""
     if source.partitions == 1:
         yield from source.batches(0)
         return
-    streams = (
-        chain.from_iterable(map(MessageBatch.rows, source.batches(it))) for it in range(source.partitions)
-    )
-    messages = heapq.merge(*streams, key=itemgetter(3))
+    streams = (_with_merge_keys(source.batches(it), pipeline) for it in range(source.partitions))
+    messages = map(itemgetter(1), heapq.merge(*streams, key=itemgetter(0)))
     while batch := list(islice(messages, BATCH_MESSAGES)):
         yield MessageBatch.of_rows(batch)
 
 
-def by_key(source: BatchSource, routes_of: RoutesOf) -> Iterator[tuple[int, MessageBatch]]:
+def _with_merge_keys(
+    batches: Iterator[MessageBatch], pipeline: Pipeline
+) -> Iterator[tuple[MergeKey, tuple[Any, ...]]]:
+    rows: list[tuple[Any, ...]] = []
+    times, stamps, last = np.empty(0, np.int64), np.empty(0, np.int64), FIRST_KEY
+    for batch in batches:
+        rows += batch.rows()
+        times, stamps = np.append(times, message_times(pipeline, batch)), np.append(stamps, batch.timestamps)
+        if keys := merge_keys(times, stamps, last)[:-LOOKAHEAD]:
+            yield from zip(keys, rows, strict=False)
+            rows, times, stamps, last = rows[-LOOKAHEAD:], times[-LOOKAHEAD:], stamps[-LOOKAHEAD:], keys[-1]
+    yield from zip(merge_keys(times, stamps, last), rows, strict=True)
+
+
+def by_key(source: BatchSource, pipeline: Pipeline) -> Iterator[tuple[int, MessageBatch]]:
     """As a worker routes them: all of a key's events go to one partition."""
-    for batch in merged(source):
+    for batch in merged(source, pipeline):
         routed: dict[int, dict[int, list[int] | None]] = {}
-        for position, routes in enumerate(routes_of(batch, source.home)):
+        for position, routes in enumerate(pipeline.routes(batch, source.home)):
             for home, picks in (routes or {batch.partitions[position]: None}).items():
                 routed.setdefault(home, {})[position] = picks
         for partition, shares in routed.items():

@@ -78,7 +78,7 @@ class Trainer:
         began = time.monotonic()
         reading = math.inf if time_limit is None else time_limit
         reading *= _READING_SHARE if pipeline.kind.trains_a_network else 1
-        for batch in rebatched(merged(job.source), pipeline):
+        for batch in rebatched(merged(job.source, pipeline), pipeline):
             if job.stats.counts["events"] >= _MIN_EVENTS and time.monotonic() - began > reading:
                 job.notify("the time limit leaves the rest of the input unread")
                 break

@@ -79,6 +79,9 @@ def test_history_that_was_loaded_in_bulk_is_scored_in_event_time_and_live_messag
         ("web-7", "silence", "resolved"),
     ]
 
+    replayed = stream_ad("replay", shop.topic, "--topology", shop.path, "--scores", "-").out.splitlines()
+    assert sorted(replayed) == sorted(it.value().decode() for it in shop.output("scores"))
+
     routed = f"{shop.app}.p.routed"
     until(lambda: worker.metric("held_messages") == 0 == shop.kafka.lag(shop.app, routed), "the merge to end")
     shop.send_values(json.dumps(rows[-1] | {"at": time.time()}).encode(), partition=3)
