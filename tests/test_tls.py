@@ -94,7 +94,7 @@ def token_server(port, authority):
 
 
 def schema_registry(port, authority):
-    assert RegistryClient(f"https://127.0.0.1:{port}", None, authority, None, None).schema(1).schema_str
+    assert RegistryClient(f"https://127.0.0.1:{port}", None, authority, None, None).schema(1, None).schema_str
 
 
 def alertmanager(port, authority):

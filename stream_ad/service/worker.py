@@ -98,7 +98,7 @@ class Worker:
         ]
         if self._revoked is None or self._revoked.is_set():
             found.append("waiting for partitions")
-        elif not all(task.running for task in self._tasks()):
+        elif not all(it.is_running(self._revoked) for it in self._managers):
             found.append("restoring state")
         if kernels.is_compiling():
             found.append(_COMPILING)
@@ -212,6 +212,11 @@ class TaskManager:
         self._topic_manager = TopicManager(worker.admin, app, source, pipelines)
         self._refreshing = asyncio.Lock()
         self._closing = asyncio.Event()
+        self._revoked: asyncio.Event | None = None  # of the assignment that `tasks` belong to
+
+    def is_running(self, revoked: asyncio.Event) -> bool:
+        """Whether all tasks of that assignment are."""
+        return self._revoked is revoked and all(task.running for task in self.tasks.values())
 
     async def run(self, assigned: set[TopicPartition], generation: int, revoked: asyncio.Event) -> None:
         """Until `revoked` is set. A change in the topics closes the tasks, and starts new ones."""
@@ -220,6 +225,7 @@ class TaskManager:
             await run_until(revoked, self._refresh_topics())
             self._closing = closing = asyncio.Event()
             self._update_tasks(assigned)
+            self._revoked = revoked
             async with first_error_group() as group:
                 for task in self.tasks.values():
                     group.create_task(self._run_task(task, generation, closing, revoked))
