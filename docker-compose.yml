@@ -1,5 +1,5 @@
 # A trial stack on one machine: docker compose --profile sample up --build
-# It has no logins, so every port is published on loopback only. See docs/deployment.md.
+# Only the console has a login, so every port is published on loopback only. See docs/deployment.md.
 name: stream-ad
 
 x-stream-ad: &stream-ad
@@ -42,7 +42,13 @@ services:
   worker: &worker
     <<: *stream-ad
     restart: unless-stopped
-    command: [run, "/topologies/${TOPOLOGY:-payments.yaml}", --host=0.0.0.0, "--alertmanager=http://alertmanager:9093"]
+    command:
+      - run
+      - /topologies/${TOPOLOGY:-payments.yaml}
+      - --host=0.0.0.0
+      - --alertmanager=http://alertmanager:9093
+      - --remote-write=http://prometheus:9090
+      - --console=http://127.0.0.1:9465
     volumes: ["./topologies:/topologies:ro", "kernels:/var/cache/stream-ad"]
     stop_grace_period: 60s # for the last snapshot
     healthcheck:
@@ -64,6 +70,29 @@ services:
         reservations:
           devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
 
+  # Other containers can reach it, so it needs a token. Without CONSOLE_TOKEN, its log has a random one.
+  console:
+    <<: *stream-ad
+    restart: unless-stopped
+    ports: ["127.0.0.1:9465:9465"]
+    environment:
+      KAFKA_BROKERS: kafka:19092
+      STREAM_AD_CONSOLE_TOKEN: ${CONSOLE_TOKEN:-}
+    entrypoint: [sh, -c]
+    command:
+      - |
+        if [ -z "$$STREAM_AD_CONSOLE_TOKEN" ]; then
+          export STREAM_AD_CONSOLE_TOKEN=$$(python -c 'import secrets; print(secrets.token_hex(16))')
+          echo "Sign in with the token $$STREAM_AD_CONSOLE_TOKEN"
+        fi
+        exec stream-ad console "/topologies/${TOPOLOGY:-payments.yaml}" --host=0.0.0.0
+    volumes: ["./topologies:/topologies:ro", "kernels:/var/cache/stream-ad"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9465/healthz')"]
+      interval: 10s
+      timeout: 5s
+      start_period: 60s
+
   # Made-up payments for over half an hour, with a fault every 30 seconds.
   sample:
     <<: *stream-ad
@@ -79,6 +108,7 @@ services:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
+    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus, --web.enable-remote-write-receiver]
     volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
@@ -108,7 +138,7 @@ services:
       GF_AUTH_DISABLE_LOGIN_FORM: "true"
       GF_AUTH_BASIC_ENABLED: "false"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
-      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/anomalies.json
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/firing.json
     volumes:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro

@@ -10,7 +10,8 @@ RUN pip install --no-cache-dir "/source${EXTRAS}" \
     && install --directory --owner stream-ad /var/cache/stream-ad
 
 # Kernels are compiled, and encoders downloaded, at first use. A volume here keeps them for the next container.
-ENV NUMBA_CACHE_DIR=/var/cache/stream-ad HF_HOME=/var/cache/stream-ad/huggingface PYTHONUNBUFFERED=1
+ENV NUMBA_CACHE_DIR=/var/cache/stream-ad HF_HOME=/var/cache/stream-ad/huggingface MPLCONFIGDIR=/var/cache/stream-ad/matplotlib
+ENV PYTHONUNBUFFERED=1
 # On a GPU, torch would build some operations with Triton, which needs a C compiler. Its own kernels need none.
 ENV TORCH_DISABLE_NATIVE_JIT=1
 USER 10001

@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 
 import pytest
@@ -38,6 +39,17 @@ def own_broker(require):
         yield broker
 
 
+@pytest.fixture(scope="module")
+def browser(require):
+    """Chromium, which can reach nothing but loopback. While it is open, `asyncio.run` needs a thread."""
+    from playwright.sync_api import sync_playwright
+
+    require([] if shutil.which("chromium") else ["chromium"], "A page's test")
+    with sync_playwright() as playwright:
+        no_hosts = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[no_hosts])
+
+
 @pytest.fixture
 def unique():
     """A name for topics and groups that no other test, or earlier run, has used."""
@@ -50,3 +62,12 @@ def dictated(monkeypatch):
     from tests.support.dictated import Dictated
 
     monkeypatch.setattr("stream_ad.engine.pipeline.kind_for", Dictated)
+
+
+@pytest.fixture
+def shop(broker, unique, tmp_path):
+    from tests.support.shop import Shop  # slow to import, and most tests do without it
+
+    with Shop(tmp_path, broker, unique) as shop:
+        yield shop
+        print(shop.logs())  # pytest shows it for a test that fails

@@ -54,6 +54,7 @@ class Alert(msgspec.Struct, omit_defaults=True):
     escalated_at: str | None = None  # when a warning became critical, and fired again
     identifiers: dict[str, str] = {}  # the fields of its first event that are named like ids
     heat_map: HeatMap | None = None  # of the picture that opened it
+    url: str | None = None  # of its page in the console. Only workers set it
 
 
 class Member(msgspec.Struct, tag=True):

@@ -64,6 +64,7 @@ class Incident(msgspec.Struct, omit_defaults=True):
     member_count: int
     ended_at: str | None = None
     cause: str | None = None  # why it resolved
+    url: str | None = None  # of its page in the console. Only workers set it
 
 
 class Group(msgspec.Struct):
@@ -95,6 +96,11 @@ class Group(msgspec.Struct):
         """Lowest for the strongest."""
         members = list(self.members.values())
         return severity_of(members) != "critical", min(it.alert.p_value for it in members)
+
+    def firing(self, most: int) -> list[Member]:
+        """The likeliest cause first."""
+        members = (it for it in self.members.values() if it.alert.status == "firing")
+        return heapq.nsmallest(most, members, key=_as_cause)
 
     def incident(self) -> Incident:
         members = list(self.members.values())

@@ -145,8 +145,8 @@ class AlertManager:
         self._expect(decided.threshold)
         by_chance = decided.threshold * (rate or 0) * FLAPPING_TIME / 1000
         limits = self._limits.check(chunk.events, slots) if self._limits else None
-        counts, damp, flood = self._outputs.counts, by_chance < _RARE, decided.scored.across_keys
-        found = Symptoms(decided, limits, self._policy, counts, damp, others=flood)
+        hold, damp, flood = self._outputs.hold, by_chance < _RARE, decided.scored.across_keys
+        found = Symptoms(decided, limits, self._policy, hold, damp, others=flood)
         places = take_positions(self._state.events.data, slots)
         quiet = self._policy.quiet(times) | chunk.past
         quiet_ends = deque((~quiet & np.append(True, quiet[:-1])).nonzero()[0].tolist())
@@ -154,7 +154,7 @@ class AlertManager:
         steps = self._key_steps(slots.tolist(), found.may_open)
         if flood is not None and (flood.any() or 0 in self._active or not slots.all()):
             # Slot 0 then follows all events, and has the flood's alert besides those of events with no key.
-            of_flood = Symptoms(decided, None, self._policy, counts, damp, others=~flood)
+            of_flood = Symptoms(decided, None, self._policy, hold, damp, others=~flood)
             of_all = self._key_steps([0] * len(slots), of_flood.may_open | (found.may_open & (slots == 0)))
             steps = heapq.merge((it for it in steps if it.slot), of_all)
         for step in self._steps(decided, steps):
@@ -235,6 +235,17 @@ class AlertManager:
                 self._release_held(last, 0)
             for change in detector.pass_time(last.time(0)) if is_idle else detector.catch_up(last.time(0)):
                 self._on_silence(last, change, threshold, quiet)
+        return self.finish(last)
+
+    def mute(self, entities: Iterable[str]) -> None:
+        """Their alerts are held from now on, as in a quiet period."""
+        self._policy.muted = frozenset(entities)
+
+    def release_held(self, last: Chunk, threshold: float) -> AlertOutputs:
+        """What the next event would release."""
+        self._expect(threshold)
+        if not self._policy.quiet(last.events.times)[0]:
+            self._release_held(last, 0)
         return self.finish(last)
 
     def note(self, spots: list[BlindSpot], chunk: Chunk) -> AlertOutputs:
@@ -328,7 +339,7 @@ class AlertManager:
                 Moment(0, last),
             )
             self._alerts_of(slot).open.append(opened := OpenAlert(alert, entity, then, then, then))
-            if held := self._policy.hold("critical", quiet, bool(chunk.past[change.event])):
+            if held := self._policy.hold("critical", entity, quiet, bool(chunk.past[change.event])):
                 self._outputs.counts[f"held_by_{held}"] += 1
             else:
                 self._storms["silence"].release(slot, opened, chunk, change.event)
@@ -347,8 +358,8 @@ class AlertManager:
     def _release_held(self, chunk: Chunk, event: int) -> None:
         if self._tells_blindness:
             self.blindness.release(chunk, event)
-        storms = self._storms["silence"]
+        storms, muted = self._storms["silence"], self._policy.muted
         held = (State.PENDING, State.MUTED) if self._policy.is_severe_enough("warning") else (State.PENDING,)
         for slot, opened in self._open_alerts() if self._silence_detector else ():
-            if opened.alert.type == "silence" and opened.state in held:
+            if opened.alert.type == "silence" and opened.state in held and opened.entity not in muted:
                 storms.release(slot, opened, chunk, event)

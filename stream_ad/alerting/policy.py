@@ -26,6 +26,7 @@ class Policy:
     def __init__(self, settings: PipelineSettings) -> None:
         self._alerts, self._zone = settings.alerts, ZoneInfo(settings.time_zone)
         self.filters = self._alerts.direction != "both" or self._alerts.min_change is not None
+        self.muted: frozenset[str] = frozenset()  # entities
         self._quiet_spans = lru_cache(maxsize=16)(self._spans_of)
 
     def objection(self, why: Explanation) -> str | None:
@@ -52,10 +53,12 @@ class Policy:
                 return "min_change"
         return None
 
-    def hold(self, level: Severity, is_quiet: bool, is_history: bool) -> str | None:
+    def hold(self, level: Severity, entity: str, is_quiet: bool, is_history: bool) -> str | None:
         """The setting that keeps an alert from firing now."""
         if is_quiet:
             return "warm_up" if is_history else "quiet"
+        if entity in self.muted:
+            return "mute"
         return None if self.is_severe_enough(level) else "min_severity"
 
     def is_severe_enough(self, level: Severity) -> bool:

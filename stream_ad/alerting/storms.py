@@ -37,10 +37,15 @@ class AlertOutputs:
     touched: list[int] = field(
         default_factory=list
     )  # slots that have changed, perhaps with no event of theirs
+    held: dict[int, str] = field(default_factory=dict)  # that setting, by the anomaly's place in its chunk
+
+    def hold(self, event: int, setting: str) -> None:
+        self.counts[f"held_by_{setting}"] += 1
+        self.held[event] = setting
 
     def take(self) -> "AlertOutputs":
-        taken = AlertOutputs(self.alerts, self.grouping, self.counts, self.touched)
-        self.alerts, self.grouping, self.counts, self.touched = [], [], Counter(), []
+        taken = AlertOutputs(self.alerts, self.grouping, self.counts, self.touched, self.held)
+        self.alerts, self.grouping, self.counts, self.touched, self.held = [], [], Counter(), [], {}
         return taken
 
 

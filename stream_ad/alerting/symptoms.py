@@ -1,6 +1,6 @@
 """What is odd in each event of a chunk, as alerts see it."""
 
-from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,11 +23,11 @@ class Symptoms:
         decided: Decisions,
         limits: LimitChecks | None,
         policy: Policy,
-        held: Counter[str],
+        hold: Callable[[int, str], None],
         damp: bool,
         others: Flags | None = None,
     ) -> None:
-        """An event that a rule or the policy holds back counts as an ordinary one, and is counted in `held`.
+        """An event that a rule or the policy holds back counts as an ordinary one, and `hold` hears of it.
 
         `damp` says that anomalies in quick succession are no accident. `others` are left to other alerts.
         """
@@ -38,7 +38,7 @@ class Symptoms:
         for event in (anomalies & ~decided.overrides.raised).nonzero()[0].tolist() if policy.filters else ():
             if setting := policy.objection(decided.explain(event)):
                 ordinary[event] = True
-                held[f"held_by_{setting}"] += 1
+                hold(event, setting)
         self._p_values = np.where(anomalies, np.fmin(scored.p_values, decided.threshold), scored.p_values)
         self._p_values[ordinary if scored.muted is None else ordinary | (scored.muted & ~anomalies)] = 1.0
         self.in_fault = (scored.states == EventState.FAULT.value) & ~ordinary

@@ -82,7 +82,9 @@ class FaultTracker:
 
     def _open(self, seen: KeyEvent, symptoms: list[Symptom], others: list[Symptom]) -> None:
         why = seen.found.explain(seen.event, symptoms)
-        if self._policy.filters and any(it.alert.type is None for it in seen.key.open) and self._is_held(why):
+        is_further = self._policy.filters and any(it.alert.type is None for it in seen.key.open)
+        if is_further and (setting := self._policy.objection(why)):
+            self._outputs.hold(seen.event, setting)
             return
         now, name = seen.now, symptoms[0].name
         alert, entity = self._firing(seen, symptoms, why), self._writer.entity_at(seen.chunk, seen.event)
@@ -100,10 +102,8 @@ class FaultTracker:
         self._release_if_due(seen, opened, is_anomaly=True)
         self._note_session(seen, opened)
 
-    def _is_held(self, why: Explanation) -> bool:
-        if setting := self._policy.objection(why):
-            self._outputs.counts[f"held_by_{setting}"] += 1
-        return bool(setting)
+    def _is_silenced(self, seen: KeyEvent, opened: OpenAlert) -> bool:
+        return seen.is_quiet or opened.entity in self._policy.muted
 
     def _firing(self, seen: KeyEvent, symptoms: list[Symptom], why: Explanation) -> Alert:
         decided, p_value = seen.found.decided, min(it.p_value for it in symptoms)
@@ -138,9 +138,11 @@ class FaultTracker:
             self._release_if_due(seen, opened, bool(anomalous))
 
     def _release_if_due(self, seen: KeyEvent, opened: OpenAlert, is_anomaly: bool) -> None:
-        held = self._policy.hold(opened.alert.severity, seen.is_quiet, bool(seen.chunk.past[seen.event]))
+        is_history = bool(seen.chunk.past[seen.event])
+        held = self._policy.hold(opened.alert.severity, opened.entity, seen.is_quiet, is_history)
         if held := held or (None if opened.has_lasted(seen.now, self._delays) else "for"):
-            self._outputs.counts[f"held_by_{held}"] += is_anomaly
+            if is_anomaly:
+                self._outputs.hold(seen.event, held)
             return
         opened.alert.events = opened.anomalies
         for earlier in [it for it in seen.key.open if it.state == State.SETTLED and it is not opened]:
@@ -149,7 +151,7 @@ class FaultTracker:
 
     def _escalate(self, seen: KeyEvent, opened: OpenAlert, symptoms: list[Symptom]) -> None:
         """A warning takes on the severity and the reasons of a later event that is critical."""
-        again = self._escalates and opened.state == State.FIRING and not seen.is_quiet
+        again = self._escalates and opened.state == State.FIRING and not self._is_silenced(seen, opened)
         if opened.alert.severity == "critical" or not (again or opened.state == State.PENDING):
             return
         now = self._firing(seen, symptoms, seen.found.explain(seen.event, symptoms))
@@ -186,7 +188,9 @@ class FaultTracker:
         if opened.state != State.SETTLED:
             if fails_again or seen.now.since(opened.last_odd) >= FLAPPING_TIME:
                 self.end(seen.slot, seen.key, opened, seen.chunk, seen.event, "accepted")
-        elif not (seen.is_quiet or fails_again) and opened.has_lasted(seen.now, self._delays):
+        elif not (self._is_silenced(seen, opened) or fails_again) and opened.has_lasted(
+            seen.now, self._delays
+        ):
             if any(it.state == State.PENDING and it.alert.type is None for it in seen.key.open):
                 return
             # A number may have gone back without a further alert.

@@ -23,11 +23,11 @@ def command(
     kafka_config: KafkaConfig = None,
 ) -> None:
     """Print a topology's alerts, and follow new ones until Ctrl-C."""
-    from stream_ad.cli.time_options import parse_time_option
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.alerts import AlertFollower
     from stream_ad.service.tools.clients import blocking
     from stream_ad.service.tools.incidents import open_incidents
+    from stream_ad.settings.time_options import parse_time_option
     from stream_ad.topology.loading import load_topology
 
     topology = load_topology(topology_file)

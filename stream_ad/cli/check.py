@@ -26,12 +26,15 @@ def command(
 
     from stream_ad.service.alertmanager import alertmanager_clients
     from stream_ad.service.connection import resolve_connection
+    from stream_ad.service.remote_write import RemoteWriter
     from stream_ad.service.tools.clients import partition_counts
     from stream_ad.topology.loading import load_topology
 
     topology = load_topology(topology_file)
     connection = resolve_connection(topology.kafka, broker, kafka_config)
     alertmanager_clients(topology.alertmanager)  # its secrets and certificates must be readable
+    if topology.remote_write:
+        RemoteWriter(topology.app, topology.remote_write)
 
     from stream_ad.cli.inspection import Inspection  # the engine is slow to import
 

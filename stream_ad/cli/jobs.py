@@ -155,12 +155,12 @@ def _topic_source(
     flags: JobFlags, topology: Topology | None
 ) -> tuple[BatchSource, Callable[[], MessageBatch]]:
     """Also gives a way to sample the topic."""
-    from stream_ad.cli.time_options import parse_time_option
     from stream_ad.offline.inference.pipeline import SAMPLE_MESSAGES
     from stream_ad.offline.source import BatchSource
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.routing import partition_for_key
     from stream_ad.service.tools.history import read_topic
+    from stream_ad.settings.time_options import parse_time_option
 
     since, until = parse_time_option("--since", flags.since), parse_time_option("--until", flags.until)
     if since is not None and until is not None and since >= until:

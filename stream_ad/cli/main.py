@@ -11,7 +11,20 @@ import typer
 from stream_ad.cli.terminal import say
 from stream_ad.errors import UserError
 
-COMMANDS = ("demo", "run", "replay", "train", "init", "check", "produce", "alerts", "label", "skip", "schema")
+COMMANDS = (
+    "demo",
+    "run",
+    "replay",
+    "train",
+    "init",
+    "check",
+    "produce",
+    "alerts",
+    "console",
+    "label",
+    "skip",
+    "schema",
+)
 
 
 def _show_version(asked: bool) -> None:

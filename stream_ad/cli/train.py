@@ -104,12 +104,12 @@ class FeedbackSource:
         self._connection = None if job.source.path else _connection(flags)
         self._labels: Labels = _labels_in(file, config.name) if file else {}
         # Ids are offsets in the pipeline's own topic, and would name other events in another.
-        self._is_labelled_input = bool(file)
+        self._is_labelled_input, self._labelled_at = bool(file), 0
         if not file and self._connection and config.from_topology and flags.source == config.settings.topic:
             from stream_ad.service.tools.labels import labels_on
 
             self._is_labelled_input = True
-            self._labels = labels_on(
+            self._labels, self._labelled_at = labels_on(
                 self._connection, config.settings.feedback.topic_of(config.name), config.name, note
             )
 
@@ -180,7 +180,8 @@ class FeedbackSource:
                     yield batch
                     advance(len(batch))
 
-            return learn_rules(config, self._labels, earlier, batches(), absence, note)
+            learned = learn_rules(config, self._labels, earlier, batches(), absence, note)
+        return replace(learned, labelled_at=self._labelled_at)
 
 
 def _connection(flags: JobFlags) -> Connection:

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from stream_ad.alerting.alerts import Alert
 from stream_ad.demo.scenarios import Scenario
 from stream_ad.errors import UserError
 from stream_ad.service.admin import connect_admin
+from stream_ad.service.concurrency import Result
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.alerts import AlertFollower
 from stream_ad.service.tools.clients import create_topic, reader
@@ -51,9 +52,12 @@ class WorkerProcess:
         self._say = say
         self._reminded_at = 0.0
 
-    def require_progress(self, since: float) -> None:
+    def require_alive(self) -> None:
         if self._process.returncode is not None:
             raise self._failure(f"ended with status {self._process.returncode}")
+
+    def require_progress(self, since: float) -> None:
+        self.require_alive()
         now = time.monotonic()
         if now > since + TIMEOUT_SECONDS:
             raise self._failure(f"did not answer for {TIMEOUT_SECONDS} seconds")
@@ -76,36 +80,43 @@ class WorkerProcess:
         return UserError(f"the demo's worker {what}; the end of its log is above")
 
 
-def run_demo(
-    scenarios: Sequence[Scenario],
-    connection: Connection | None,
-    worker_command: Sequence[str],
-    reporter: Reporter,
-) -> list[Alert]:
-    """Returns every alert. `worker_command` lacks only the topology and `--broker`."""
-
-    async def until_signalled() -> list[Alert]:
-        demo = asyncio.create_task(_set_up_and_stream(scenarios, connection, worker_command, reporter))
+def until_signalled(demo: Coroutine[Any, Any, Result]) -> Result:
+    async def cancellable() -> Result:
+        task = asyncio.create_task(demo)
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, demo.cancel)
-        return await demo
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await task
 
     try:
-        return asyncio.run(until_signalled())
+        return asyncio.run(cancellable())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
 
 
-async def _set_up_and_stream(
+async def run_demo(
     scenarios: Sequence[Scenario],
     connection: Connection | None,
     worker_command: Sequence[str],
     reporter: Reporter,
 ) -> list[Alert]:
+    """Returns every alert."""
+    pipelines = {it.pipeline: it.settings for it in scenarios}
+    async with deployed(pipelines, connection, worker_command, reporter.say) as (topology, cluster, worker):
+        return await _stream_all(scenarios, topology, cluster, worker, reporter)
+
+
+@asynccontextmanager
+async def deployed(
+    pipelines: Mapping[str, Mapping[str, Any]],
+    connection: Connection | None,
+    worker_command: Sequence[str],
+    say: Callable[[str], None],
+) -> AsyncIterator[tuple[Topology, Connection, WorkerProcess]]:
+    """The pipelines lack their topics, and `worker_command` the topology and `--broker`."""
     app = f"stream-ad-demo-{uuid.uuid4().hex[:8]}"
     with tempfile.TemporaryDirectory(prefix=app) as folder:
         file = Path(folder, "topology.yaml")
-        file.write_text(yaml.safe_dump(_topology(app, scenarios)))
+        file.write_text(yaml.safe_dump(_topology(app, pipelines), sort_keys=False))
         topology = load_topology(file)
         topics = [
             topic
@@ -113,30 +124,30 @@ async def _set_up_and_stream(
             for topic in (settings.topic, *output_topics(name, settings))
         ]
         if connection:
-            reporter.say(f"Using Kafka at {connection}. The topics {app}* are deleted afterwards.")
+            say(f"Using Kafka at {connection}. The topics {app}* are deleted afterwards.")
         else:
-            reporter.say("Starting an in-memory Kafka broker on loopback.")
+            say("Starting an in-memory Kafka broker on loopback.")
         async with (
             _existing_cluster(connection, app, topics) if connection else _mock_cluster(topics) as cluster
         ):
-            reporter.say("Starting a worker, as `stream-ad run` does. Its first run compiles its kernels.")
+            say("Starting a worker, as `stream-ad run` does. Its first run compiles its kernels.")
             command = [*worker_command, str(file), "--broker", str(cluster)]
-            async with _running(command, Path(folder, "worker.log"), reporter.say) as worker:
-                return await _stream_all(scenarios, topology, cluster, worker, reporter)
+            async with _running(command, Path(folder, "worker.log"), say) as worker:
+                yield topology, cluster, worker
 
 
-def _topology(app: str, scenarios: Sequence[Scenario]) -> dict[str, Any]:
-    pipelines = {}
-    for scenario in scenarios:
-        topic = f"{app}.{scenario.pipeline}"
-        outputs = {role: f"{topic}.{role}" for role in ("scores", "alerts", "dead_letters")}
-        pipelines[scenario.pipeline] = {
-            **scenario.settings,
+def _topology(app: str, pipelines: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    whole = {}
+    for name, settings in pipelines.items():
+        topic = f"{app}.{name}"
+        whole[name] = {
+            **settings,
             "topic": topic,
-            "outputs": outputs,
+            "outputs": {role: f"{topic}.{role}" for role in ("scores", "alerts", "dead_letters")},
+            "feedback": {"topic": f"{topic}.labels"},
             "warm_up": _NO_HISTORY,
         }
-    return {"app": app, "pipelines": pipelines}
+    return {"app": app, "pipelines": whole}
 
 
 @asynccontextmanager

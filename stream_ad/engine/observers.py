@@ -1,4 +1,4 @@
-"""A way to follow a partition's decisions as it makes them. Workers use none."""
+"""A way to follow a partition's decisions as it makes them."""
 
 from abc import ABC, abstractmethod
 

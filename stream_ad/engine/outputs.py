@@ -45,6 +45,8 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     suppressed_by: str | None = None  # the rule from feedback that kept it from being an anomaly
     heat_map: HeatMap | None = None  # of a picture
     reasons: list[Reason] | None = None  # of an anomalous picture, which may share its alert with others
+    threshold: float | None = None  # the score from which an event was an anomaly just then
+    held_by: str | None = None  # what kept an anomaly from alerting
 
 
 @dataclass(slots=True)

@@ -23,6 +23,7 @@ from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.scores import NOTHING_TO_SCORE, ScoreWriter, waits
 from stream_ad.engine.state import PartitionState
 from stream_ad.engine.windows import Aggregator, ClosedWindows, Measures, for_series
+from stream_ad.feedback.live import Feedback
 from stream_ad.inputs.chunks import Chunk
 from stream_ad.inputs.events import Prepared, Routes
 from stream_ad.inputs.messages import MessageBatch
@@ -179,8 +180,9 @@ class Partition:
         scored = state.scorer.score(chunk.events, slots, diagnostics)
         decided = decide(chunk, slots, scored, state.budget, state.rules)
         waiting = waits(decided, state)
-        self.pipeline.score_writer.write(decided, state.scorer.detector_names, waiting, outputs)
-        self._publish(state.alerts.step(decided, state.clock.rate), outputs)
+        alerts = state.alerts.step(decided, state.clock.rate)
+        self.pipeline.score_writer.write(decided, state.scorer.detector_names, waiting, alerts.held, outputs)
+        self._publish(alerts, outputs)
         for observer in self.observers:
             observer.step(decided, state)
 
@@ -267,6 +269,24 @@ class Partition:
         self._publish(state.alerts.catch_up(last, state.budget.threshold, is_idle=True), outputs)
         return outputs
 
+    @property
+    def feedback(self) -> Feedback:
+        return Feedback(tuple(self._state.feedback.muted), self._state.feedback.rules)
+
+    @property
+    def feedback_revision(self) -> int:
+        return self._state.feedback.revision
+
+    def use_feedback(self, revision: int, feedback: Feedback, partition: int, offset: int) -> Outputs:
+        """After the event at `offset`. A silence that was muted fires now, since no event may follow."""
+        state, outputs = self._state, Outputs()
+        has_unmuted = not set(feedback.muted).issuperset(state.feedback.muted)
+        outputs.notices += state.use_feedback(revision, feedback)
+        if has_unmuted and (time := self.time) is not None:
+            last = stand_in(partition, offset, None, time, False, self.events)
+            self._publish(state.alerts.release_held(last, state.budget.threshold), outputs)
+        return outputs
+
     def _as_chunk(self, closed: ClosedWindows, batch: MessageBatch, outputs: Outputs) -> Chunk:
         outputs.score_keys = []
         return closed.as_chunk(batch, self.pipeline.kind.encode)
@@ -300,6 +320,11 @@ class Partition:
     def withholds(self) -> bool:
         """Whether no value may be quoted, since a path in `redact` has matched nothing so far."""
         return bool(self._state.redacted_fields.unmatched)
+
+    @property
+    def threshold(self) -> float:
+        """As a p-value."""
+        return self._state.budget.threshold
 
     @property
     def partitions(self) -> int:

@@ -1,7 +1,7 @@
 """Writes the score messages, with no Python for each event where it can be helped."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import repeat
@@ -29,7 +29,12 @@ class ScoreWriter:
         self._window = settings.window.millis if settings.window else 0
 
     def write(
-        self, decided: Decisions, names: list[str], waiting: list[Waiting | None] | None, outputs: Outputs
+        self,
+        decided: Decisions,
+        names: list[str],
+        waiting: list[Waiting | None] | None,
+        held: Mapping[int, str],
+        outputs: Outputs,
     ) -> None:
         scored, overrides = decided.scored, decided.overrides
         batch, events = decided.chunk.batch, decided.chunk.events
@@ -80,6 +85,8 @@ class ScoreWriter:
             _if_any(rules, kept),
             _if_any(scored.heat_maps, kept),
             _if_any(reasons, kept),
+            repeat(round(-math.log10(decided.threshold), 3)),
+            _if_any(list(map(held.get, range(len(events)))) if held else None, kept),
         )
         outputs.scores += _encode_lines(messages).split(b"\n")[:-1]
         outputs.score_sources += sources
@@ -97,7 +104,7 @@ def _if_any(items: list[Any] | None, kept: Ints | slice) -> Iterable[Any]:
 
 _FROZEN = Waiting("learning is frozen, and nothing that was learned fits this event")
 NOTHING_TO_SCORE = Waiting("the event has nothing to score, or too few events have had anything")
-_CROWDED = Waiting("the key is not watched, since the partition has no room for it")
+CROWDED = Waiting("the key is not watched, since the partition has no room for it")
 
 
 def waits(decided: Decisions, state: PartitionState) -> list[Waiting | None] | None:
@@ -125,7 +132,7 @@ def waits(decided: Decisions, state: PartitionState) -> list[Waiting | None] | N
     waiting = [told[count] if it else None for count, it in zip(left.tolist(), warming.tolist(), strict=True)]
     if state.is_crowded:
         for event in np.flatnonzero(warming & (decided.slots >= state.eviction.protected)).tolist():
-            waiting[event] = _CROWDED
+            waiting[event] = CROWDED
     return waiting
 
 

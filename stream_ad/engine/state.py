@@ -18,6 +18,7 @@ from stream_ad.engine.redacted_fields import RedactedFields
 from stream_ad.engine.windows import Aggregator
 from stream_ad.errors import UserError
 from stream_ad.features.history import FeatureHistory
+from stream_ad.feedback.live import Feedback, FeedbackInForce
 from stream_ad.feedback.rule_filter import RuleFilter
 from stream_ad.fields.rules import field_rules
 from stream_ad.inputs.events import Events
@@ -59,7 +60,7 @@ def _require_fit(model: ModelVersion, settings: PipelineSettings) -> None:
 class PartitionState:
     def __init__(self, kind: Kind, model: ModelVersion | None, training: bool, writer: AlertWriter) -> None:
         settings, alerts = kind.settings, kind.settings.alerts
-        self.rules = RuleFilter(kind, model)
+        self.rules, self.feedback = RuleFilter(kind, model), FeedbackInForce()
         model = model.reference if model else None  # rules from feedback alone are no trained model
         self._model, self._memory, self.keyed = model, settings.memory, bool(settings.key)
         self._is_series, self._across_keys = settings.is_series, settings.alerts_across_keys
@@ -83,6 +84,7 @@ class PartitionState:
         self._lasting = {
             "unreadable": self.unreadable,
             "redacted_fields": self.redacted_fields,
+            "live_feedback": self.feedback,
             "clock": self.clock,
             "sources": self.sources,
             "budget": self.budget,
@@ -119,6 +121,16 @@ class PartitionState:
     def add_features(self, events: Events, slots: Ints) -> list[str]:
         """Writes them into the admitted events' documents, and returns any notices."""
         return self._features.add_to(events, slots, self.clock.watermark) if self._features else []
+
+    def use_feedback(self, revision: int, feedback: Feedback) -> list[str]:
+        """Returns any notices."""
+        in_force = self.feedback
+        in_force.revision, in_force.muted, in_force.rules = revision, list(feedback.muted), feedback.rules
+        return self._follow_feedback()
+
+    def _follow_feedback(self) -> list[str]:
+        self.alerts.mute(self.feedback.muted)
+        return self.rules.use_live(self.feedback.rules)
 
     def maintain(self, diagnostics: Diagnostics) -> None:
         recent = (self.keys.last_event.data > self.clock.maintained_at).nonzero()[0]
@@ -237,7 +249,7 @@ class PartitionState:
             notices.insert(0, "the key changed: each key's own model starts afresh")
         if reset:
             self.clock.age = 0
-        return of_features + notices
+        return of_features + notices + self._follow_feedback()
 
     def _is_still_blind(self, rule: str, field: str, reset: set[str]) -> bool:
         """What is measured afresh needs no help to end."""

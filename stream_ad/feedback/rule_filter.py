@@ -1,6 +1,6 @@
 """Applies rules after the detectors: known faults and true labels raise, and false labels suppress."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from stream_ad.errors import UserError
 from stream_ad.explanations import Explanation, stated
 from stream_ad.feedback.features import FeatureExtractor, rates_in
-from stream_ad.feedback.rules import BURST_GAP, Rule, is_compatible, rule_set_of
+from stream_ad.feedback.live import decode_rules
+from stream_ad.feedback.rules import BURST_GAP, Rule, RuleSet, combined, is_compatible, rule_set_of
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.kernels import Flags, Ints
@@ -56,15 +57,21 @@ class RuleFilter(Stateful):
 
     def __init__(self, kind: Kind, model: ModelVersion | None) -> None:
         super().__init__()
-        self._rule_set = rule_set_of(model)
-        if model and self._rule_set.rules and not is_compatible(model, kind.settings):
-            raise UserError(
-                f"the rules of model {model.name} are for another kind or key, or other features: train again"
-            )
-        self._extractor = FeatureExtractor(kind) if self._rule_set.rules else None
-        if model and self._extractor and self._rule_set.encoder not in (None, self._extractor.encoder):
-            raise UserError(f"the rules of model {model.name} are for another encoder: train again")
-        self._numeric_fields = set(self._rule_set.numeric_fields)
+        self._kind, self._of_model = kind, rule_set_of(model)
+        if model and (cause := why_unfit(self._of_model, model.pipeline, kind)):
+            raise UserError(f"the rules of model {model.name} are {cause}: train again")
+        self._use(self._of_model)
+
+    def use_live(self, text: str) -> list[str]:
+        """Takes `LiveRules` as JSON, beside the model's. Returns why they cannot be used, if that is so."""
+        live = decode_rules(text)
+        cause = why_unfit(live.rule_set, live.pipeline, self._kind) if live else "not readable" * bool(text)
+        self._use(combined(self._of_model, live.rule_set) if live and not cause else self._of_model)
+        return [f"the console's rules are {cause}: mark an alert, and they are learned anew"] if cause else []
+
+    def _use(self, rule_set: RuleSet) -> None:
+        self._rule_set, self._numeric_fields = rule_set, set(rule_set.numeric_fields)
+        self._extractor = FeatureExtractor(self._kind) if rule_set.rules else None
 
     def apply(self, events: Events, slots: Ints, scored: Scored, anomalies: Flags) -> RuleOverrides:
         overrides = RuleOverrides(np.zeros(len(events), np.bool_), np.zeros(len(events), np.bool_))
@@ -142,6 +149,14 @@ class RuleFilter(Stateful):
             if is_recovery or format_path(usual.path) not in named:
                 outlying.setdefault(format_path(usual.path), not usual.admits(event)[0])
         return not any(outlying.values())
+
+
+def why_unfit(rule_set: RuleSet, learned_with: Mapping[str, Any], kind: Kind) -> str | None:
+    if rule_set.rules and not is_compatible(learned_with, kind.settings):
+        return "for another kind or key, or other features"
+    if rule_set.encoder and rule_set.encoder != FeatureExtractor(kind).encoder:
+        return "for another encoder"
+    return None
 
 
 def _outlying_readings(readings: Readings | None, event: int) -> dict[str, bool]:

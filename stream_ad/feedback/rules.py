@@ -1,9 +1,11 @@
 """The rules from feedback, as a model version holds them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from stream_ad.errors import CorruptState, NewerFormat
 from stream_ad.inputs.messages import NO_TIME
@@ -69,6 +71,9 @@ class RuleSet(_RuleSetHeader):
     usual: dict[str, list[Condition]] = {}
     numeric_fields: list[Path] = msgspec.field(default=[], name="seen")  # all that held a number in training
     counters: list[Path] = []
+    # From a labels topic: the Kafka time stamp of its latest label, and the ids whose label was taken back.
+    labelled_at: int = 0
+    withdrawn: list[str] = []
 
     @property
     def encoder(self) -> str | None:
@@ -91,8 +96,20 @@ def rule_set_of(model: ModelVersion | None) -> RuleSet:
         raise CorruptState(f"model {model.name} is damaged: {FEEDBACK_FILE}: {error}") from None
 
 
-def is_compatible(model: ModelVersion, settings: PipelineSettings) -> bool:
+def combined(one: RuleSet, other: RuleSet) -> RuleSet:
+    """The rules of the later set, and those of the earlier that rest on labels which the later lacks."""
+    earlier, later = sorted((one, other), key=lambda it: it.labelled_at)
+    known = {*later.withdrawn, *(it.id for it in later.examples)}
+    return replace(
+        later if later.rules else earlier,
+        rules=[*later.rules, *(it for it in earlier.rules if known.isdisjoint(it.labels))],
+        numeric_fields=sorted({*one.numeric_fields, *other.numeric_fields}),
+        counters=sorted({*one.counters, *other.counters}),
+    )
+
+
+def is_compatible(learned_with: Mapping[str, Any], settings: PipelineSettings) -> bool:
     """Whether events and keys still mean what they did when the rules were learned."""
-    if changed_feature(model.pipeline, settings.features):
+    if changed_feature(learned_with, settings.features):
         return False
-    return (model.pipeline.get("kind"), model.pipeline.get("key")) == (settings.kind, list(settings.key))
+    return (learned_with.get("kind"), learned_with.get("key")) == (settings.kind, list(settings.key))

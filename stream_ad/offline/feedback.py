@@ -22,6 +22,7 @@ from stream_ad.offline.config import JobConfig
 from stream_ad.offline.features import FeatureReader
 from stream_ad.offline.sampling import Reservoir
 from stream_ad.redaction import REDACTED
+from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.stats.calendar import MINUTES_A_DAY
 from stream_ad.wording import counted, in_words
 
@@ -42,7 +43,7 @@ def newest_version(*folders: Path | None) -> ModelVersion | None:
 def earlier_rules(config: JobConfig, earlier: ModelVersion | None, notify: Callable[[str], None]) -> RuleSet:
     """Those of the version before, unless the pipeline's events have come to mean something else."""
     rule_set = rule_set_of(earlier)
-    if earlier and rule_set.examples and not is_compatible(earlier, config.settings):
+    if earlier and rule_set.examples and not is_compatible(earlier.pipeline, config.settings):
         cause = "they are for another kind or key, or other features"
         notify(f"the rules from feedback of {earlier.name} are not kept: {cause}")
         return RuleSet(FORMAT)
@@ -86,8 +87,9 @@ def learn_rules(
     }
     kept = {it.id: it for it in earlier.examples}
     wanted = {event for event, label in labels.items() if label is not None and str(event) not in kept}
-    if all(label is None for label in all_labels.values()):
-        return RuleSet(FORMAT)
+    withdrawn = [name for name, label in all_labels.items() if label is None]
+    if len(withdrawn) == len(all_labels):
+        return RuleSet(FORMAT, withdrawn=withdrawn)
     require_feedback(config.name, config.settings)
     found, sample = _search(config, wanted, batches)
     missing = [why_absent(event) for event in labels if event in wanted and str(event) not in found]
@@ -102,13 +104,12 @@ def learn_rules(
 
     learner = RuleLearner(FeatureExtractor(kind_for(config.settings)), sample, list(found.values()))
     kept |= {name: learner.labelled_event(name, followed) for name, followed in found.items()}
-    return learner.rule_set(
-        [
-            replace(kept[name], is_anomaly=label)
-            for name, label in all_labels.items()
-            if name in kept and label is not None
-        ]
-    )
+    examples = [
+        replace(kept[name], is_anomaly=label)
+        for name, label in all_labels.items()
+        if name in kept and label is not None
+    ]
+    return replace(learner.rule_set(examples), withdrawn=withdrawn)
 
 
 def _search(
@@ -150,10 +151,9 @@ def describe_rules(config: JobConfig, rule_set: RuleSet) -> Iterator[str]:
     true = sum(example.is_anomaly for example in rule_set.examples)
     false = len(rule_set.examples) - true
     yield f"Feedback: {counted(len(rule_set.rules), 'rule')} from {false:,} false and {true:,} true labels"
-    extractor, time = FeatureExtractor(kind_for(config.settings)), config.settings.time
-    hides_time = bool(time and extractor.redaction.hides(time))
+    extractor = FeatureExtractor(kind_for(config.settings))
     for rule in rule_set.rules:
-        yield f"  {rule.name}  {' and '.join(_clauses(rule, extractor, hides_time))}"
+        yield f"  {rule.name}  {rule_in_words(rule, config.settings)}"
         yield f"      from {counted(len(rule.labels), 'label')}; it fits {rule.share:.2%} of the other events"
     if counters := {it.path for rule in rule_set.rules for it in rule.conditions} & set(rule_set.counters):
         names = ", ".join(map(extractor.redaction.public_name, sorted(counters)))
@@ -162,6 +162,11 @@ def describe_rules(config: JobConfig, rule_set: RuleSet) -> Iterator[str]:
     if unruled := [example.id for example in rule_set.examples if example.id not in ruled]:
         listed = ", ".join(unruled[:_MAX_LISTED]) + ", ..." * (len(unruled) > _MAX_LISTED)
         yield f"  No rule for {listed}: too like ordinary events, or like those with the other label"
+
+
+def rule_in_words(rule: Rule, settings: PipelineSettings) -> str:
+    hides_time = bool(settings.time and settings.redaction.hides(settings.time))
+    return " and ".join(_clauses(rule, FeatureExtractor(kind_for(settings)), hides_time))
 
 
 def _clauses(rule: Rule, extractor: FeatureExtractor, hides_time: bool) -> Iterator[str]:

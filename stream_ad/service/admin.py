@@ -93,6 +93,13 @@ class Admin:
 
         return await self._retrier.retry("reach Kafka", attempt)
 
+    async def group_size(self, name: str) -> int | None:
+        """None where the cluster does not tell."""
+        group = await self.describe_group(name)
+        if isinstance(group, KafkaError):
+            return 0 if group.code() == KafkaError.GROUP_ID_NOT_FOUND else None
+        return len(group.members)
+
     async def partition_counts(self) -> dict[str, int]:
         """Of every topic that this login may see."""
         topics = (
@@ -227,6 +234,9 @@ class MockClusterAdmin(Admin):
     async def topics(self, names: Iterable[str], optional: Collection[str] = ()) -> dict[str, TopicInfo]:
         counts = await self.partition_counts()
         return {name: TopicInfo(name, NO_ID, counts[name]) for name in counts.keys() & {*names, *optional}}
+
+    async def group_size(self, name: str) -> int | None:
+        return None
 
     async def setting(self, topic: str, name: str) -> str | None:
         return None

@@ -7,11 +7,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from stream_ad.errors import Unavailable
+from stream_ad.feedback.live import FeedbackTable
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service import metrics
 from stream_ad.service.admin import Admin
 from stream_ad.service.concurrency import Result
 from stream_ad.service.executor import PipelineExecutor
+from stream_ad.service.follower import TopicFollower
+from stream_ad.service.series_sampler import SeriesSampler
 from stream_ad.service.topics import PipelineTopics
 from stream_ad.service.transport.kafka import Transport
 from stream_ad.topology.schema import KafkaSettings
@@ -35,6 +38,9 @@ class TaskContext:
     commit: Callable[[], Awaitable[None]]  # for all the pipelines on the partition
     confirm_ownership: Callable[[], Awaitable[None]]
     closing: Callable[[], asyncio.Event]  # the event that a rebalance or a stop will set
+    feedback: TopicFollower[FeedbackTable]
+    sampler: SeriesSampler | None  # for `remote_write`
+    console: str | None  # its address, for links
 
     @property
     def name(self) -> str:

@@ -25,6 +25,7 @@ from stream_ad.service.records import ProducerRecord
 from stream_ad.service.tools.clients import reader, records_so_far
 from stream_ad.service.tools.incidents import track_firing
 from stream_ad.service.transport.kafka import Transport
+from stream_ad.topology.console import incident_path
 
 _POLL_MILLIS, _RECORDS_AT_ONCE = 500, 500
 _LONGEST_WAIT = 2.0  # seconds for a lull, so that an outage's many alerts make few messages
@@ -40,8 +41,11 @@ class IncidentTopics(NamedTuple):
 
 
 class IncidentPublisher:
-    def __init__(self, connection: Connection, transport: Transport, notifier: Notifier) -> None:
+    def __init__(
+        self, connection: Connection, transport: Transport, notifier: Notifier, console: str | None
+    ) -> None:
         self._connection, self._transport, self._notifier = connection, transport, notifier
+        self._console = console
 
     async def run_while_elected(self, elected: Callable[[], IncidentTopics | None]) -> None:
         while True:
@@ -54,6 +58,7 @@ class IncidentPublisher:
                 for task in tasks:
                     task.cancel()
             metrics.FIRING_INCIDENTS.set(0)
+            metrics.INCIDENTS.show([])
 
     async def _keep_grouping(self, topics: IncidentTopics) -> None:
         _log.info("grouping the alerts of all workers into %s", topics.incidents.name)
@@ -95,9 +100,13 @@ class IncidentPublisher:
             lost = [it for it in firing.values() if it.id not in known]  # Kafka has deleted their alerts
             told += [replace(it, status="resolved", revision=it.revision + 1, cause="expired") for it in lost]
 
+            shown = None
             while True:
                 await self._publish(topics, told, position)
-                metrics.FIRING_INCIDENTS.set(grouper.open)
+                if shown != position:
+                    shown = position
+                    metrics.FIRING_INCIDENTS.set(grouper.open)
+                    metrics.INCIDENTS.show([it for it in grouper.groups.values() if it.open])
                 began, partition = time.monotonic(), TopicPartition(topics.grouping.name, 0)
                 while time.monotonic() - began < _LONGEST_WAIT:
                     fetched = await consumer.getmany(timeout_ms=_POLL_MILLIS, max_records=_RECORDS_AT_ONCE)
@@ -112,6 +121,8 @@ class IncidentPublisher:
     async def _publish(self, topics: IncidentTopics, incidents: Sequence[Incident], position: int) -> None:
         """Only the last message tells the progress, so that a crash in between repeats them all."""
         progress = [(_PROGRESS, f"{topics.grouping.id}/{position}".encode())]
+        if console := self._console:
+            incidents = [replace(it, url=console + incident_path(it.id)) for it in incidents]
         records: list[ProducerRecord] = [
             (it.id.encode(), msgspec.json.encode(it), progress if it is incidents[-1] else (), None)
             for it in incidents

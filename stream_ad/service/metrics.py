@@ -1,15 +1,18 @@
-"""What /metrics shows. Labels hold only names from the topology, numbers and fixed words."""
+"""What /metrics shows. Only the list of open incidents has labels that come from events."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram, disable_created_metrics
-from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from stream_ad.alerting.incidents import Group
 from stream_ad.kernels import Floats, Ints
+from stream_ad.wording import shortened
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -59,6 +62,35 @@ class ScoreHistogram(Collector):
         yield family
 
 
+class IncidentList(Collector):
+    """The firing alerts of the open incidents. The strongest incidents come first, and each gets a turn."""
+
+    _MOST_ROWS, _MOST_OF_ONE = 500, 20
+    _LABELS = "incident", "pipeline", "entity", "key", "field", "severity", "type"
+
+    def __init__(self, name: str, text: str) -> None:
+        self._name, self._text = name, text
+        self._rows: dict[tuple[str, ...], float] = {}  # replaced whole, since another thread reads it
+        REGISTRY.register(self)
+
+    def show(self, incidents: Sequence[Group]) -> None:
+        strongest = sorted(incidents, key=Group.rank)[: self._MOST_ROWS]
+        turns = zip_longest(*([(it.id, one) for one in it.firing(self._MOST_OF_ONE)] for it in strongest))
+        rows: dict[tuple[str, ...], float] = {}
+        for incident, member in islice(filter(None, chain.from_iterable(turns)), self._MOST_ROWS):
+            alert = member.alert
+            texts = member.entity, alert.key or "", alert.reasons[0].field if alert.reasons else ""
+            labels = incident, alert.pipeline, *map(shortened, texts), alert.severity, alert.type or "anomaly"
+            rows.setdefault(labels, member.time / 1000 if alert.started_at else 0)
+        self._rows = rows
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self._name, self._text, labels=self._LABELS)
+        for labels, began in self._rows.items():
+            family.add_metric(labels, began)
+        yield family
+
+
 def _counter(name: str, text: str, *labels: str) -> Counter:
     return Counter(f"stream_ad_{name}", text, ("pipeline", *labels))
 
@@ -101,13 +133,14 @@ ENGINE_COUNTS = {
 }
 SUPPRESSED = _counter("suppressed_anomalies", "Anomalies that raised no alert of their own.", "cause")
 UNWINDOWED = _counter("unwindowed_events", "Events that were left out of every window.", "cause")
-_HOLDS = ("direction", "min_change", "for", "min_severity", "quiet", "warm_up", "storm", "turnover")
+_HOLDS = ("direction", "min_change", "for", "min_severity", "quiet", "mute", "warm_up", "storm", "turnover")
 _ENGINE_CAUSES = {
     "suppressed": (SUPPRESSED, "feedback"),
     **{f"held_by_{cause}": (SUPPRESSED, cause) for cause in _HOLDS},
     **{f"{cause}_events": (UNWINDOWED, cause) for cause in ("late", "future", "overflow")},
 }
 
+FEEDBACK_CHANGES = _counter("feedback_changes", "Times that a partition took up other mutes or rules.")
 MODEL_SWITCHES = _counter("model_switches", "Times that a partition moved to another model version.")
 
 BATCH_SECONDS = _histogram("batch_seconds", "Time to score one batch.")
@@ -123,6 +156,7 @@ HELD = _gauge("held_messages", "Routed messages that wait for the other source p
 HALTED = _gauge("halted", "1 while a fault has stopped the partition.")
 KEYS = _gauge("keys", "Keys that have state.")
 OPEN_INCIDENTS = _gauge("open_incidents", "Incidents that are firing.")
+THRESHOLD = _gauge("threshold", "The score from which an event is an anomaly.")
 STATE_BYTES = _gauge("state_bytes", "Memory that the partition's state takes.")
 SNAPSHOT_AGE = _gauge("snapshot_age_seconds", "Age of the oldest work that no snapshot holds.")
 MODEL_VERSION = _gauge("model_version", "The number of the trained model in use, or 0 without one.")
@@ -139,6 +173,11 @@ NOTIFIER_UP = Gauge(
 )
 
 FIRING_INCIDENTS = Gauge("stream_ad_firing_incidents", "Open incidents, if this worker groups the alerts.")
+INCIDENTS = IncidentList("stream_ad_incident_start_time_seconds", "When an alert of an open incident began.")
+
+REMOTE_SERIES = Gauge("stream_ad_remote_write_series", "Series that are sent to Prometheus.", ("pipeline",))
+REMOTE_LEFT_OUT = _counter("remote_write_left_out_events", "Events that remote write passed over.", "cause")
+REMOTE_SAMPLES = Counter("stream_ad_remote_write_samples", "Samples for Prometheus.", ("outcome",))
 
 GPU_MEMORY = Gauge("stream_ad_gpu_memory_bytes", "GPU memory that the worker holds.")
 GPU_UTILIZATION = Gauge("stream_ad_gpu_utilization_ratio", "The share of time that the worker's GPU is busy.")
@@ -155,6 +194,7 @@ def start_at_zero(pipeline: str) -> None:
         *plain,
         HISTORY,
         PASSED_OVER,
+        FEEDBACK_CHANGES,
         MODEL_SWITCHES,
         MODEL_REFUSED,
         BATCH_SECONDS,
@@ -195,6 +235,6 @@ def forget_notifier(pipeline: str, urls: Sequence[str]) -> None:
 def forget_partition(pipeline: str, partition: int) -> None:
     """Its next owner reports it, and sums over workers must not count it twice."""
     progress = LAG, ROUTING_LAG, HELD, HALTED
-    for gauge in (*progress, KEYS, OPEN_INCIDENTS, STATE_BYTES, SNAPSHOT_AGE, MODEL_VERSION):
+    for gauge in (*progress, KEYS, OPEN_INCIDENTS, THRESHOLD, STATE_BYTES, SNAPSHOT_AGE, MODEL_VERSION):
         with suppress(KeyError):
             gauge.remove(pipeline, partition)

@@ -4,15 +4,17 @@ An incident is one alert there for each pipeline, type and set of labels among i
 routed by its own labels. They share the label `incident`, by which Alertmanager makes them one notification.
 """
 
-import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from stream_ad.alerting.alerts import MOST_LISTED, Member
 from stream_ad.alerting.incidents import common_cause, likeliest_cause, summary_of
+from stream_ad.service.label_names import valid_names
 from stream_ad.topology.alertmanager import AlertmanagerSettings
+from stream_ad.topology.console import incident_path
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -29,11 +31,13 @@ class Notification:
     annotations: dict[str, str]
     starts: float
     ends: float | None  # None while it fires
+    url: str  # of its incident's page
 
     def payload(self, now: float, resend: float) -> dict[str, Any]:
         return {
             "labels": dict(self.labels),
             "annotations": self.annotations,
+            "generatorURL": self.url,
             "startsAt": _iso_time(self.starts),
             "endsAt": _iso_time(now + _MISSED_RESENDS * resend if self.ends is None else self.ends),
         }
@@ -42,9 +46,11 @@ class Notification:
 @dataclass
 class _ActiveAlert:
     first: Member
+    url: str
     fired_at: float
     delivered_at: float | None  # when some replica first had it
     resolved_at: float | None = None
+    muted_at: float | None = None
     members: dict[str, Member] = field(default_factory=dict)
     firing: set[str] = field(default_factory=set)
     is_critical: bool = False
@@ -61,13 +67,19 @@ class _ActiveAlert:
 
     def notification(self, ends: float | None) -> Notification:
         self.annotations = self.annotations or _annotations(list(self.members.values()), not self.firing)
-        return Notification(self.first.alert.pipeline, self.labels, self.annotations, self.fired_at, ends)
+        pipeline = self.first.alert.pipeline
+        return Notification(pipeline, self.labels, self.annotations, self.fired_at, ends, self.url)
+
+    def is_muted(self, entities: Collection[str]) -> bool:
+        """Blindness never is."""
+        can_be = bool(entities and self.firing) and self.first.alert.type != "blind"
+        return can_be and all(self.members[it].entity in entities for it in self.firing)
 
 
 class ActiveAlerts:
-    def __init__(self, app: str, settings: AlertmanagerSettings | None) -> None:
+    def __init__(self, app: str, settings: AlertmanagerSettings | None, console: str) -> None:
         self.live = False  # until then it hears of what earlier notifiers have dealt with
-        self._app, self._settings = app, settings
+        self._app, self._settings, self._console = app, settings, console
         self._alerts: dict[tuple[str, str, str | None, Labels], _ActiveAlert] = {}
         self._relabelled: list[Notification] = []  # the ends of what has other labels by now
 
@@ -77,24 +89,31 @@ class ActiveAlerts:
         name = incident, alert.pipeline, alert.type, tuple(sorted(alert.labels.items()))
         if not self._settings or (name not in self._alerts and alert.status == "resolved"):
             return
-        active = self._alerts.setdefault(name, _ActiveAlert(member, sent_at, None if self.live else sent_at))
+        url, delivered_at = self._console + incident_path(incident), None if self.live else sent_at
+        active = self._alerts.setdefault(name, _ActiveAlert(member, url, sent_at, delivered_at))
         former = active.labels, active.annotations or {}
         active.add(member)
         active.labels, active.resolved_at = self._labels(incident, active), None if active.firing else sent_at
         # An end that Alertmanager has heard no start of would make it notify once more.
         if self.live and active.delivered_at is not None and active.labels != former[0]:
-            self._relabelled.append(Notification(alert.pipeline, *former, active.fired_at, sent_at))
+            self._relabelled.append(Notification(alert.pipeline, *former, active.fired_at, sent_at, url))
             active.delivered_at = None
         if self._end(active) < now - _RESOLVED_SECONDS and not active.firing:
             del self._alerts[name]
 
-    def notifications(self, now: float) -> list[Notification]:
+    def notifications(self, now: float, muted: Collection[str] = ()) -> list[Notification]:
         self._relabelled = [it for it in self._relabelled if it.ends and it.ends > now - _RESOLVED_SECONDS]
         found = self._relabelled.copy()
         for name, active in list(self._alerts.items()):
             if (end := self._end(active)) < now - _RESOLVED_SECONDS:
                 del self._alerts[name]
+            elif active.is_muted(muted) or (active.muted_at and not active.firing):
+                active.muted_at = active.muted_at or now
+                ended = active.notification(active.muted_at)
+                if active.delivered_at is not None:
+                    found.append(replace(ended, annotations=ended.annotations | {"cause": "muted"}))
             else:
+                active.muted_at = None
                 found.append(active.notification(end if end <= now else None))
         return found
 
@@ -126,11 +145,7 @@ class ActiveAlerts:
             "key": entity if entity == alert.key else None,
             "type": alert.type or "anomaly",
         }
-        # As Prometheus does with a label whose name is taken.
-        own = {
-            f"exported_{it}" if it in identity else it: text
-            for it, text in _valid_names(alert.labels).items()
-        }
+        own = valid_names(alert.labels, identity)
         return tuple(sorted((name, value) for name, value in (replaceable | own | identity).items() if value))
 
 
@@ -150,12 +165,7 @@ def _annotations(members: list[Member], is_over: bool) -> dict[str, str]:
     if is_over:
         fields["ended_at"] = max(it.ended_at or "" for it in alerts)
         fields["cause"] = common_cause(Counter(it.cause or "" for it in alerts))
-    return {name: text for name, text in fields.items() if text} | _valid_names(lead.annotations)
-
-
-def _valid_names(values: dict[str, str]) -> dict[str, str]:
-    """Alertmanager refuses a name such as `on-call`."""
-    return {re.sub(r"^(?![A-Za-z_])|[^A-Za-z0-9_]", "_", name): value for name, value in values.items()}
+    return {name: text for name, text in fields.items() if text} | valid_names(lead.annotations)
 
 
 def _iso_time(seconds: float) -> str:

@@ -11,6 +11,7 @@ from aiokafka import TopicPartition
 from msgspec.structs import replace
 
 from stream_ad.errors import DeviceError
+from stream_ad.feedback.live import FeedbackTable
 from stream_ad.service import metrics, pacing
 from stream_ad.service.admin import Admin, TopicInfo
 from stream_ad.service.checkpoint import recovery
@@ -19,9 +20,11 @@ from stream_ad.service.checkpoint.store import CheckpointStore
 from stream_ad.service.concurrency import first_error_group, run_until
 from stream_ad.service.context import RestartTask, TaskContext
 from stream_ad.service.executor import PipelineExecutor
+from stream_ad.service.follower import TopicFollower
 from stream_ad.service.pipeline_task import BATCHES_AT_ONCE, PipelineAgent, PipelineTask
 from stream_ad.service.records import FetchedBatch
 from stream_ad.service.repartitioner import Repartitioner
+from stream_ad.service.series_sampler import SeriesSampler
 from stream_ad.service.topics import TopicsByPipeline
 from stream_ad.service.transport.kafka import POLL_SECONDS, Commits, Fenced, OffsetOutOfRange, Transport
 from stream_ad.topology.schema import KafkaSettings
@@ -40,6 +43,9 @@ class WorkerContext:
     transport: Transport
     executors: Mapping[str, PipelineExecutor]
     agents: Mapping[str, PipelineAgent]
+    feedback: TopicFollower[FeedbackTable]
+    sampler: SeriesSampler | None
+    console: str | None
     # By topic. Partitions with a backlog take turns, so that only a few hold unpacked messages.
     backlog_slots: Mapping[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
@@ -231,6 +237,9 @@ class PartitionTask:
             self._commit,
             self._confirm_ownership,
             lambda: self._closing,
+            worker.feedback,
+            worker.sampler,
+            worker.console,
         )
         source, routed = topics.source, topics.routed
         store = CheckpointStore(worker.admin, worker.transport, topics.state, partition)

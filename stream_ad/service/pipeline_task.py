@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from functools import partial
 from typing import Any, Protocol
@@ -12,11 +13,15 @@ from aiokafka import TopicPartition
 from msgspec.structs import replace
 
 from stream_ad.engine.merge_order import FIRST_KEY
+from stream_ad.errors import CorruptState
+from stream_ad.feedback.live import Feedback
 from stream_ad.service import metrics
 from stream_ad.service.checkpoint.formats import (
     BudgetSplit,
     CheckpointManifest,
+    FeedbackChange,
     IdleTime,
+    JournalEntry,
     ModelSwitch,
     PipelineCommit,
     SkipCause,
@@ -102,6 +107,7 @@ class PipelineTask:
         )
         self._partitioner_check = PartitionerCheck(context.partition, self.topic.partitions)
         self._idle_clock = IdleClock(context.executor.event_times, context.partition)
+        self._keys: int | None = None
         if restored.error:
             self._halt_on_state(restored.error)
 
@@ -114,7 +120,8 @@ class PipelineTask:
         # The offset does not show a history that is yet to be read, and that other sources have to wait for.
         may_route_history = self._is_replaying and self._is_new() and self._may_route()
         watermark = Watermark(FIRST_KEY, True) if may_route_history else None
-        return self.isolator.annotate(replace(self._produced, manifest=self.store.head, watermark=watermark))
+        commit = replace(self._produced, manifest=self.store.head, watermark=watermark, keys=self._keys)
+        return self.isolator.annotate(commit)
 
     async def start(self) -> None:
         """Makes the manifest durable, before any output that depends on it."""
@@ -129,6 +136,7 @@ class PipelineTask:
         """Takes one step through the batch: all of it, unless scoring is slow or something changes."""
         if processor := self._processor:
             await self._journal_new_model()
+            await self._journal_new_feedback(processor)
             await self._apply_journal(processor)
         if processor := self._processor:  # a model switch takes a checkpoint, which can fail
             if self._must_route():
@@ -191,6 +199,9 @@ class PipelineTask:
         )
         if check_keys and self._partitioner_check.looks_mixed(messages):
             context.executor.routing = True
+        if sampler := context.sampler:  # Prometheus has had what is replayed
+            observer = sampler.observer(processor.pipeline, context.partition)
+            processor.state.observers = [] if replaying else [observer]
         work = partial(context.executor.timed, processor.process, messages, check_keys)
         if (result := await self.isolator.attempt(messages, work, replaying)) is None:
             return
@@ -234,6 +245,8 @@ class PipelineTask:
         for entry in due:
             if isinstance(entry, IdleTime) and entry.offset == self.position:
                 await self._pass_time(processor, entry)
+            elif isinstance(entry, FeedbackChange) and entry.revision > processor.state.feedback_revision:
+                await self._use_feedback(processor, entry)
         for entry in {type(entry): entry for entry in due}.values():
             if isinstance(entry, ModelSwitch):
                 await self._switch_model(processor, entry)
@@ -251,12 +264,44 @@ class PipelineTask:
         if not self._is_replaying:
             await produce(self.context, output)
 
+    @property
+    def _first_unsent(self) -> int:
+        """Nothing may change before this offset, since a repeat must equal the first answer."""
+        return max(self.position, self._produced.offset, self._takeover_offset)
+
+    def _expect(self, entry: JournalEntry) -> None:
+        self._pending_entries = sorted([*self._pending_entries, entry], key=lambda each: each.offset)
+
+    async def _journal_new_feedback(self, processor: Processor) -> None:
+        table = self.context.feedback.table
+        wanted = table.of(self.context.name, time.time()) if table else None
+        if wanted in (None, processor.state.feedback) or FeedbackChange in map(type, self._pending_entries):
+            return
+        revisions = [it.revision for it in self._manifest.entries(FeedbackChange)]
+        revision = max([processor.state.feedback_revision, *revisions]) + 1
+        chunks = await self.store.write_part(msgspec.json.encode(wanted))
+        change = FeedbackChange(self._first_unsent, revision, tuple(chunks))
+        await self._commit_manifest(self._manifest.with_entry(change))
+        self._expect(change)
+
+    async def _use_feedback(self, processor: Processor, change: FeedbackChange) -> None:
+        context = self.context
+        try:
+            feedback = msgspec.json.decode(await self.store.read_part(change.chunks), type=Feedback)
+        except CorruptState:
+            text = f"the feedback from offset {change.offset} on is damaged; the latest will take its place"
+            context.report_disruption("corrupt_snapshot", text)
+            return
+        output, seconds = await context.executor.timed(processor.use_feedback, change, feedback)
+        self._snapshotter.add_work(seconds)
+        metrics.FEEDBACK_CHANGES.labels(context.name).inc()
+        if not self._is_replaying:
+            await produce(context, output)
+
     async def _journal_new_model(self) -> None:
-        """Not before the takeover offset: a repeat must come from the version that gave the first answer."""
-        earliest = max(self.position, self._produced.offset, self._takeover_offset)
-        if switch := self.context.executor.models.next_switch(self._manifest, earliest):
+        if switch := self.context.executor.models.next_switch(self._manifest, self._first_unsent):
             await self._commit_manifest(without_old_switches(self._manifest).with_entry(switch))
-            self._pending_entries = sorted([*self._pending_entries, switch], key=lambda entry: entry.offset)
+            self._expect(switch)
             self.context.log(
                 logging.INFO, f"the model {switch.version} scores from offset {switch.offset} on"
             )
@@ -354,7 +399,9 @@ class PipelineTask:
         if batch.partition_end is not None:
             metrics.LAG.labels(*labels).set(max(batch.partition_end - self._produced.offset, 0))
         if processor := self._processor:
+            self._keys = processor.state.keys or None
             metrics.KEYS.labels(*labels).set(processor.state.keys)
+            metrics.THRESHOLD.labels(*labels).set(-math.log10(processor.state.threshold))
             metrics.OPEN_INCIDENTS.labels(*labels).set(processor.state.open_incidents)
             metrics.STATE_BYTES.labels(*labels).set(processor.state.state_bytes)
             metrics.SNAPSHOT_AGE.labels(*labels).set(self._snapshotter.age)
@@ -366,7 +413,7 @@ async def produce(context: TaskContext, output: OutputBatch, sent_at: int | None
     """Returns once Kafka has acknowledged all of it. `sent_at` is the time stamp of its first message."""
     await context.confirm_ownership()
     transport, topics, partition = context.transport, context.topics, context.partition
-    await transport.send_or_shrink(topics.alerts, partition, output.alert_records(), _shrunk)
+    await transport.send_or_shrink(topics.alerts, partition, output.alert_records(context.console), _shrunk)
     await transport.send(topics.grouping, 0, output.grouping_records())
     await transport.send_or_shrink(topics.scores, partition, output.scores, _shrunk)
     letters = output.dead_letters

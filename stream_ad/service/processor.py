@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 from itertools import groupby, repeat
 
 import msgspec
+from msgspec.structs import replace
 
 from stream_ad.alerting.alerts import Alert
 from stream_ad.alerting.incidents import GroupingRecord
 from stream_ad.engine.outputs import Outputs
 from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.errors import DeviceError
+from stream_ad.feedback.live import Feedback
 from stream_ad.inputs.events import Prepared
 from stream_ad.kernels import Floats
 from stream_ad.service import routing
-from stream_ad.service.checkpoint.formats import Backfill, BackfillPhase, IdleTime, SkipCause
+from stream_ad.service.checkpoint.formats import Backfill, BackfillPhase, FeedbackChange, IdleTime, SkipCause
 from stream_ad.service.context import TaskContext
 from stream_ad.service.records import SKIP_DETAILS, Message, ProducerRecord, dead_letter, to_batch
+from stream_ad.topology.console import alert_path
 
 
 @dataclass
@@ -48,11 +51,9 @@ class OutputBatch:
     def grouping_records(self) -> list[ProducerRecord]:
         return [(None, msgspec.json.encode(record), (), None) for record in self.grouping]
 
-    def alert_records(self) -> list[ProducerRecord]:
-        return [
-            ((alert.key or alert.pipeline).encode(), msgspec.json.encode(alert), (), None)
-            for alert in self.alerts
-        ]
+    def alert_records(self, console: str | None) -> list[ProducerRecord]:
+        linked = (replace(it, url=console and console + alert_path(it.id)) for it in self.alerts)
+        return [((it.key or it.pipeline).encode(), msgspec.json.encode(it), (), None) for it in linked]
 
 
 @dataclass
@@ -101,6 +102,13 @@ class Processor:
         outputs = self.state.pass_time(entry.time, self.context.partition, entry.offset - 1)
         output.add_alerts(outputs)
         output.counts.update(outputs.counts)
+        return output
+
+    def use_feedback(self, change: FeedbackChange, feedback: Feedback) -> OutputBatch:
+        output = OutputBatch()
+        output.add_alerts(
+            self.state.use_feedback(change.revision, feedback, self.context.partition, change.offset - 1)
+        )
         return output
 
     def _score(

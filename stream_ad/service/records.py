@@ -125,6 +125,12 @@ def dead_letter(pipeline: str, topic: str, message: Message, cause: str, detail:
     return as_pointer(letter) if len(message.value or b"") > limits.MESSAGE_BYTES else letter
 
 
+def context_of(headers: Headers) -> dict[str, str]:
+    """What `dead_letter` has written there."""
+    own = ((name, value or b"") for name, value in headers if name.startswith(_ERROR_PREFIX))
+    return {name.removeprefix(_ERROR_PREFIX): value.decode(errors="replace") for name, value in own}
+
+
 def as_pointer(letter: ProducerRecord) -> ProducerRecord:
     """The dead letter of a message that cannot be copied. The headers still say where it is."""
     _, _, headers, timestamp = letter

@@ -54,12 +54,20 @@ class PartitionerCheck:
         """True if it takes both hashes to explain the keys here. One that fits neither means a third way."""
         for message in messages[:: len(messages) // _SAMPLED_KEYS + 1]:
             if (key := message.key) and len(key) <= limits.KEY_CHARACTERS:
-                hashes = murmur2(key) & 0x7FFFFFFF, zlib.crc32(key)
-                self._fits.add(tuple(each % self._partitions == self._partition for each in hashes))
+                self._fits.add(tuple(each % self._partitions == self._partition for each in _hashes(key)))
                 if len(self._keys) < _LEAST_KEYS:
                     self._keys.add(key)
         both_needed = self._fits - {(True, True)} == {(True, False), (False, True)}
         return both_needed and len(self._keys) >= _LEAST_KEYS
+
+
+def _hashes(key: bytes) -> tuple[int, int]:
+    """Java's and librdkafka's. Routing uses the second."""
+    return murmur2(key) & 0x7FFFFFFF, zlib.crc32(key)
+
+
+def likely_partitions(key: str, partitions: int) -> list[int]:
+    return [each % partitions for each in reversed(_hashes(key.encode()))]
 
 
 def partition_for_key(key: str, partitions: int) -> int:

@@ -13,7 +13,7 @@ from stream_ad.service.routing import routed_topic
 from stream_ad.settings.pipeline import (
     LABELS_TOPIC_SETTINGS,
     PipelineSettings,
-    incident_topics,
+    app_topics,
     output_topics,
 )
 
@@ -26,7 +26,12 @@ _STATE_SETTINGS = {
     "max.message.bytes": str(2**20 + 12),
 }
 _RETENTION = {"retention.ms": str(35 * 86_400_000)}  # an incident that lasts longer ends at the next restart
-_SETTINGS = {"state": _STATE_SETTINGS, "grouping": _RETENTION, "incidents": _RETENTION}
+_SETTINGS = {
+    "state": _STATE_SETTINGS,
+    "grouping": _RETENTION,
+    "incidents": _RETENTION,
+    "feedback": _STATE_SETTINGS,
+}
 _log = logging.getLogger(__name__)
 
 
@@ -36,7 +41,7 @@ def state_topic(app: str, pipeline: str) -> str:
 
 @dataclass(frozen=True)
 class ManagedTopic:
-    """One that a pipeline's workers write, and create if it is missing."""
+    """One that a pipeline's workers use, and create if it is missing."""
 
     role: str
     name: str
@@ -52,11 +57,11 @@ class ManagedTopic:
     @property
     def is_ordered(self) -> bool:
         """Then it has one partition, and else as many as the source."""
-        return self.role in ("grouping", "incidents")
+        return self.role in ("grouping", "incidents", "feedback")
 
 
 def managed_topics(app: str, name: str, settings: PipelineSettings) -> list[ManagedTopic]:
-    roles = output_topics(name, settings)._asdict() | {"state": state_topic(app, name)} | incident_topics(app)
+    roles = output_topics(name, settings)._asdict() | {"state": state_topic(app, name)} | app_topics(app)
     if settings.key and settings.routing != "never":
         roles["routed"] = routed_topic(app, name)
     return [ManagedTopic(*each) for each in roles.items()]
@@ -72,6 +77,7 @@ class PipelineTopics:
     routed: TopicInfo | None
     grouping: TopicInfo
     incidents: TopicInfo
+    feedback: TopicInfo
 
     @property
     def routed_partitions(self) -> int:
@@ -134,7 +140,9 @@ class TopicManager:
             self._ids[managed.name] = topic_id
         await self._try_create_labels_topic(settings.feedback.topic_of(name), found)
 
-        await self._require_compaction(found[state])
+        shared = {role: found[topic] for role, topic in app_topics(self._app).items()}
+        await self._require_compaction(found[state], "snapshots")
+        await self._require_compaction(shared["feedback"], "rules from feedback")
         growing = [state]
         if routed in found and name not in self.routing:
             ends = (self._admin.end_offset(routed, each) for each in range(found[routed].partitions))
@@ -146,7 +154,6 @@ class TopicManager:
             if found[topic].partitions < source.partitions:
                 await self._admin.grow(topic, source.partitions)
                 found[topic] = await self._wait_for(topic, source.partitions)
-        shared = {role: found[topic] for role, topic in incident_topics(self._app).items()}
         return PipelineTopics(
             source,
             found[scores],
@@ -186,11 +193,11 @@ class TopicManager:
             try:
                 await self._admin.create(name, 1, found[self.source].replicas, LABELS_TOPIC_SETTINGS)
             except UserError:
-                _log.info("this login may not create the topic %s, which only `stream-ad label` needs", name)
+                _log.info("this login may not create the topic %s, which only feedback needs", name)
 
-    async def _require_compaction(self, state: TopicInfo) -> None:
-        if state not in self._compacted:
-            policy = await self._admin.setting(state.name, "cleanup.policy")
+    async def _require_compaction(self, topic: TopicInfo, content: str) -> None:
+        if topic not in self._compacted:
+            policy = await self._admin.setting(topic.name, "cleanup.policy")
             if policy not in (None, "compact"):
-                raise UserError(f"the topic {state.name} needs cleanup.policy=compact, or snapshots expire")
-            self._compacted.add(state)
+                raise UserError(f"the topic {topic.name} needs cleanup.policy=compact, or {content} expire")
+            self._compacted.add(topic)

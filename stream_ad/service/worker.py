@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import time
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
@@ -10,16 +11,19 @@ from aiokafka import TopicPartition
 
 from stream_ad import kernels
 from stream_ad.errors import UserError
+from stream_ad.feedback.live import FeedbackTable
 from stream_ad.service import metrics
-from stream_ad.service.admin import Admin, connect_admin
+from stream_ad.service.admin import Admin, TopicInfo, connect_admin
 from stream_ad.service.alertmanager import Notifier
 from stream_ad.service.concurrency import Retrier, first_error_group, run_until
 from stream_ad.service.connection import Connection
 from stream_ad.service.executor import PipelineExecutor
+from stream_ad.service.follower import TopicFollower
 from stream_ad.service.incidents import IncidentPublisher, IncidentTopics
 from stream_ad.service.partition_task import PartitionTask, WorkerContext
 from stream_ad.service.pipeline_task import PipelineAgent
 from stream_ad.service.precompile import precompile
+from stream_ad.service.remote_write import RemoteWriter
 from stream_ad.service.topics import TopicManager, TopicsByPipeline
 from stream_ad.service.transport.admission import pipelines_of
 from stream_ad.service.transport.kafka import Transport
@@ -38,7 +42,9 @@ class Worker:
         self.executors = {name: PipelineExecutor(name, each) for name, each in topology.pipelines.items()}
         self._topology, self._connection = topology, connection
         self.stuck_seconds = topology.kafka.stuck_timeout
-        self._notifier = Notifier(topology)
+        self._feedback = TopicFollower(FeedbackTable)
+        self._notifier = Notifier(topology, self._muted)
+        self._remote_writer = topology.remote_write and RemoteWriter(topology.app, topology.remote_write)
         self._retrier = Retrier(metrics.KAFKA_ERRORS.inc)
         self._managers: list[TaskManager] = []
         self._assignments: asyncio.Queue[tuple[set[TopicPartition], int, asyncio.Event]] = asyncio.Queue()
@@ -60,7 +66,10 @@ class Worker:
                 work = [manager.watch_topics() for manager in self._managers]
                 work += [self._run_assignments(), self._watch_membership()]
                 work += [_watch_models(executor) for executor in self.executors.values()]
-                publisher = IncidentPublisher(self._connection, self._transport, self._notifier)
+                work.append(self._feedback.run(self._admin, self._transport.reader, self._feedback_topic))
+                work += [self._remote_writer.run()] if self._remote_writer else []
+                console = self._topology.console
+                publisher = IncidentPublisher(self._connection, self._transport, self._notifier, console)
                 work.append(publisher.run_while_elected(self._incident_topics))
                 async with first_error_group() as group:
                     background = list(map(group.create_task, work))
@@ -112,12 +121,18 @@ class Worker:
         topics = next(iter(first.tasks[0].topics.values()))
         return IncidentTopics(topics.grouping, topics.incidents)
 
+    def _muted(self) -> tuple[str, ...]:
+        return self._feedback.table.muted(time.time()) if self._feedback.table else ()
+
+    def _feedback_topic(self) -> TopicInfo | None:
+        return next((it.feedback for each in self._managers for it in (each.topics or {}).values()), None)
+
     def _tasks(self) -> list[PartitionTask]:
         return [task for manager in self._managers for task in manager.tasks.values()]
 
     async def _connect(self, cleanup: AsyncExitStack) -> None:
         app, kafka = self._topology.app, self._topology.kafka
-        admin = await self._wait_for_kafka()
+        self._admin = admin = await self._wait_for_kafka()
         if kernels.is_cache_empty():
             await self._precompile()
         self._transport = transport = Transport(
@@ -133,7 +148,10 @@ class Worker:
         cleanup.push_async_callback(transport.stop)
         await transport.start()
 
-        context = WorkerContext(kafka, admin, transport, self.executors, agents)
+        sampler = self._remote_writer.sampler if self._remote_writer else None
+        context = WorkerContext(
+            kafka, admin, transport, self.executors, agents, self._feedback, sampler, self._topology.console
+        )
         by_source: dict[str, dict[str, PipelineSettings]] = {}
         for name, settings in self._topology.pipelines.items():
             by_source.setdefault(settings.topic, {})[name] = settings

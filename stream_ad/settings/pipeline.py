@@ -290,6 +290,6 @@ def output_topics(name: str, settings: PipelineSettings) -> OutputTopics:
     )
 
 
-def incident_topics(app: str) -> dict[str, str]:
+def app_topics(app: str) -> dict[str, str]:
     """By role. All pipelines share them."""
-    return {"grouping": f"{app}.grouping", "incidents": f"{app}.incidents"}
+    return {role: f"{app}.{role}" for role in ("grouping", "incidents", "feedback")}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from stream_ad.errors import UserError
-from stream_ad.settings.section import Misplaced, NearbyPath, Section
+from stream_ad.settings.section import Misplaced, NearbyPath, Section, listed
 
 _URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?(?:/[\w./~%:-]*)?", re.ASCII)
 
@@ -25,9 +25,8 @@ def _several(given: Any) -> Any:
     return given.replace(",", " ").split() if isinstance(given, str) else given
 
 
-Addresses = Annotated[
-    tuple[Annotated[str, AfterValidator(_address)], ...], BeforeValidator(_several), Field(min_length=1)
-]
+Address = Annotated[str, AfterValidator(_address)]
+Addresses = Annotated[tuple[Address, ...], BeforeValidator(_several), Field(min_length=1)]
 
 
 class WebSection(Section):
@@ -47,10 +46,14 @@ class WebSection(Section):
             raise Misplaced(("username",), "a login needs `username`, and `password` or `password_file`")
         if self.key_file and not self.cert_file:
             raise Misplaced(("key_file",), "this needs `cert_file`")
-        if (self.ca_file or self.cert_file) and any(
-            it.startswith("http:") for it in getattr(self, addresses)
-        ):
+        urls = listed(getattr(self, addresses))
+        if (self.ca_file or self.cert_file) and any(it.startswith("http:") for it in urls):
             raise Misplaced((addresses,), "certificates are given, so the address must start with https://")
+
+
+class TokenSection(WebSection):
+    token: SecretStr | None = None
+    token_file: NearbyPath | None = None
 
 
 def secret_of(section: str, given: SecretStr | None, file: Path | None) -> str:

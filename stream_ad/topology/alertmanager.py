@@ -2,22 +2,19 @@
 
 from typing import Any, Self
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from stream_ad.errors import UserError
 from stream_ad.settings.durations import Seconds
-from stream_ad.settings.section import Misplaced, NearbyPath, first_problem
-from stream_ad.settings.web import Addresses, WebSection
+from stream_ad.settings.section import Misplaced
+from stream_ad.settings.web import Addresses, TokenSection
 
 
-class AlertmanagerSettings(WebSection):
+class AlertmanagerSettings(TokenSection):
     urls: Addresses
     # Alertmanager tells nobody of an alert that ends before its group's next turn, by default in 5 minutes.
     shortest: Seconds = Field(360, ge=0)
     longest: Seconds = Field(7 * 86_400, gt=0)
     resend: Seconds = Field(60, ge=1, le=3_600)
-    token: SecretStr | None = None
-    token_file: NearbyPath | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -35,13 +32,3 @@ class AlertmanagerSettings(WebSection):
         if self.longest <= self.shortest:
             raise Misplaced(("longest",), "it must be longer than `shortest`")
         return self
-
-
-def with_urls(settings: AlertmanagerSettings | None, urls: str) -> AlertmanagerSettings:
-    """The topology's settings, if it has any, for the addresses given on the command line."""
-    given = settings.model_dump(exclude_unset=True) if settings else {}
-    lengths = {name: f"{value:f}s" for name, value in given.items() if isinstance(value, float)}
-    try:
-        return AlertmanagerSettings.model_validate(given | lengths | {"urls": urls})
-    except ValidationError as error:
-        raise UserError(f"--alertmanager: {first_problem(error, AlertmanagerSettings)[1]}") from None

@@ -19,10 +19,12 @@ from stream_ad.inputs.formats import REGISTERED
 from stream_ad.kinds.registry import DEFAULT_KIND, KINDS, kind_named
 from stream_ad.settings.durations import Seconds
 from stream_ad.settings.formats import RegistrySettings, with_format_defaults
-from stream_ad.settings.pipeline import KafkaName, PipelineSettings, incident_topics, output_topics
+from stream_ad.settings.pipeline import KafkaName, PipelineSettings, app_topics, output_topics
 from stream_ad.settings.section import Misplaced, Section, first_problem, suggestion
 from stream_ad.supervised.registry import SETTINGS as SUPERVISED
 from stream_ad.topology.alertmanager import AlertmanagerSettings
+from stream_ad.topology.console import ConsoleAddress
+from stream_ad.topology.remote_write import RemoteWriteSettings
 
 _MISPLACED_DETECTORS = {
     name: f"{name} is for records and text; other kinds learn from `stream-ad label`" for name in SUPERVISED
@@ -82,6 +84,8 @@ class Topology(Section):
     app: KafkaName
     kafka: KafkaSettings = KafkaSettings()
     alertmanager: AlertmanagerSettings | None = None
+    remote_write: RemoteWriteSettings | None = None
+    console: ConsoleAddress | None = None  # as its users reach it, for links
     schema_registry: RegistrySettings | None = None  # for each pipeline that names none
     pipelines: dict[KafkaName, Annotated[SerializeAsAny[PipelineSettings], BeforeValidator(of_its_kind)]] = (
         Field(min_length=1)
@@ -102,7 +106,7 @@ class Topology(Section):
     @model_validator(mode="after")
     def _each_topic_has_one_use(self) -> Self:
         uses = {settings.topic: f"the input of {name}" for name, settings in self.pipelines.items()}
-        for role, topic in incident_topics(self.app).items():
+        for role, topic in app_topics(self.app).items():
             if uses.setdefault(topic, f"used for {role}") != f"used for {role}":
                 raise Misplaced(("app",), f"{topic} is {uses[topic]}, and this app needs it for its {role}")
         for name, settings in self.pipelines.items():

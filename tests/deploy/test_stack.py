@@ -42,7 +42,12 @@ def stack(broker, require, tmp_path_factory):
         alertmanager = processes.enter_context(Alertmanager(folder / "alertmanager"))
         brief = {"urls": "http://127.0.0.1:1", "shortest": "3s"}  # the command's address wins
         topology.write_text(yaml.safe_dump({"app": name, "alertmanager": brief, "pipelines": pipelines}))
-        local = {"0.0.0.0": "127.0.0.1", "alertmanager:9093": alertmanager.address}
+        prometheus = Prometheus(folder, f"127.0.0.1:{port}", alertmanager.address)
+        local = {
+            "0.0.0.0": "127.0.0.1",
+            "alertmanager:9093": alertmanager.address,
+            "prometheus:9090": prometheus.address,
+        }
         options = [
             re.sub("|".join(local), lambda found: local[found[0]], word) for word in WORKER["command"][2:]
         ]
@@ -59,7 +64,7 @@ def stack(broker, require, tmp_path_factory):
             broker,
         ]
         processes.callback(processes.enter_context(subprocess.Popen(command)).kill)
-        query = processes.enter_context(Prometheus(folder, f"127.0.0.1:{port}", alertmanager.address)).query
+        query = processes.enter_context(prometheus).query
 
         sample = passes(sys.executable, ROOT / "topologies/payments.py", "--count", str(PAYMENTS))
         (folder / "sample.jsonl").write_text(sample.stdout)
@@ -97,14 +102,14 @@ def test_each_fault_in_the_sample_and_nothing_else_reached_alertmanager(stack):
     }
     assert shown == set(stack.faults)
     assert {alert["labels"]["team"] for alert in stack.fired} == {"payments"}
+    for alert in stack.fired:
+        assert alert["generatorURL"] == f"http://127.0.0.1:9465/incidents/{alert['labels']['incident']}"
     assert stack.query('sum(stream_ad_alerts_total{status="firing"})') == [len(stack.faults)] == [3]
 
 
-@pytest.mark.parametrize(
-    "file", sorted((DEPLOY / "grafana/dashboards").iterdir()), ids=lambda file: file.stem
-)
-def test_every_query_of_a_dashboard_returns_numbers(stack, file):
-    dashboard = json.loads(file.read_text())
+@pytest.mark.parametrize("name", ["anomalies", "stream-ad"])  # test_series.py has the others
+def test_every_query_of_a_dashboard_returns_numbers(stack, name):
+    dashboard = json.loads((DEPLOY / f"grafana/dashboards/{name}.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
     assert len(queries) >= len(dashboard["panels"]) > 0
     for text in queries:

@@ -4,31 +4,21 @@ import io
 import math
 import random
 import re
-import shutil
 from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from stream_ad.offline import job
 from stream_ad.offline.report import series
-from stream_ad.offline.report.timeline import MaxDownsampler
 from stream_ad.offline.report.view import TopK
+from stream_ad.pages.series import MaxDownsampler
 from tests.support import logs, pictures
 from tests.support.commands import payments, stream_ad, write_lines
 
 MARKUP = "</svg></title><img src=x onerror=alert(1)>\"'&amp;<script>"
 START = 1_772_323_200
-
-
-@pytest.fixture(scope="module")
-def browser(require):
-    require([] if shutil.which("chromium") else ["chromium"], "The report's test")
-    with sync_playwright() as playwright:
-        no_hosts = "--host-resolver-rules=MAP * ~NOTFOUND"
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[no_hosts])
 
 
 @pytest.fixture
@@ -84,7 +74,7 @@ SERIES = ("--kind", "metrics", "--time", "at", "--key", "host")
 def test_an_outlying_record_stands_apart_and_labels_give_curves(report):
     page = report(payments(), "--label", "fraud", "--kind", "records")
     cloud, outlier = (
-        box(page.locator(f"#projection {it}")) for it in (".ordinary.cloud", "circle.flagged.true")
+        box(page.locator(f"#projection {it}")) for it in (".ordinary.cloud", ".point.flagged.true")
     )
     assert outlier["left"] > cloud["right"]
     assert "amount is 1,000,000,000 (usually" in page.inner_text("#oddest tbody tr")
@@ -113,7 +103,7 @@ def test_it_leads_with_the_catch_and_tells_true_alerts_from_false(report):
     )
     assert missed["x"] < cross["x"] < caught["x"]
     assert max(caught["y"], cross["y"]) < line["y"]
-    four, ten = (box(chart.locator("text.end").get_by_text(it, exact=True)) for it in ("4", "10"))
+    four, ten = (box(chart.locator(".upward text").get_by_text(it, exact=True)) for it in ("4", "10"))
     assert ten["top"] < line["y"] < four["bottom"]  # 1e-5 is a score of 5
     assert page.inner_text("#budgets .in-force").split() == ["1e-5", "in", "force", "2", "2", "1", "1"]
 
@@ -233,8 +223,8 @@ def test_marks_have_tooltips_and_field_names_in_a_chart_stay_text(report):
     name = "<b>$x^2$ {{ 7*7 }}</b>"
     page = report([{name: row["amount"], "s": row["seconds"]} for row in payments()], "--kind", "records")
     assert f"led by {name}" in page.locator("#projection text").all_text_contents()
-    assert f"{name} is 1,000,000,000" in page.locator("#projection circle title").last.text_content()
-    assert page.locator("#scores a .alert title").first.text_content().startswith("1: ")
+    assert f"{name} is 1,000,000,000" in page.locator("#projection .point title").last.text_content()
+    assert page.locator("#scores a.alert title").first.text_content().startswith("1: ")
 
 
 @pytest.mark.parametrize("kind", ["records", "metrics", "logs", "text"])

@@ -7,7 +7,9 @@ import pytest
 
 from stream_ad.errors import UserError
 from stream_ad.service.alertmanager import alertmanager_clients
-from stream_ad.topology.alertmanager import AlertmanagerSettings, with_urls
+from stream_ad.topology.addresses import with_addresses
+from stream_ad.topology.alertmanager import AlertmanagerSettings
+from stream_ad.topology.schema import Topology
 
 
 @pytest.fixture
@@ -59,8 +61,10 @@ def test_a_secret_goes_neither_to_an_untrusted_server_nor_after_a_redirect(proxy
 
 def test_the_flag_replaces_the_addresses_and_keeps_the_rest():
     settings = AlertmanagerSettings(urls="http://127.0.0.1:1", resend="5s", token="t")
-    changed = with_urls(settings, "http://127.0.0.1:2, http://127.0.0.1:3/api/v2/alerts")
+    topology = Topology(app="a", alertmanager=settings, pipelines={"p": {"topic": "t"}})
+    urls = "http://127.0.0.1:2, http://127.0.0.1:3/api/v2/alerts"
+    changed = with_addresses(topology, urls, None, None).alertmanager
     assert changed == settings.model_copy(update={"urls": ("http://127.0.0.1:2", "http://127.0.0.1:3")})
     with pytest.raises(UserError, match="with no login in it") as refusal:
-        with_urls(None, "http://me:hunter2@127.0.0.1:9093")
+        with_addresses(topology, "http://me:hunter2@127.0.0.1:9093", None, None)
     assert "hunter2" not in str(refusal.value)

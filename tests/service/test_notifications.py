@@ -12,7 +12,7 @@ WEEK = 7 * 86_400
 
 def active(*alerts, live=True, delivered=False):
     """Each alert comes with the second at which it was sent and read."""
-    active = ActiveAlerts("shop", AlertmanagerSettings(urls="http://127.0.0.1:9093"))
+    active = ActiveAlerts("shop", AlertmanagerSettings(urls="http://127.0.0.1:9093"), "http://console")
     active.live = live
     grouper = IncidentGrouper()
     for alert, second in alerts:
@@ -101,3 +101,14 @@ def test_entities_of_one_incident_share_an_alert_unless_their_labels_route_them_
 
 def test_an_incident_whose_end_never_comes_does_not_fire_for_ever():
     assert [ends(active((FIRING, 0)), now) for now in (WEEK - 1, WEEK + 1)] == [[None], [WEEK]]
+
+
+def test_a_mute_ends_what_is_firing_until_it_is_over():
+    alerts = active((FIRING, 0), delivered=True)
+    assert [(it.ends, it.annotations["cause"]) for it in alerts.notifications(50, ["m-1"])] == [(50, "muted")]
+    assert [it.ends for it in alerts.notifications(60, ["m-1"])] == [50]
+    assert [(it.ends, it.url) for it in alerts.notifications(70, ["m-2"])] == [
+        (None, "http://console/incidents/p/0/7")
+    ]
+    blind = active((replace(FIRING, type="blind"), 0), delivered=True)
+    assert [it.ends for it in blind.notifications(50, ["m-1"])] == [None]

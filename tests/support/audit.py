@@ -12,6 +12,7 @@ import msgspec
 
 from stream_ad.alerting.incidents import GroupingRecord, IncidentGrouper
 from stream_ad.engine.pipeline import Pipeline
+from stream_ad.feedback.live import Feedback
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.models.folder import model_for
 from stream_ad.settings.pipeline import output_topics
@@ -28,6 +29,8 @@ class Audit:
     silences: int = 0  # of the alerts
     dead_letters: int = 0
     incidents: int = 0
+    feedback: int = 0  # changes of mutes or rules that a partition took up
+    held: int = 0  # of the scores, by either
     routed: int = 0
     merged: int = 0  # routed as part of a backlog
     repeats: int = 0
@@ -85,6 +88,7 @@ def audit(kafka, deployment, name=None, skipped=(), budgets=None):
         scores, alerts, letters = _expected(pipeline, sequence, skipped, budget, grouping)
         result.scores += len(scores)
         result.windows += len(scores) if settings.window else 0
+        result.held += sum(b'"mute"' in it or b'"suppressed_by"' in it for _, it in scores.values())
         result.alerts += len(alerts)
         result.silences += sum(b'"type":"silence"' in alert for alert in alerts.values())
         result.dead_letters += len(letters)
@@ -178,6 +182,13 @@ class _IdleTime(NamedTuple):
     last_offset: int
 
 
+class _FeedbackChange(NamedTuple):
+    revision: int
+    feedback: Feedback
+    partition: int
+    last_offset: int
+
+
 def _sequences(kafka, deployment, name, result):
     """For each partition, what its state takes in, in that order."""
     source, routed = deployment.topology.pipelines[name].topic, f"{deployment.app}.{name}.routed"
@@ -188,11 +199,11 @@ def _sequences(kafka, deployment, name, result):
         }
         for partition in range(kafka.partitions(source))
     ]
-    idle = [_idle_times(deployment, name, partition) for partition in range(len(direct))]
+    journals = [_journal(deployment, name, partition, is_routed=True) for partition in range(len(direct))]
     moved = [[] for _ in direct]
     for target in range(kafka.partitions(routed)):
-        for message, in_order in _merged(kafka.read(routed, target)):
-            moved[target] += _due(idle[target], message.offset())
+        for message, place, in_order in _merged(kafka.read(routed, target)):
+            moved[target] += _due(journals[target], place)
             (header, origin), arrival = message.headers()[-1], message.timestamp()[1]
             if header.endswith(".rest"):
                 moved[target].append(_Rest(int.from_bytes(origin), arrival))
@@ -203,29 +214,37 @@ def _sequences(kafka, deployment, name, result):
                 result.routed += 1
                 result.merged += _MERGE_KEY in dict(message.headers())
     sequences = []
-    for stayed, came, times in zip(direct, moved, idle, strict=True):
-        own_times = deque() if came else times  # else they count in the routed topic's offsets
-        steps = [step for each in stayed.values() for step in (*_due(own_times, each.offset), each)]
-        sequences.append([*steps, *came, *times])
+    for partition, (stayed, came, later) in enumerate(zip(direct, moved, journals, strict=True)):
+        journal = _journal(deployment, name, partition, is_routed=False)
+        steps = [step for each in stayed.values() for step in (*_due(journal, each.offset), each)]
+        sequences.append([*steps, *journal, *came, *later])
+        result.feedback += sum(isinstance(each, _FeedbackChange) for each in sequences[-1])
     return sequences
 
 
-def _idle_times(deployment, name, partition):
-    files = [worker.folder / "idle-time" for worker in deployment.workers]
-    entries = {
-        tuple(json.loads(line)) for file in files if file.exists() for line in file.read_text().splitlines()
-    }
-    own = sorted(entry[2:] for entry in entries if entry[:2] == (name, partition))
-    return deque(_IdleTime(time, partition, offset - 1) for offset, time in own)
+def _journal(deployment, name, partition, is_routed):
+    """At each offset, the entries that were last committed there."""
+    files = [worker.folder / "journal" for worker in deployment.workers]
+    lines = [json.loads(line) for file in files if file.exists() for line in file.read_text().splitlines()]
+    at_offset = {}
+    for *_, entries in sorted(it for it in lines if it[1:4] == [name, partition, is_routed]):
+        at_offset |= {at: [it for _, it in some] for at, some in itertools.groupby(entries, lambda it: it[0])}
+    return deque(
+        _IdleTime(it, partition, offset - 1)
+        if isinstance(it, int)
+        else _FeedbackChange(it[0], msgspec.convert(it[1], Feedback), partition, offset - 1)
+        for offset in sorted(at_offset)
+        for it in at_offset[offset]
+    )
 
 
-def _due(idle_times, offset):
-    while idle_times and idle_times[0].last_offset < offset:
-        yield idle_times.popleft()
+def _due(journal, offset):
+    while journal and journal[0].last_offset < offset:
+        yield journal.popleft()
 
 
 def _merged(routed):
-    """A routed partition's records, each with whether it is in order: the merge, written plainly."""
+    """A routed partition's records, each with its place and whether it is in order: the plain merge."""
     queues, watermark, live_at, at_once = defaultdict(deque), None, -(2**62), (-(2**63),)
     for message in routed:
         headers, (name, value) = dict(message.headers()), message.headers()[-1]
@@ -243,8 +262,10 @@ def _merged(routed):
             key, source = min(heads)
             if watermark and key > watermark:
                 break
+            place = message.offset() + 1 - sum(map(len, queues.values()))
             _, first = queues[source].popleft()
-            yield first, _MERGE_KEY in dict(first.headers()) and first.timestamp()[1] - live_at > 30_000
+            in_order = _MERGE_KEY in dict(first.headers()) and first.timestamp()[1] - live_at > 30_000
+            yield first, place, in_order
 
 
 def _expected(pipeline, sequence, skipped, budget, grouping):
@@ -270,7 +291,8 @@ def _expected(pipeline, sequence, skipped, budget, grouping):
             batch = MessageBatch(values, origins, offsets, times, keys, arrivals=arrivals[0] and arrivals)
             outputs = state.apply(pipeline.prepare(batch))
         else:
-            outputs = (state.rest if isinstance(run[0], _Rest) else state.pass_time)(*run[0])
+            steps = {_Rest: state.rest, _IdleTime: state.pass_time, _FeedbackChange: state.use_feedback}
+            outputs = steps[type(run[0])](*run[0])
         for source, score in zip(outputs.score_sources, outputs.scores, strict=True):
             key = keys[source] if outputs.score_keys is None else _head(score).key
             scores[_place(score)] = (key.encode() if isinstance(key, str) else key, score)

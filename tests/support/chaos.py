@@ -7,6 +7,12 @@ import threading
 import time
 from collections import Counter, defaultdict
 
+import msgspec
+from msgspec.structs import replace
+
+from stream_ad.feedback.live import MUTE, RULES, LiveRules, Mute
+from stream_ad.feedback.rules import FORMAT, Rule, RuleSet
+from stream_ad.supervised.conditions import Range
 from tests.support.audit import audit, audit_incidents, caught_up
 from tests.support.operator import Operator
 from tests.support.sabotage import DIE, DIE_DECODING, POISON
@@ -264,6 +270,22 @@ class Chaos:
         self._await_progress()
         self.kill()
 
+    def give_feedback(self):
+        """As the console would: mutes that end by themselves, and a rule. A worker dies just then."""
+        chance, until_ms = self._chance, int(1000 * (time.time() + self._chance.uniform(2, 20)))
+        entities = [f"{name}-{at}" for name in ("shop", "web") for at in chance.sample(range(12), 6)]
+        records = {MUTE + it: Mute(it, until_ms) for it in [*entities, "de", "fr"]}
+        for name, settings in self.deployment.topology.pipelines.items():
+            if settings.kind == "records":
+                large = Rule(False, [Range(("amount",), chance.uniform(1e5, 6e5))], ["a"], longest_burst=8)
+                fields = [("amount",), ("seconds",), ("items",)]
+                rule_set = RuleSet(FORMAT, [replace(large, name="large")], [], {"": []}, fields)
+                records[RULES + name] = LiveRules({"kind": "records", "key": settings.key}, rule_set)
+        messages = [(key.encode(), msgspec.json.encode(it)) for key, it in records.items()]
+        self.kafka.send(f"{self.deployment.app}.feedback", messages)
+        time.sleep(chance.uniform(0.3, 1.5))
+        self.kill()
+
     def send_poison(self):
         """To one pipeline. Workers are replaced as they die, until the message is a dead letter."""
         fault, app, pipelines = next(self._poisons), self.deployment.app, self._pipelines()
@@ -315,5 +337,6 @@ FAULTS = (
     Chaos.hang_up,
     Chaos.rewrite_the_topology,
     Chaos.leave_a_backlog,
+    Chaos.give_feedback,
     Chaos.send_poison,
 )

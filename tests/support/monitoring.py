@@ -51,7 +51,10 @@ class Server:
         self.address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         options = options | {"web.listen-address": self.address, "log.level": "error"}
-        self._command = [program, *(f"--{name}={value}" for name, value in options.items())]
+        self._command = [
+            program,
+            *(f"--{name}" + f"={it}" * (it is not None) for name, it in options.items()),
+        ]
 
     def __enter__(self):
         self.start()
@@ -100,9 +103,13 @@ class Prometheus(Server):
         del config["scrape_configs"][0]["dns_sd_configs"]
         config["scrape_configs"][0]["static_configs"] = [{"targets": [worker]}]
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        super().__init__(
-            "prometheus", {"config.file": folder / "prometheus.yml", "storage.tsdb.path": folder / "data"}
-        )
+        files = {"config.file": folder / "prometheus.yml", "storage.tsdb.path": folder / "data"}
+        super().__init__("prometheus", files | {"web.enable-remote-write-receiver": None})
+
+    def labels(self, text):
+        return [
+            it["metric"] for it in self.get(f"/api/v1/query?{urlencode({'query': text})}")["data"]["result"]
+        ]
 
     def query(self, text):
         answer = self.get(f"/api/v1/query?{urlencode({'query': text})}")

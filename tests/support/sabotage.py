@@ -16,8 +16,8 @@ from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service import admin, pacing, process  # noqa: F401 (imported once, before the workers are forked)
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.checkpoint import store
-from stream_ad.service.checkpoint.formats import NO_ID
-from stream_ad.service.processor import Processor
+from stream_ad.service.checkpoint.formats import NO_ID, FeedbackChange, IdleTime
+from stream_ad.service.pipeline_task import PipelineTask
 from tests.support.settings import settings_of
 
 POISON = b'"poison":"%s"'  # the named pipeline fails on such a message, after its state has taken it in
@@ -29,7 +29,7 @@ HANG = b'"hang":"%s"'
 def run_worker(arguments, folder):
     _sabotage_engine(folder)
     _sabotage_snapshots(folder)
-    _record_idle_time(folder / "idle-time")
+    _record_journal(folder / "journal")
     if (folder / "no-topic-ids").exists():
         admin.TopicInfo = lambda name, _, *sizes: TopicInfo(name, NO_ID, *sizes)
     if (folder / "empty-cache").exists():
@@ -92,18 +92,28 @@ def _sabotage_engine(folder):
     Partition.apply, Pipeline.routes = faulty, deadly
 
 
-def _record_idle_time(file):
-    """For the audit, since a manifest keeps these entries only as long as replay needs them."""
-    pass_time = Processor.pass_time
+def _record_journal(file):
+    """For the audit, since a manifest keeps its entries only as long as replay needs them."""
+    commit = PipelineTask._commit_manifest
 
-    def recorded(self, entry):
-        with file.open("a") as lines:
-            print(
-                json.dumps([self.context.name, self.context.partition, entry.offset, entry.time]), file=lines
-            )
-        return pass_time(self, entry)
+    async def recorded(self, manifest):
+        await commit(self, manifest)
+        # Up to here, entries may have been dropped.
+        oldest = manifest.snapshots[-1].offset if manifest.snapshots[1:] else 0
+        entries = [
+            [it.offset, it.time if isinstance(it, IdleTime) else await _feedback_of(self, it)]
+            for it in manifest.journal
+            if isinstance(it, IdleTime | FeedbackChange) and it.offset >= oldest
+        ]
+        if entries:
+            place = self.context.name, self.context.partition, bool(manifest.routed_from)
+            with file.open("a") as lines:
+                print(json.dumps([time.time(), *place, entries]), file=lines)
 
-    Processor.pass_time = recorded
+    async def _feedback_of(task, change):
+        return [change.revision, json.loads(await task.store.read_part(change.chunks))]
+
+    PipelineTask._commit_manifest = recorded
 
 
 def _sabotage_snapshots(folder):
@@ -115,7 +125,7 @@ def _sabotage_snapshots(folder):
         if payloads and _take(folder / f"die-after-{what}"):
             await write(self, prefix, payloads[:1])
             os.kill(os.getpid(), signal.SIGKILL)
-        if payloads and _take(folder / f"damage-{what}"):
+        if payloads and not payloads[0].startswith(b'{"muted"') and _take(folder / f"damage-{what}"):
             payloads = [_Damaged(payloads[0]), *payloads[1:]]
             damaged.add(self)
         return await write(self, prefix, payloads)

@@ -20,10 +20,13 @@ class Shop(Deployment):
         self._traffic = {keyed: payments(keyed=keyed) for keyed in (True, False)}
         self.pipelines(p={})
 
-    def pipelines(self, kafka=None, alertmanager=None, **pipelines):
+    def pipelines(self, kafka=None, alertmanager=None, top=None, **pipelines):
         common = {"topic": self.topic, "alerts": {"false_alarms": "0.002"}}
         self.define(
-            {name: common | settings for name, settings in pipelines.items()}, alertmanager, **(kafka or {})
+            {name: common | settings for name, settings in pipelines.items()},
+            alertmanager,
+            top,
+            **(kafka or {}),
         )
 
     def create(self, partitions=1, **settings):

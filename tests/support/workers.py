@@ -129,8 +129,8 @@ class Deployment:
         for worker in self.workers:
             worker.kill()
 
-    def define(self, pipelines, alertmanager=None, **kafka):
-        """Outputs are named after the app, as the broker may be shared."""
+    def define(self, pipelines, alertmanager=None, top=None, **kafka):
+        """Outputs are named after the app, as the broker may be shared. `top` has further sections."""
         kafka = {"brokers": self.broker, "session_timeout": "2s"} | kafka
         roles = ("scores", "alerts", "dead_letters")
         pipelines = {
@@ -139,7 +139,7 @@ class Deployment:
             for name, settings in pipelines.items()
         }
         topology = {"app": self.app, "kafka": kafka, "alertmanager": alertmanager, "pipelines": pipelines}
-        self.path.write_text(yaml.safe_dump(topology))
+        self.path.write_text(yaml.safe_dump(topology | (top or {})))
         self.topology = load_topology(self.path)
 
     def start(self, *arguments, **options):

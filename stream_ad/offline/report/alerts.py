@@ -1,5 +1,6 @@
 """The strongest alerts of a backtest, and their marks on charts."""
 
+import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -7,11 +8,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from stream_ad.alerting.alerts import Alert, rank
-from stream_ad.offline.report.chart import Chart
 from stream_ad.offline.results import ScoredBatch
+from stream_ad.pages.chart import Span
 
 LISTED, LISTED_FALSE = 50, 10  # the strongest are seldom false, and the false ones are worth a look
-_ROOM_FOR_A_NUMBER = 22  # pixels
 
 
 @dataclass
@@ -87,19 +87,15 @@ def _strongest(alerts: list[ReportedAlert]) -> list[ReportedAlert]:
     return list({id(it): it for it in (*ranked[:LISTED], *false)}.values())
 
 
-def mark_alerts(chart: Chart, alerts: Sequence[ReportedAlert]) -> None:
-    numbered_at = -_ROOM_FOR_A_NUMBER
-    for reported in alerts:
-        start, end = reported.start, chart.x.high if reported.end is None else reported.end
-        if end < chart.x.low or start > chart.x.high:
-            continue
-        chart.span(
-            f"alert {reported.verdict}".strip(),
-            start,
-            end,
-            f"{reported.number}: {reported.alert.summary}",
-            reported.link,
+def spans_of(alerts: Sequence[ReportedAlert]) -> list[Span]:
+    return [
+        Span(
+            f"alert {it.verdict}".strip(),
+            it.start,
+            math.inf if it.end is None else it.end,
+            f"{it.number}: {it.alert.summary}",
+            it.link,
+            str(it.number),
         )
-        if chart.to_x(start) - numbered_at >= _ROOM_FOR_A_NUMBER:
-            numbered_at = chart.to_x(start)
-            chart.label_above(f"flag {reported.verdict}".strip(), start, str(reported.number), reported.link)
+        for it in alerts
+    ]

@@ -1,14 +1,11 @@
 """Gathers what a backtest shows as it runs, and renders the page from the templates."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
 
 from stream_ad.kernels import Floats
 from stream_ad.kinds.registry import kind_named
@@ -16,14 +13,14 @@ from stream_ad.offline.budget_table import BudgetTable
 from stream_ad.offline.evaluation import HEADINGS, Curve, Ranking
 from stream_ad.offline.job import Job
 from stream_ad.offline.report.alerts import LISTED, AlertTracker
-from stream_ad.offline.report.chart import HALF, Axis, Chart
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
+from stream_ad.pages.chart import HALF, Axis, Chart
+from stream_ad.pages.environment import environment
 from stream_ad.settings.alerts import AlertSettings
-from stream_ad.wording import counted, safe
 
-# Imported when needed, since the gallery's Pillow is optional.
+# Imported when needed, since the gallery's decoders are optional.
 _VIEWS = {
     "projection": "records:RecordView",
     "series": "series:SeriesView",
@@ -64,7 +61,7 @@ class HtmlReport:
         view = None if all(it.withholds for it in job.partitions.values()) else self._view
         scored = bool(job.stats.counts["scored"])
         page = (
-            _environment()
+            environment("stream_ad.offline.report")
             .get_template(view.template if view else "page.html")
             .render(
                 title=title,
@@ -121,33 +118,6 @@ def _budget(alerts: AlertSettings) -> str:
     rate, share = alerts.false_alarms.per_second, alerts.false_alarms.per_event
     limits = [rate and f"{rate * 86_400:.3g} a day", share and f"1 in {1 / share:,.0f} events"]
     return f"false alarms at most {' and '.join(map(str, filter(None, limits)))}"
-
-
-def _environment() -> jinja2.Environment:
-    """Whatever a template prints is escaped, and has its control codes spelled out."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        finalize=lambda value: (
-            value if isinstance(value, Markup) else "" if value is None else safe(str(value))
-        ),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"format": format, "counted": counted, "split_at": _split_at}
-    return environment
-
-
-def _split_at(text: str, words: Iterable[object]) -> list[str]:
-    """Every second piece is one of the words, where it stands whole."""
-    patterns = (
-        # Only Latin letters and digits bound a word, since some scripts put no space between theirs.
-        rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])" if word.isascii() else re.escape(word)
-        for word in sorted(set(map(str, words)) - {""}, key=lambda word: (-len(word), word))
-    )
-    choices = "|".join(patterns)
-    return re.split(f"({choices})", text) if choices else [text]
 
 
 def _curves(rankings: Sequence[Ranking]) -> dict[str, Any]:

@@ -14,11 +14,11 @@ from stream_ad.inputs.paths import Path, format_path, leaves
 from stream_ad.inputs.values import as_number, as_text, is_missing
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.report.alerts import ReportedAlert
-from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
 from stream_ad.offline.sampling import StreamSampler
+from stream_ad.pages.chart import WIDE, Axis, Chart, Plot
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.wording import in_words, rounded, shortened
 
@@ -170,9 +170,8 @@ class RecordView(KindView):
         chart = Chart("Records in two dimensions", x, y, WIDE, 440)
         sample, labelled = points[: len(self._sample)], np.array([bool(it.labelled) for it in self._sample])
         flagged = np.array([record.flagged for record in self._sample])
-        chart.dots("ordinary cloud", *sample[~labelled].T)
-        chart.dots("flagged cloud", *sample[flagged & ~labelled].T)
-        chart.dots("labelled cloud", *sample[labelled].T)
+        for name, some in (("ordinary", ~labelled), ("flagged", flagged & ~labelled), ("labelled", labelled)):
+            chart.dots(f"{name} cloud", sample[some, 0], sample[some, 1], size=3.5)
         for at, record in reversed(list(enumerate(marked))):
             classes = ("flagged" if record.flagged else "high") + " true" * bool(record.labelled)
             across, upward = points[len(sample) + at]

@@ -1,23 +1,22 @@
 """Series with their expected ranges and alerts, and the choice of those to keep in bounded memory."""
 
 import heapq
-import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_ad.alerting.alerts import Alert, rank
-from stream_ad.engine.outputs import Score
 from stream_ad.kernels import Floats, Ints
-from stream_ad.offline.report.alerts import ReportedAlert, mark_alerts
-from stream_ad.offline.report.chart import HALF, WIDE, Axis, Chart, range_without_outliers
-from stream_ad.offline.report.timeline import MaxDownsampler, Timeline
+from stream_ad.offline.report.alerts import ReportedAlert, spans_of
+from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch, is_new
+from stream_ad.pages.chart import HALF, WIDE, Axis
+from stream_ad.pages.series import Series, SeriesPlot, readings_of
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.wording import shortened
 
@@ -28,15 +27,8 @@ _RECENT = 1_000_000  # readings of all series, at 56 bytes each
 _KEYS_PER_STORM = 3  # keys drawn
 _MAX_FIELDS = 64  # in which to look for the readings of a key that has gone silent
 _NO_INCIDENT = (True, 1.0)  # the rank of a series with no alert
-_UNKNOWN = (math.nan, math.nan)
-
-# The columns of a table of readings. FLAGGED repeats the value of an anomaly.
-PLACE, VALUE, LOW, HIGH, FLAGGED = range(5)
-
 _DRAWN_CLOSE_UPS = 6
-_REACH = 10  # a value farther out than this many spans of the others would flatten them
-_GAP = 20  # times the usual step: a line is not drawn across it
-_LARGEST = 1e300
+_PLACE = 0  # a column of a table of readings
 
 
 class SeriesId(NamedTuple):
@@ -45,15 +37,8 @@ class SeriesId(NamedTuple):
     field: str
 
 
-@dataclass
-class PlottedSeries:
-    rank: tuple[bool, float] = _NO_INCIDENT  # of its strongest alert
-    extremes: MaxDownsampler = field(default_factory=lambda: MaxDownsampler(6))
-
-    def add(self, readings: Floats) -> None:
-        places, values, lows, highs, flagged = readings.T
-        extremes = np.column_stack([-values, values, -lows, highs, -flagged, flagged])
-        self.extremes.add(places.astype(np.int64), extremes)
+class RankedSeries(Series):
+    rank = _NO_INCIDENT  # of its strongest alert
 
 
 @dataclass
@@ -64,16 +49,6 @@ class CloseUp:
     wanted: int  # how many it has when it is whole
 
 
-def _farthest_out(score: Score) -> str | None:
-    values, ranges = score.values or {}, score.expected or {}
-
-    def distance(name: str) -> float:
-        low, high = ranges.get(name, (values[name], values[name]))
-        return abs(values[name] - (low + high) / 2) / (high - low or 1e-300)
-
-    return max(values, key=distance, default=None)
-
-
 class _BatchReadings:
     """A batch's readings, to be looked up by series."""
 
@@ -81,12 +56,9 @@ class _BatchReadings:
         self._partition = scored.partition
         codes, rows = list[int](), list[tuple[float, ...]]()
         for score, place in zip(scored.scores, places.tolist(), strict=True):
-            ranges, blamed = score.expected or {}, _farthest_out(score) if score.anomaly else None
-            for name, value in (score.values or {}).items():
+            for name, row in readings_of(score, place).items():
                 codes.append(hash((score.key, name)))
-                rows.append(
-                    (place, value, *ranges.get(name, _UNKNOWN), value if name == blamed else math.nan)
-                )
+                rows.append(row)
         order = np.argsort(codes, kind="stable")
         self._codes = np.array(codes, np.int64)[order]
         self._rows = np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 5)[order]
@@ -107,7 +79,7 @@ class SeriesRecorder:
     def __init__(self, place_of: Callable[[str | None, int], int]) -> None:
         self._place_of = place_of
         self._fields: dict[str, float] = {}
-        self.series: dict[SeriesId, PlottedSeries] = {}
+        self.series: dict[SeriesId, RankedSeries] = {}
         self.close_ups: list[CloseUp] = []
         self.left_out = False  # whether there were more series
         self._recent, self._recent_size = deque[_BatchReadings](), 0
@@ -129,7 +101,7 @@ class SeriesRecorder:
                 self.left_out = True
                 break
             if name not in self.series:
-                self.series[name] = PlottedSeries()
+                self.series[name] = RankedSeries()
         for name, series in self.series.items():
             series.add(table.of(name))
         for one in self.close_ups:
@@ -162,20 +134,15 @@ class SeriesRecorder:
             if strength >= self.series[weakest].rank:
                 return
             del self.series[weakest]
-            self.series[name] = PlottedSeries()
+            self.series[name] = RankedSeries()
             self.series[name].add(past)
         self.series[name].rank = min(self.series[name].rank, strength)
 
     def _add_close_up(self, name: SeriesId, past: Floats, alert: Alert) -> None:
-        at = int(np.abs(past[:, PLACE] - self._place_of(alert.started_at, alert.offset)).argmin())
+        at = int(np.abs(past[:, _PLACE] - self._place_of(alert.started_at, alert.offset)).argmin())
         first = max(at - _BEFORE, 0)
         self.close_ups.append(CloseUp(name, alert, past[first : at + _AFTER].copy(), at + _AFTER - first))
         self.close_ups = sorted(self.close_ups, key=lambda one: rank(one.alert))[:_KEPT_CLOSE_UPS]
-
-
-class _SeriesPlot(NamedTuple):
-    chart: Chart
-    beyond: list[float]  # the extremes that its axis cuts off
 
 
 class SeriesView(KindView):
@@ -203,34 +170,16 @@ class SeriesView(KindView):
             ],
         }
 
-    def _close_up(self, close_up: CloseUp, alerts: Sequence[ReportedAlert]) -> _SeriesPlot:
-        series = PlottedSeries()
-        series.add(close_up.readings)
-        return _plot(close_up.name, series, self._timeline.axis(close_up.readings[:, PLACE]), HALF, alerts)
+    def _close_up(self, close_up: CloseUp, alerts: Sequence[ReportedAlert]) -> SeriesPlot:
+        across = self._timeline.axis(close_up.readings[:, _PLACE])
+        return _plot(close_up.name, Series().add(close_up.readings), across, HALF, alerts)
 
 
 def _plot(
-    name: SeriesId, series: PlottedSeries, across: Axis, width: int, alerts: Sequence[ReportedAlert]
-) -> _SeriesPlot:
-    places, extremes = _with_gaps(series.extremes.places.astype(np.float64), series.extremes.highest)
-    least, most, lows, highs, *flagged = (extremes * [-1, 1, -1, 1, -1, 1]).clip(-_LARGEST, _LARGEST).T
-    values = np.column_stack([least, most]).ravel()
-    known = values[~np.isnan(values)]
-    ends = np.concatenate([lows, highs])
-    ranges = np.nanquantile(known if np.isnan(ends).all() else ends, [0.08, 0.92], method="nearest")
-    low, high = range_without_outliers(known, _REACH)
-    low, high = min([low, *ranges]), max([high, *ranges])
-    upward = Axis(low - 0.1 * (high - low), high + 0.1 * (high - low))
-
+    name: SeriesId, series: Series, across: Axis, width: int, alerts: Sequence[ReportedAlert]
+) -> SeriesPlot:
     title = shortened(name.field if name.key is None else f"{name.field} of {name.key}")
-    chart = Chart(title, across, upward, width, 200)
-    mark_alerts(chart, [it for it in alerts if _concerns(it, name)])
-    chart.band("expected", places, lows, highs)
-    chart.line("value", np.repeat(places, 2), values)
-    for odd in flagged:
-        chart.dots("flagged", places[~np.isnan(odd)], odd[~np.isnan(odd)])
-    beyond = [end for end in (known.min(), known.max()) if not chart.y.low <= end <= chart.y.high]
-    return _SeriesPlot(chart, beyond)
+    return series.plot(title, across, width, spans_of([it for it in alerts if _concerns(it, name)]))
 
 
 def _concerns(reported: ReportedAlert, name: SeriesId) -> bool:
@@ -240,9 +189,3 @@ def _concerns(reported: ReportedAlert, name: SeriesId) -> bool:
     if name.key is None:
         return alert.key is None and not alert.keys and alert.partition == name.partition
     return name.key == alert.key or name.key in alert.keys
-
-
-def _with_gaps(places: Floats, table: Floats) -> tuple[Floats, Floats]:
-    steps = np.diff(places)
-    gaps = np.flatnonzero(steps > _GAP * (np.median(steps) if len(steps) else 0)) + 1
-    return np.insert(places, gaps, places[gaps]), np.insert(table, gaps, np.nan, axis=0)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from stream_ad.kernels import Ints
 from stream_ad.kinds.logs.drain import WILDCARD
-from stream_ad.kinds.logs.lines import Level, LineReader
+from stream_ad.kinds.logs.lines import Level
 from stream_ad.kinds.logs.settings import LogPipelineSettings
 from stream_ad.offline.report.alerts import ReportedAlert
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView, TopK
 from stream_ad.offline.results import ScoredBatch
+from stream_ad.pages.quotes import Quoter
 from stream_ad.settings.pipeline import PipelineSettings
 
 _ODDEST, _LISTED_TEMPLATES, _KEPT_TEMPLATES = 15, 30, 10_000
@@ -37,28 +38,23 @@ class TextView(KindView):
 
     def __init__(self, settings: PipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
-        self._texts, self._oddest = settings.text_reader(), TopK[_Quote](_ODDEST)
-
-    def _text_of(self, document: Any) -> str:
-        return self._texts.text_of(document)
+        self._quoter, self._oddest = Quoter(settings), TopK[_Quote](_ODDEST)
 
     def observe(self, scored: ScoredBatch, places: Ints) -> None:
         documents, templates = scored.events.documents, scored.outputs.event_templates
 
         def quote(at: int) -> _Quote | None:
-            if any(self._settings.redaction.hides(field) for field in self._texts.fields_of(documents[at])):
+            if (text := self._quoter.quote(documents[at], _QUOTED)) is None:
                 return None
-            text = self._settings.redaction.scrub(self._text_of(documents[at]), documents[at])
-            text, score = self._settings.redaction.masked(" ".join(text.split())), scored.scores[at]
+            score = scored.scores[at]
             blamed = [str(reason.value) for reason in scored.reasons.get(score.id, ())]
-            text = text[:_QUOTED] + "…" * (len(text) > _QUOTED)
             names, place, labelled = self._identifiers_of(documents[at]), int(places[at]), scored.is_true(at)
             return _Quote(
                 text, blamed, score.id, names, score.key, place, score.score, score.anomaly, labelled
             )
 
         def group(at: int) -> str:
-            return (templates and templates[at]) or self._text_of(documents[at])[:_QUOTED]
+            return (templates and templates[at]) or self._quoter.text_of(documents[at])[:_QUOTED]
 
         self._oddest.offer(scored.outputs.event_scores, quote, group)
 
@@ -84,12 +80,8 @@ class LogView(TextView):
 
     def __init__(self, settings: LogPipelineSettings, timeline: Timeline) -> None:
         super().__init__(settings, timeline)
-        self._lines = LineReader(settings)
         self._templates: dict[tuple[str, Level], _TemplateStats] = {}
         self._evicted = False
-
-    def _text_of(self, document: Any) -> str:
-        return self._lines.read(document).message
 
     def observe(self, scored: ScoredBatch, places: Ints) -> None:
         super().observe(scored, places)

@@ -7,33 +7,10 @@ import numpy as np
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.kernels import Floats, Ints
 from stream_ad.offline.evaluation import ANOMALOUS, NORMAL, UNKNOWN
-from stream_ad.offline.report.alerts import ReportedAlert, mark_alerts
-from stream_ad.offline.report.chart import WIDE, Axis, Chart, Plot, range_without_outliers
+from stream_ad.offline.report.alerts import ReportedAlert, spans_of
 from stream_ad.offline.results import ScoredBatch, as_datetimes
-
-_MAX_POINTS = 1000
-
-_SCORE_TICKS = (0, 1, 2, 4, 6, 10, 20, 50, 100, 300)
-
-
-class MaxDownsampler:
-    """The highest value of each column in each bucket of places. Buckets double as the stream grows."""
-
-    def __init__(self, columns: int) -> None:
-        self._doublings = 0
-        self.places: Ints = np.empty(0, np.int64)  # the first of each bucket
-        self.highest: Floats = np.empty((0, columns))  # NaN where there was no value
-
-    def add(self, places: Ints, table: Floats) -> None:
-        if not len(places):
-            return
-        places, table = np.concatenate([self.places, places]), np.concatenate([self.highest, table])
-        order = np.argsort(places, kind="stable")
-        places = places[order]
-        while len(steps := np.flatnonzero(np.diff(places >> self._doublings))) >= _MAX_POINTS:
-            self._doublings += 1
-        starts = np.concatenate([[0], steps + 1])
-        self.places, self.highest = places[starts], np.fmax.reduceat(table[order], starts)
+from stream_ad.pages.chart import WIDE, Axis, Plot, Span, range_without_outliers
+from stream_ad.pages.series import MaxDownsampler, score_chart
 
 
 class Timeline:
@@ -96,16 +73,11 @@ class Timeline:
         places, (scores, thresholds, missed, *flagged, _) = self._maxima.places * 1.0, self._maxima.highest.T
         if not (scored := ~np.isnan(scores)).any():
             return None
-        top = max(float(np.fmax(scores, thresholds)[scored].max()) * 1.1, 6)
-        ticks = [tick for tick in _SCORE_TICKS if tick <= top and (top < 50 or tick != 6)]
-        chart = Chart("Scores", self.whole, Axis(0, top, log_ticks=ticks), WIDE, 190)
-        legend = {"ordinary": "highest score nearby", "threshold": "threshold"}
+        legend, spans = {"ordinary": "highest score nearby", "threshold": "threshold"}, spans_of(alerts)
         if not scored[0]:
-            chart.span("warming", places[0], places[scored.argmax()], "warming up")
+            spans.insert(0, Span("warming", places[0], places[scored.argmax()], "warming up"))
             legend["warming"] = "warming up"
-        mark_alerts(chart, alerts)
-        chart.stems("ordinary stems", places[scored], scores[scored])
-        chart.line("threshold", places[scored], thresholds[scored])
+        chart = score_chart(self.whole, places[scored], scores[scored], thresholds[scored], WIDE, spans)
         for name, highest in zip(("flagged", "caught", "false"), flagged, strict=True):
             if (odd := ~np.isnan(highest)).any():
                 (chart.crosses if name == "false" else chart.dots)(name, places[odd], highest[odd])

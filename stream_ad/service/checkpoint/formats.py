@@ -23,6 +23,7 @@ NO_ID = "0" * 32  # of every topic before Kafka 2.8
 SKIP_KEY = "skip"  # of an operator's request in the state topic
 _METADATA_BYTES = 4_096  # that brokers allow beside an offset
 _OLD_SKIPS = 100
+_IDLE_CHANGES = 16  # of feedback, in a partition whose offset stands still
 
 # An operator asked for it; the engine raised an exception; workers died or hung.
 SkipCause = Literal["skipped", "scoring_error", "fatal"]
@@ -87,8 +88,16 @@ class IdleTime(msgspec.Struct, tag="idle", frozen=True):
     time: int
 
 
+class FeedbackChange(msgspec.Struct, tag="feedback", frozen=True):
+    """From `offset` on, the `Feedback` in these records holds."""
+
+    offset: int
+    revision: int  # a snapshot at that offset tells by this whether it has the change
+    chunks: tuple[RecordRef, ...]
+
+
 # To add a kind of entry, add it here and to `PipelineTask._apply_journal`.
-JournalEntry = BudgetSplit | SkippedOffset | ModelSwitch | IdleTime
+JournalEntry = BudgetSplit | SkippedOffset | ModelSwitch | IdleTime | FeedbackChange
 Entry = TypeVar("Entry", bound=JournalEntry)
 
 
@@ -142,7 +151,8 @@ class CheckpointManifest(msgspec.Struct, frozen=True):
 
     def chunk_keys(self) -> set[str]:
         parts = (part for snapshot in self.snapshots for part in snapshot.parts.values())
-        return {chunk.key for part in parts for chunk in part}
+        feedback = (it.chunks for it in self.entries(FeedbackChange))
+        return {chunk.key for part in (*parts, *feedback) for chunk in part}
 
     def entries(self, kind: type[Entry]) -> list[Entry]:
         return [entry for entry in self.journal if isinstance(entry, kind)]
@@ -159,7 +169,10 @@ class CheckpointManifest(msgspec.Struct, frozen=True):
         idle = [it for it in self.entries(IdleTime) if it.offset < oldest]
         # Only a rebuild or a reset of the offsets meets these again, and would find the older ones anew.
         skips = [it for it in self.entries(SkippedOffset) if it.offset < oldest and it.cause != "skipped"]
-        return replace(self.without_entries(idle).without_entries(skips[:-_OLD_SKIPS]), snapshots=snapshots)
+        changes = [it for it in self.entries(FeedbackChange) if it.offset <= oldest]
+        saved = [it for it in changes if it.offset < oldest or it in changes[:-_IDLE_CHANGES]]
+        kept = self.without_entries(idle).without_entries(skips[:-_OLD_SKIPS]).without_entries(saved)
+        return replace(kept, snapshots=snapshots)
 
 
 def decode_manifest(payload: bytes) -> CheckpointManifest:
@@ -222,6 +235,7 @@ class PipelineCommit(msgspec.Struct, array_like=True, frozen=True):
     suspect: Suspect | None = None
     streak: FaultStreak | None = None
     watermark: Watermark | None = None
+    keys: int | None = None  # that have state, for the console
 
 
 class _FormatNumber(msgspec.Struct):
@@ -251,7 +265,9 @@ def encode_commit(pipelines: dict[str, PipelineCommit], topic_id: str, generatio
     by_need = sorted(pipelines, key=lambda name: _need(pipelines[name]), reverse=True)
     while len(text := msgspec.json.encode(metadata)) > _METADATA_BYTES and by_need:
         name = by_need.pop()
-        entries[name] = _compact(replace(pipelines[name], suspect=None, streak=None, watermark=None))
+        entries[name] = _compact(
+            replace(pipelines[name], suspect=None, streak=None, watermark=None, keys=None)
+        )
     return min(each.offset for each in pipelines.values()), text.decode()
 
 

@@ -77,12 +77,15 @@ class CheckpointStore:
 
         async for name, part in parts:
             written[name] = []
-            for start in range(0, len(part), _CHUNK_BYTES):
-                waiting.append((name, part[start : start + _CHUNK_BYTES]))
+            for piece in _chunks(part):
+                waiting.append((name, piece))
                 if sum(len(chunk) for _, chunk in waiting) >= PRODUCE_BYTES:
                     await flush()
         await flush()
         return written
+
+    async def write_part(self, part: bytes) -> list[RecordRef]:
+        return await self._write(_CHUNK, _chunks(part))
 
     async def write_manifest(self, manifest: CheckpointManifest) -> None:
         """Moves `head` to it. The manifest before it is kept to fall back on."""
@@ -140,7 +143,7 @@ class CheckpointStore:
 
     async def _value(self, key: str, offset: int) -> bytes | None:
         if all(record.offset != offset for record in self._last_read):
-            self._last_read, _ = await self._transport.read(self._partition, offset)
+            self._last_read, _ = await self._transport.reader.records(self._partition, offset)
         wanted = (key.encode(), offset)
         return next((each.value for each in self._last_read if (each.key, each.offset) == wanted), None)
 
@@ -159,7 +162,7 @@ class CheckpointStore:
     async def _scan(self, offset: int, end: int) -> AsyncIterator[Any]:
         offset = max(offset, await self._admin.start_offset(*self._partition))
         while offset < end:
-            records, next_offset = await self._transport.read(self._partition, offset, _SCAN_BYTES)
+            records, next_offset = await self._transport.reader.records(self._partition, offset, _SCAN_BYTES)
             for record in records:
                 if record.offset < end:
                     yield record
@@ -177,6 +180,10 @@ class CheckpointStore:
     async def _delete(self, keys: Iterable[str]) -> None:
         tombstones = [(key.encode(), None, (), None) for key in keys]
         await self._transport.send(self._topic, self._partition.partition, tombstones)
+
+
+def _chunks(part: bytes) -> list[bytes]:
+    return [part[start : start + _CHUNK_BYTES] for start in range(0, len(part), _CHUNK_BYTES)]
 
 
 class Snapshotter:

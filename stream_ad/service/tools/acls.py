@@ -76,4 +76,4 @@ def _topic_rights(topology: Topology) -> Iterator[tuple[str, list[str]]]:
         yield settings.topic, ["Read"]
         for topic in managed_topics(topology.app, name, settings):
             read = topic.role in ("state", "routed") or topic.is_ordered
-            yield topic.name, ["Read", "Write"] if read else ["Write"]
+            yield topic.name, ["Read"] * read + ["Write"] * (topic.role != "feedback")

@@ -39,10 +39,10 @@ class TopicHistory:
 
     def batches(self, partition: int) -> Iterator[MessageBatch]:
         """One partition's committed messages, in order. It can be read again, with the same result."""
-        return map(to_batch, blocking(self._read(partition, self.spans[partition])))
+        return map(to_batch, blocking(self.read(partition, self.spans[partition])))
 
     def latest(self, partition: int, count: int) -> list[Message]:
-        return list(chain.from_iterable(blocking(self._read(partition, self.spans[partition][-count:]))))
+        return list(chain.from_iterable(blocking(self.read(partition, self.spans[partition][-count:]))))
 
     def sample(self, count: int) -> MessageBatch:
         """About so many of the latest messages, one partition after another. Fewer, when they are large."""
@@ -51,7 +51,7 @@ class TopicHistory:
         each = min(count, _SAMPLE_BYTES // (largest + 1)) // max(len(filled), 1) + 2
         return to_batch([message for partition in filled for message in self.latest(partition, each)])
 
-    async def _read(self, partition: int, span: range) -> AsyncGenerator[list[Message], None]:
+    async def read(self, partition: int, span: range) -> AsyncGenerator[list[Message], None]:
         if not span:
             return
         source = TopicPartition(self.topic, partition)

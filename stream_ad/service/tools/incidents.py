@@ -10,7 +10,7 @@ from stream_ad.alerting.incidents import Incident
 from stream_ad.errors import UserError
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.clients import partition_counts, reader, records_so_far
-from stream_ad.settings.pipeline import incident_topics
+from stream_ad.settings.pipeline import app_topics
 
 
 def track_firing(firing: dict[str, Incident], record: ConsumerRecord) -> None:
@@ -24,7 +24,7 @@ def track_firing(firing: dict[str, Incident], record: ConsumerRecord) -> None:
 
 async def open_incidents(connection: Connection, app: str) -> AsyncGenerator[Incident, None]:
     """The oldest first."""
-    topic, firing = incident_topics(app)["incidents"], dict[str, Incident]()
+    topic, firing = app_topics(app)["incidents"], dict[str, Incident]()
     if topic not in await partition_counts(connection):
         raise UserError(f"there is no topic {topic} that this login may see; `stream-ad run` creates it")
     async with reader(connection, skip_expired=True) as consumer:

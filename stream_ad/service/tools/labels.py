@@ -43,25 +43,29 @@ async def input_topics(connection: Connection, pipeline: str) -> list[str]:
     return found
 
 
-async def send_labels(connection: Connection, topic: str, labels: Labels) -> None:
+async def send_labels(connection: Connection, topic: str, labels: Labels, stamp: int | None = None) -> None:
     """Creates the topic if it is missing."""
     admin = await connect_admin(connection)
     if topic not in await admin.partition_counts():
         await admin.create(topic, 1, -1, LABELS_TOPIC_SETTINGS)
     async with started(AIOKafkaProducer, connection, enable_idempotence=True) as producer:
         for event, label in labels.items():
-            await producer.send_and_wait(topic, label_message(event, label), str(event).encode())
+            await producer.send_and_wait(topic, label_message(event, label), str(event).encode(), None, stamp)
 
 
-def labels_on(connection: Connection, topic: str, pipeline: str, notify: Callable[[str], None]) -> Labels:
+def labels_on(
+    connection: Connection, topic: str, pipeline: str, notify: Callable[[str], None]
+) -> tuple[Labels, int]:
+    """And the time stamp of the latest."""
     if not has_topic(connection, topic):
-        return {}
+        return {}, 0
     history = read_topic(connection, topic)
     batches = [batch for partition in range(history.partitions) for batch in history.batches(partition)]
     messages = [pair for batch in batches for pair in zip(batch.timestamps, batch.values, strict=True)]
     if history.partitions > 1:
         messages.sort(key=lambda message: message[0])
-    return read_labels((value for _, value in messages), pipeline, topic, notify)
+    latest = max((stamp for stamp, _ in messages), default=0)
+    return read_labels((value for _, value in messages), pipeline, topic, notify), latest
 
 
 def _part(history: TopicHistory, partition: int, start: int, stop: int) -> Iterator[MessageBatch]:

@@ -14,12 +14,9 @@ from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
-from aiokafka.client import AIOKafkaClient
 from aiokafka.codec import lz4_encode
 from aiokafka.consumer.fetcher import FetchResult
-from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record._crecords import default_records
-from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import OffsetAndMetadata
 from faust.transport.drivers import aiokafka as driver
 
@@ -31,6 +28,7 @@ from stream_ad.service.connection import REQUEST_SECONDS, Connection
 from stream_ad.service.records import FetchedBatch, FetchedMessage, Message, ProducerRecord
 from stream_ad.service.transport.admission import Pipelines, Verdict
 from stream_ad.service.transport.assignor import StickyAssignor
+from stream_ad.service.transport.reader import BatchReader
 from stream_ad.topology.schema import KafkaSettings
 
 Commits = dict[TopicPartition, tuple[int, str]]  # an offset and its metadata
@@ -84,7 +82,9 @@ class Transport:
         self._producer = AIOKafkaProducer(
             **options, acks="all", compression_type=compression, max_batch_size=PRODUCE_BYTES
         )
-        self._reader = AIOKafkaClient(**options)  # so that restoring state holds up no fetch and no send
+        self.reader = BatchReader(
+            connection, retrier
+        )  # so that restoring state holds up no fetch and no send
         # The app needs no login: its consumer comes from `_new_consumer`, and its producer is never started.
         self.app: Any = _App(
             group, broker=[f"kafka://{each}" for each in connection.servers], web_enabled=False
@@ -101,9 +101,9 @@ class Transport:
         return self._assignor.verdict
 
     async def start(self) -> None:
-        for close in (self._reader.close, self._producer.stop):
+        for close in (self.reader.close, self._producer.stop):
             self._started.push_async_callback(_briefly, close)
-        await self._retrier.retry("reach Kafka", self._reader.bootstrap)
+        await self.reader.start()
         await self._retrier.retry("reach Kafka", self._producer.start)
         self.app.flow_control.resume()
         await self.app.start()
@@ -207,32 +207,6 @@ class Transport:
             return dict(await consumer._coordinator.fetch_committed_offsets(wanted))
 
         return await self._retrier.retry("read the group's offsets", lambda: self._with_consumer(ask))
-
-    async def read(self, partition: TopicPartition, offset: int, size: int = 1) -> tuple[list[Any], int]:
-        """Reads outside the group: at least one batch and about `size` bytes, and the next offset."""
-        request = FetchRequest(0, 0, size, 0, [(partition.topic, [(partition.partition, offset, size)])])
-
-        async def attempt() -> bytes:
-            await self._reader.add_topic(partition.topic)
-            try:
-                leader = self._reader.cluster.leader_for_partition(partition)
-                if self._reader.cluster.broker_metadata(leader) is None:
-                    raise errors.LeaderNotAvailableError(partition.topic)
-                _, code, *_, batches = (await self._reader.send(leader, request)).topics[0][1][0]
-                if code not in (0, errors.OffsetOutOfRangeError.errno):
-                    raise errors.for_code(code)()
-            except errors.KafkaError:
-                await self._reader.force_metadata_update()
-                raise
-            return batches or b""
-
-        batches = MemoryRecords(await self._retrier.retry(f"read {partition.topic}", attempt))
-        records, next_offset = [], offset
-        while batches.has_next():
-            batch = batches.next_batch()
-            records += [record for record in batch if record.offset >= offset]
-            next_offset = batch.next_offset
-        return records, next_offset
 
     def _build_batch(self, records: Sequence[ProducerRecord]) -> Any:
         batch = self._producer.create_batch()

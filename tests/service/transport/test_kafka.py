@@ -3,9 +3,7 @@ import random
 
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record._crecords import default_records
-from aiokafka.record.memory_records import MemoryRecords
 
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.transport.kafka import Fenced
@@ -44,15 +42,16 @@ def test_a_commit_keeps_its_metadata_and_one_of_another_generation_is_fenced(bro
     assert asyncio.run(commit()) == {partition: (3, "kept")}
 
 
-@pytest.mark.parametrize(("compression", "code"), [("none", 0), ("gzip", 1), ("zstd", 4)])
+@pytest.mark.parametrize(
+    ("compression", "code"), [("none", 0), ("gzip", 1), ("snappy", 2), ("lz4", 3), ("zstd", 4)]
+)
 def test_records_are_compressed_as_the_topology_says(broker, unique, compression, code):
     kafka_data.make_topic(broker, unique)
 
     async def stored():
         async with joined(broker, unique, compression=compression) as (transport, _):
             await transport.send(TopicInfo(unique, "", 1), 0, [(None, b"x" * 1000, [], None)])
-            await transport.read(TopicPartition(unique, 0), 0)
-            request = FetchRequest(0, 0, 10_000, 0, [(unique, [(0, 0, 10_000)])])
-            return MemoryRecords((await transport._reader.send(1, request)).topics[0][1][0][-1]).next_batch()
+            return await transport.reader.batches(TopicPartition(unique, 0), 0)
 
-    assert asyncio.run(stored()).compression_type == code
+    (batch,) = asyncio.run(stored())
+    assert (batch.codec, batch.offsets) == (code, range(1)) and b"x" * 1000 in batch.content()

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from stream_ad.cli.time_options import parse_time_option
 from stream_ad.errors import UserError
+from stream_ad.settings.time_options import parse_time_option
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("now", 0), ("15m", 900), ("2 hours ago", 7_200)])
