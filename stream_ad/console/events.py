@@ -1,12 +1,17 @@
 """An event as its producer sent it, read from the input topic. Nothing that is redacted leaves this file."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from stream_ad.alerting.stamps import Stamper
 from stream_ad.console.sources import NotFound, Sources
+from stream_ad.engine.outputs import Score
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.engine.redacted_fields import RedactedFields
 from stream_ad.errors import UserError
@@ -16,16 +21,18 @@ from stream_ad.fields.identifiers import identifiers_of, is_named_like_a_secret
 from stream_ad.fields.rules import field_rules
 from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME
-from stream_ad.inputs.paths import format_path, leaves
-from stream_ad.inputs.values import as_text
+from stream_ad.inputs.paths import format_path, leaves, lookup, parse_path
+from stream_ad.inputs.values import as_number, as_text
 from stream_ad.kinds.images.settings import ImagePipelineSettings
+from stream_ad.pages.pictures import Picture, picture_of
 from stream_ad.pages.quotes import Quoter
 from stream_ad.redaction import REDACTED
 from stream_ad.service.records import to_batch
 from stream_ad.service.tools.history import TopicHistory
 from stream_ad.wording import in_full, shortened
 
-_AROUND, _MOST_BYTES = 300, 8 * 2**20  # messages on each side, in which to look for the key's others
+_AROUND, _MOST_BYTES = 300, 3 * 2**20  # messages on each side, in which to look for the key's others
+_AROUND_A_READING = 10_000
 _SHOWN_AROUND, _MOST_FIELDS = 8, 200
 _QUOTED, _QUOTED_AROUND = 4_000, 300  # characters
 _SIDE = 900  # pixels
@@ -81,15 +88,41 @@ class SourceEvent:
             document, time = events.documents[at], int(events.times[at])
             text = quoter.quote(document, _QUOTED if at == self._at else _QUOTED_AROUND)
             line = quoter.lines.read(document) if quoter.lines and text is not None else None
-            name = self.id._replace(offset=self._offsets[events.sources[at]], place=events.indexes[at])
             level = line.level.name if line and line.has_level else ""
             shown_time = None if hides_time or time == NO_TIME else time
-            quotes.append(Quote(str(name), shown_time, level, REDACTED if text is None else text))
+            quotes.append(Quote(self._id_of(at), shown_time, level, REDACTED if text is None else text))
         return quotes
 
-    def picture(self, reasons: Sequence[Reason], heat_map: HeatMap | None) -> Any:
-        from stream_ad.pages.pictures import picture_of  # its decoders are optional
+    def readings(self, score: Score) -> list[Score]:
+        """Stand-ins for the scores of its key's other events, with their values alone.
 
+        Only of the fields whose value its own score has as it was sent, so not of a counter.
+        """
+        events, stamper = self._events, Stamper(self.pipeline.name, self.pipeline.settings)
+
+        def values(at: int, names: Iterable[str]) -> dict[str, float]:
+            sent = ((it, as_number(lookup(events.documents[at], parse_path(it)))) for it in names)
+            return {name: value for name, value in sent if math.isfinite(value)}
+
+        own = values(self._at, score.values or ())
+        plain = [name for name, value in (score.values or {}).items() if own.get(name) == value]
+        unscored = replace(score, score=None, anomaly=False, expected=None)
+        return [
+            replace(
+                unscored,
+                id=self._id_of(at),
+                time=stamper.time(int(events.times[at])),
+                values=values(at, plain),
+            )
+            for at, key in enumerate(events.keys)
+            if plain and key == score.key
+        ]
+
+    def _id_of(self, at: int) -> str:
+        offset = self._offsets[self._events.sources[at]]
+        return str(self.id._replace(offset=offset, place=self._events.indexes[at]))
+
+    def picture(self, reasons: Sequence[Reason], heat_map: HeatMap | None) -> Picture | None:
         settings = self.pipeline.settings
         assert isinstance(settings, ImagePipelineSettings)
         return picture_of(settings, self._events.documents[self._at], _SIDE, reasons, heat_map)
@@ -117,8 +150,11 @@ async def read_event(sources: Sources, event: EventId) -> SourceEvent:
         return [message async for some in history.read(event.partition, span) for message in some]
 
     messages = await read(event.offset, event.offset + 1)
-    if messages and (settings.content == "text" or settings.redact):
-        around = min(_AROUND, _MOST_BYTES // (2 * len(messages[0].value or b"") + 1))
+    if messages and (settings.content == "text" or settings.is_series or settings.redact):
+        around = min(
+            _AROUND_A_READING if settings.is_series else _AROUND,
+            _MOST_BYTES // (2 * len(messages[0].value or b"") + 1),
+        )
         messages = await read(event.offset - around, event.offset + around + 1)
     batch = to_batch(messages)
     events = (await asyncio.to_thread(pipeline.read, batch)).events

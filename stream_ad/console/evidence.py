@@ -3,8 +3,9 @@
 import asyncio
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -19,6 +20,7 @@ from stream_ad.errors import UserError
 from stream_ad.explanations import HeatMap, Reason
 from stream_ad.feedback.labels import parse_id
 from stream_ad.pages.chart import WIDE, Axis, Span, range_without_outliers
+from stream_ad.pages.pictures import Picture
 from stream_ad.pages.series import Series, SeriesPlot, farthest_out, readings_of, score_chart
 from stream_ad.service.tools.cluster import kafka_errors
 from stream_ad.service.tools.scores import Moment, Stretch
@@ -27,7 +29,7 @@ from stream_ad.wording import expected_in_words, in_words
 
 EACH_SIDE = 120  # scores, at the narrowest zoom
 ZOOMS = 1, 4, 16
-_QUICK_SECONDS, _PATIENT_SECONDS = 0.7, 15
+_QUICK_SECONDS, _PATIENT_SECONDS, _LONGEST_SECONDS = 0.7, 5, 20
 _DRAWN_FIELDS, _READOUTS, _GAP = 2, 500, 4
 _OTHERS, _OTHERS_WITHIN, _OTHERS_SECONDS = 8, 120_000, 2
 
@@ -41,7 +43,7 @@ class View(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return _PATIENT_SECONDS if self.is_patient else _QUICK_SECONDS
+        return min(_PATIENT_SECONDS * self.zoom, _LONGEST_SECONDS) if self.is_patient else _QUICK_SECONDS
 
 
 class Figure(NamedTuple):
@@ -65,7 +67,7 @@ class EventView:
     fields: list[Field] = field(default_factory=list)
     quotes: list[Quote] = field(default_factory=list)
     blamed: list[str] = field(default_factory=list)  # words
-    picture: Any = None
+    picture: Picture | None = None
     problem: str | None = None
 
 
@@ -83,6 +85,16 @@ async def find_scores(
             return Charts(await topic.of_key(key, moment, EACH_SIDE * view.zoom, view.seconds, source))
     except UserError as error:
         return Charts(problem=str(error))
+
+
+async def add_readings(sources: Sources, pipeline: Pipeline, charts: Charts, event_id: str) -> None:
+    """Where only anomalies have scores, the input still has the values around one."""
+    settings, scores = pipeline.settings, {it.id: it for it in charts.stretch.scores}
+    if settings.outputs.only_anomalies and settings.is_series and not settings.window and event_id in scores:
+        with suppress(UserError), kafka_errors(sources.connection):
+            readings = (await read_event(sources, parse_id(event_id))).readings(scores[event_id])
+            both = sorted((scores.get(it.id, it) for it in readings if it.time), key=lambda it: it.time or "")
+            charts.stretch.scores = both or charts.stretch.scores
 
 
 def draw(
@@ -123,7 +135,10 @@ def draw(
             [(scores[at].score, scores[at].threshold, scores[at].anomaly) for at in scored], np.float64
         )
         xs, is_odd = places[scored].astype(np.float64), table[:, 2] > 0
-        spans = [Span("warming", low, xs[0], "warming up")] * bool(scored[0]) + [*map(_span, alerts), *marked]
+        spans = [Span("warming", low, xs[0], "warming up")] * (scores[0].status == "warming_up") + [
+            *map(_span, alerts),
+            *marked,
+        ]
         chart = score_chart(across, xs, table[:, 0], table[:, 1], WIDE, spans)
         chart.dots("flagged", xs[is_odd], table[is_odd, 0])
         charts.scores = Figure(

@@ -124,6 +124,7 @@ class Views:
             )
             fields = [view.field] if view.field else [it.field for it in alert.reasons]
             alerts = sources.alerts.of_key(pipeline.name, alert.key) or [member]
+            await evidence.add_readings(sources, pipeline, charts, str(event))
             evidence.draw(charts, pipeline, fields, alerts, None)
             values |= {"charts": charts, "view": view}
         if part == "others":
@@ -178,6 +179,7 @@ class Views:
             verdict, place = verdict_of(score, alerts), scores.index(score)
             opened = next((it.alert for it in alerts if it.alert.id == score.id), None)
             reasons = score.reasons or (opened.reasons if opened else [])
+            await evidence.add_readings(sources, pipeline, charts, score.id)
             evidence.draw(charts, pipeline, [view.field], alerts, score)
             near = scores[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS + 1]
             return values | {

@@ -1,4 +1,4 @@
-"""An image file to upright RGB pixels, whatever its size, mode and depth. Needs Pillow."""
+"""An image file to upright RGB pixels, whatever its size, mode and depth."""
 
 import math
 import threading

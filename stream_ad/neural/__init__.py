@@ -16,7 +16,7 @@ from importlib.util import find_spec
 
 from stream_ad.errors import UserError
 
-_PACKAGES = ("torch", "transformers", "safetensors", "regex", "PIL")
+_PACKAGES = ("torch", "transformers", "safetensors", "regex")
 
 
 def require_neural(needed_by: str) -> None:

@@ -51,6 +51,8 @@ def topology_lines(
         yield f"  brokers: {_quoted(f'${{KAFKA_BROKERS:-{brokers}}}')}"
     else:
         yield "# kafka: {brokers: HOST:PORT} # by default, KAFKA_BROKERS or localhost:9092"
+    yield "# console: https://HOST # where people reach `stream-ad console`, for links in alerts"
+    yield "# remote_write: http://HOST:9090 # a Prometheus, for each series and its range in Grafana"
     if registry:
         yield "schema_registry:"
         yield from (f"  {name}: {_quoted(value)}" for name, value in registry.items())

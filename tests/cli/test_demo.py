@@ -11,7 +11,9 @@ import pytest
 from stream_ad.alerting.alerts import Alert
 from stream_ad.cli.demo import outcome
 from stream_ad.demo.scenarios import Scenario
+from tests.support.console import request
 from tests.support.kafka_data import topic_names
+from tests.support.workers import until
 
 
 @contextmanager
@@ -62,6 +64,17 @@ def test_the_demo_of_logs_alerts_on_the_bad_release(tmp_path):
     assert (process.returncode, err) == (0, "")
     service = re.search(r"One is bad: that of (\S+)", out)[1]
     assert re.search(rf"(WARNING|CRITICAL) +services\[{service}\]", out)
+
+
+def test_the_live_demo_serves_incidents_of_all_three_kinds_until_it_is_stopped(tmp_path):
+    with demo(tmp_path, "--console", "--port", "0") as process:
+        url = next(line for line in process.stdout if "The console is at" in line).split()[-1]
+        for text in ("latency_ms is", "new ERROR message", "amount is"):
+            until(lambda text=text: text in request(url)[1], text)
+        until(lambda: "/incidents/" in request(f"{url}/?status=open")[1], "the first live fault")
+        process.terminate()
+        assert (process.wait(), process.stderr.read()) == (130, "")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])

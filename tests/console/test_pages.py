@@ -47,7 +47,7 @@ def payments():
         note = f"by ann{at}@example.org with {private['card']} {MARKUP}"
         yield (
             None,
-            {"at": stamp(at / 6), "amount": amount, "items": dice.randint(1, 5), "note": note} | private,
+            {"at": stamp(at / 6 + 2), "amount": amount, "items": dice.randint(1, 5), "note": note} | private,
         )
 
 
@@ -157,7 +157,7 @@ def test_an_alert_links_to_its_series_with_the_band_the_threshold_and_what_else_
     assert box(scores.locator(".flagged"))["y"] < box(scores.locator(".threshold"))["y"]
 
     sees(page, "scores nearest to it", "#others")
-    assert "98,765" in page.inner_text("#others") + page.inner_text("#members")
+    assert "98,765" in page.inner_text("#others")
     assert "web-5" not in page.inner_text("#others")
     page.get_by_role("link", name="disk").click()
     sees(page, "disk", "#charts figcaption")
@@ -211,7 +211,9 @@ def test_markup_in_a_key_stays_text_on_every_page_and_can_be_muted(site, page):
 def test_with_only_anomalies_a_page_shows_those_and_says_why_not_more(site, page):
     page.goto(f"/alerts/{alert_of(site, 'sparse', 'web-3')['id']}")
     sees(page, "Kafka holds no score of an ordinary event")
-    assert page.locator("#charts .flagged").locator("visible=true").count() == 2
+    series = page.locator("#charts figure").first
+    assert len(json.loads(series.get_attribute("data-readouts"))) >= ROUNDS  # from the input
+    assert box(series.locator(".flagged"))["y"] == pytest.approx(box(series.locator(".value"))["y"], abs=5)
     page.goto("/lookup?pipeline=sparse&key=web-1")
     sees(page, "Kafka holds no score of an ordinary event", "#verdict")
 

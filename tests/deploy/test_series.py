@@ -24,7 +24,7 @@ def metrics(first, last, faulty=False):
     dice, now = random.Random(first), int(time.time())
     for second in range(first, last):
         for host in range(3):
-            used = round(dice.gauss(50, 1) + 40 * (faulty and host == 1), 1)
+            used = round(dice.gauss(50, 1) + 4_000 * (faulty and host == 1), 1)
             tags = {"host": f"web-{host}", "key": "a", "on-call": "ada"}
             yield json.dumps(
                 {"name": "disk", "tags": tags, "fields": {"used": used}, "timestamp": now + second}

@@ -15,4 +15,4 @@ def test_every_kind_of_fault_leaves_the_output_as_the_engine_gives_it(own_broker
     assert result.clean, result
     assert len(chaos.faults) == len(kinds)
     assert result.scores > 70_000 and result.alerts and result.dead_letters and result.routed >= 30_000
-    assert result.windows and result.silences and result.incidents and result.merged
+    assert result.windows and result.silences and result.incidents and result.merged and result.feedback

@@ -262,6 +262,7 @@ def test_check_tries_the_rights_that_the_cluster_does_not_list_and_leaves_nothin
         alerts: ["Write"],
         grouping: ["Read"],
         incidents: ["Write"],
+        f"{unique}.feedback": ["Read"],
         f"{unique}.{unique}.state": ["Read", "Write"],
     }
     needs = asyncio.run(acls.required_access(connect("SASL_SSL", login("PLAIN")), topology))

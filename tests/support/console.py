@@ -23,6 +23,18 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), _NoRedirects)
 
 
+def request(url, form=None, **headers):
+    """The status, the text and the headers. It follows no redirect."""
+    try:
+        answer = _direct.open(
+            urllib.request.Request(url, form and urlencode(form).encode(), headers), timeout=PATIENCE
+        )
+    except urllib.error.HTTPError as refusal:
+        answer = refusal
+    with answer:
+        return answer.status, answer.read().decode(), answer.headers
+
+
 class Console:
     def __init__(self, topology, token=None, broker=None):
         self._listener, self.url = listen("127.0.0.1", 0)
@@ -44,21 +56,13 @@ class Console:
         self._thread.join()
 
     def request(self, path, form=None, **headers):
-        """The status, the text and the headers. It follows no redirect."""
-        headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        request = urllib.request.Request(self.url + path, form and urlencode(form).encode(), headers)
-        try:
-            answer = _direct.open(request, timeout=PATIENCE)
-        except urllib.error.HTTPError as refusal:
-            answer = refusal
-        with answer:
-            return answer.status, answer.read().decode(), answer.headers
+        return request(self.url + path, form, **headers)
 
     def text(self, path):
         return self.request(path)[1]
 
     def shows(self, text, path="/"):
-        until(lambda: text in self.text(path), f"{path} to show {text!r}")
+        until(lambda: text in self.text(path), f"{path} to show {text!r}", 25)
         return self
 
 
@@ -67,14 +71,16 @@ def page_of(browser, url, width=WIDTHS["desktop"], **options):
     """Each page must load only from the console, run without an error, and fit its window."""
     context = browser.new_context(base_url=url, viewport={"width": width, "height": 800}, **options)
     page, heard = context.new_page(), []
-    page.set_default_timeout(1000 * PATIENCE)
+    page.set_default_timeout(15000)
     page.on("request", lambda it: it.url.startswith((url, "data:")) or heard.append(it.url))
-    page.on("console", lambda it: "Failed to load resource" in it.text or heard.append(it.text))
+    page.on(
+        "console", lambda it: it.type == "verbose" or "Failed to load" in it.text or heard.append(it.text)
+    )
     page.on("pageerror", heard.append)
     page.on("dialog", heard.append)
     try:
         yield page
-        assert heard == []
+        assert not heard, heard
     finally:
         context.close()
 

@@ -1,18 +1,22 @@
 """Gathers what a backtest shows as it runs, and renders the page from the templates."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from importlib import import_module
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from stream_ad.kernels import Floats
+from stream_ad.kinds.base import ReportView
 from stream_ad.kinds.registry import kind_named
 from stream_ad.offline.budget_table import BudgetTable
 from stream_ad.offline.evaluation import HEADINGS, Curve, Ranking
 from stream_ad.offline.job import Job
 from stream_ad.offline.report.alerts import LISTED, AlertTracker
+from stream_ad.offline.report.gallery import ImageView
+from stream_ad.offline.report.records import RecordView
+from stream_ad.offline.report.series import SeriesView
+from stream_ad.offline.report.texts import LogView, TextView
 from stream_ad.offline.report.timeline import Timeline
 from stream_ad.offline.report.view import KindView
 from stream_ad.offline.results import ScoredBatch
@@ -20,13 +24,12 @@ from stream_ad.pages.chart import HALF, Axis, Chart
 from stream_ad.pages.environment import environment
 from stream_ad.settings.alerts import AlertSettings
 
-# Imported when needed, since the gallery's decoders are optional.
-_VIEWS = {
-    "projection": "records:RecordView",
-    "series": "series:SeriesView",
-    "lines": "texts:LogView",
-    "texts": "texts:TextView",
-    "gallery": "gallery:ImageView",
+_VIEWS: dict[ReportView, Callable[[Any, Timeline], KindView]] = {
+    "projection": RecordView,
+    "series": SeriesView,
+    "lines": LogView,
+    "texts": TextView,
+    "gallery": ImageView,
 }
 _COLOURS = 8  # of the detectors' curves, in the style sheet
 _CURVE_STEPS = 500  # of an axis: finer moves of a curve are not drawn
@@ -36,16 +39,11 @@ class HtmlReport:
     def __init__(self, job: Job) -> None:
         self._job, self._timeline = job, Timeline()
         self._alerts = AlertTracker(self._timeline.place_of, job.evaluation.is_true)
-        self._view: KindView | None = None
+        view = kind_named(job.config.settings.kind).report_view
+        self._view = _VIEWS[view](job.config.settings, self._timeline) if view else None
         self._detectors: list[str] = []
 
     def observe(self, scored: ScoredBatch) -> None:
-        settings = self._job.config.settings
-        # By now the engine has refused a kind whose packages are missing.
-        if self._view is None and (view := kind_named(settings.kind).report_view):
-            module, name = _VIEWS[view].split(":")
-            make = getattr(import_module(f"{__package__}.{module}"), name)
-            self._view = make(settings, self._timeline)
         places = self._timeline.observe(scored)
         if self._view:
             self._view.observe(scored, places)

@@ -8,9 +8,10 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, cycle
 from statistics import median_low
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from stream_ad.service.tools.cluster import Cluster
 from stream_ad.service.transport.reader import RawBatch
 
 _FIRST_STEP, _LONGEST_STEP = 512, 2**16  # offsets
+_FIRST_TURNS = 3
 _LARGEST_FETCH = 8 * 2**20
 # In a string a quotation mark is escaped, so these match only a score's own members.
 _START, _SECOND_MEMBER = b'{"id":"', b',"pipeline":"'
@@ -48,7 +50,6 @@ class Stretch:
     scores: list[Score] = field(default_factory=list)  # the earliest first
     searched: int = 0  # of all keys
     is_cut_short: bool = False  # by the time limit
-    has_start: bool = False  # the topic holds no earlier one
 
 
 def time_of(score: Score) -> int | None:
@@ -111,26 +112,26 @@ class ScoreTopic:
     ) -> Stretch:
         """Up to so many before the moment, and after it. `source` is the input partition of one of them."""
         search = _KeySearch(self._scores_in, key, moment.time, each_side, time.monotonic() + seconds)
-        count = self._topic.partitions
-        likely = [] if source is None else [source % count]
-        likely += likely_partitions(key, count) if key else []
-        others = range(count) if source is None or key else ()
-        rounds, opened = (
-            [dict.fromkeys(likely), [it for it in others if it not in likely]],
-            dict[int, list[_Cursor]](),
-        )
+        count, opened = self._topic.partitions, dict[int, list[_Cursor]]()
+        likely = ([] if source is None else [source % count]) + (likely_partitions(key, count) if key else [])
+        possible = list(dict.fromkeys([*likely, *(range(count) if key or source is None else ())]))
+
+        def is_done(partition: int) -> bool:
+            return partition in opened and all(it.is_done for it in opened[partition])
+
         # A producer may have a partitioner of its own, so the others get their turns after a while.
-        for turn in range(2**20):
-            for partition in [*rounds[0], *(rounds[1] if turn > 2 or not likely else ())]:
-                if partition not in opened and search.has_time:
-                    opened[partition] = await self._cursors(partition, moment)
-                await asyncio.gather(*(search.step(it) for it in opened.get(partition, ())))
-                if search.found:
-                    await asyncio.gather(*map(search.finish, opened[partition]))
-                    return search.result(opened, opened[partition])
-            if not search.has_time or (turn > 2 and all(it.is_done for two in opened.values() for it in two)):
+        for partition in chain(likely * _FIRST_TURNS, cycle(possible)):
+            if not search.has_time or all(map(is_done, possible)):
                 break
-        return search.result(opened, [it for two in opened.values() for it in two])
+            if partition not in opened:
+                opened[partition] = await self._cursors(partition, moment)
+            await asyncio.gather(*map(search.step, opened[partition]))
+            if search.found:
+                possible = [partition]
+                await asyncio.gather(*map(search.finish, opened[partition]))
+                break
+        is_whole = all(it in opened and all(map(search.is_through, opened[it])) for it in possible)
+        return Stretch(search.scores(), sum(it.read for two in opened.values() for it in two), not is_whole)
 
     async def highest(self, moment: Moment, within: int, seconds: float) -> tuple[list[Score], int]:
         """The scores from 3 on within so many milliseconds of the moment, and how many were searched."""
@@ -243,22 +244,20 @@ class _KeySearch:
             await cursor.step(visit)
 
     async def finish(self, cursor: _Cursor) -> None:
-        while self.has_time and not (cursor.is_done or self._has_enough(cursor)):
+        while self.has_time and not self.is_through(cursor):
             await self.step(cursor)
 
-    def result(self, opened: dict[int, list[_Cursor]], followed: Sequence[_Cursor]) -> Stretch:
+    def is_through(self, cursor: _Cursor) -> bool:
+        return cursor.is_done or self._has_enough(cursor)
+
+    def scores(self) -> list[Score]:
         sides: dict[bool, dict[tuple[str, str | None], Score]] = {False: {}, True: {}}  # without repeats
         for cursor in sorted(self.found, key=lambda it: it.is_forward):
             for scores in self.found[cursor][:: 1 if cursor.is_forward else -1]:
                 for score in scores:
                     sides[self._is_later(score, cursor)][score.id, score.time] = score
         earlier, later = (sorted(it.values(), key=lambda score: score.time or "") for it in sides.values())
-        return Stretch(
-            earlier[-self._each_side :] + later[: self._each_side],
-            sum(it.read for two in opened.values() for it in two),
-            not all(it.is_done or self._has_enough(it) for it in followed),
-            len(earlier) <= self._each_side and all(it.is_done for it in followed if not it.is_forward),
-        )
+        return earlier[-self._each_side :] + later[: self._each_side]
 
     def _is_later(self, score: Score, cursor: _Cursor) -> bool:
         when = time_of(score)
