@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -108,10 +108,12 @@ def stated(sentence: str, large: bool = False, reasons: Sequence[Reason] = ()) -
 
 
 def publish(
-    explanation: Explanation, redaction: Redaction, withholds: bool = False
+    explanation: Explanation, redaction: Redaction, withholds: bool = False, document: Any = None
 ) -> tuple[str, list[Reason]]:
     """An alert's summary and reasons. `withholds` says that no value at all may be quoted."""
     findings = [_masked(_redacted(it, redaction, withholds), redaction) for it in explanation.findings]
+    if redaction and document:
+        findings = [_scrubbed(it, redaction, document) for it in findings]
     summary = ". ".join(finding.sentence for finding in findings[:_MOST_SENTENCES]) + explanation.suffix
     why = _WITHHELD * (withholds and bool(explanation.reasons))
     return summary + why, Explanation(findings, explanation.large).reasons
@@ -124,6 +126,19 @@ def _redacted(finding: Finding, redaction: Redaction, withholds: bool) -> Findin
     names = list(map(redaction.public_name, fields))
     headline = finding.headline or f"{' with '.join(names)} is unusual"
     return Finding(f"{headline} (redacted)", [Reason(names[0], REDACTED, [], finding.share)], ())
+
+
+def _scrubbed(finding: Finding, redaction: Redaction, document: Any) -> Finding:
+    """A field that is to blame may repeat the value of a redacted one."""
+    sentence, reasons = finding.sentence, []
+    for reason in finding.reasons:
+        if isinstance(value := reason.value, str) and value != REDACTED:
+            reason = Reason(
+                reason.field, clean := redaction.scrub(value, document), reason.expected, reason.share
+            )
+            sentence = sentence.replace(f'"{value}"', f'"{clean}"')
+        reasons.append(reason)
+    return finding._replace(sentence=sentence, reasons=reasons)
 
 
 def _masked(finding: Finding, redaction: Redaction) -> Finding:

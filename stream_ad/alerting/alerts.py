@@ -119,7 +119,7 @@ class AlertWriter:
 
     def firing(self, chunk: Chunk, event: int, why: Explanation, severity: Severity, p_value: float) -> Alert:
         details, (partition, offset) = self.details_at(chunk, event), chunk.origin(event)
-        summary, reasons = publish(why, self._redaction, chunk.withholds)
+        summary, reasons = publish(why, self._redaction, chunk.withholds, chunk.events.documents[event])
         return Alert(
             id=self._id(chunk, event),
             status="firing",

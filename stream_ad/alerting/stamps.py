@@ -16,7 +16,7 @@ _MILLISECONDS = np.array([f".{count:03}Z" for count in range(1000)], object)
 class Stamper:
     def __init__(self, pipeline: str, settings: PipelineSettings) -> None:
         self.pipeline = pipeline
-        self._hide_time = settings.time is not None and settings.redaction.hides(settings.time)
+        self._hide_time = settings.hides_time
         self._zone = ZoneInfo(settings.time_zone)
 
     def in_words(self, millis: int) -> str | None:

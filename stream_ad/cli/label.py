@@ -64,6 +64,7 @@ def command(
     show(f"Took back the label of {subject}" if label is None else f"Labelled {subject} {verdict.lower()}")
     train = f"stream-ad train {source} --topology {topology_file or 'FILE'} --pipeline {name} --rules-only"
     show(f"It takes effect with: {train}")
+    show("The console's rules follow it at the next mark there.")
 
 
 def _settings(topology: Topology, name: str) -> PipelineSettings:

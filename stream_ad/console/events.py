@@ -33,7 +33,7 @@ from stream_ad.wording import in_full, shortened
 
 _AROUND, _MOST_BYTES = 300, 3 * 2**20  # messages on each side, in which to look for the key's others
 _AROUND_A_READING = 10_000
-_SHOWN_AROUND, _MOST_FIELDS = 8, 200
+_SHOWN_AROUND, _MOST_FIELDS, _TRACE_LINES = 8, 200, 60
 _QUOTED, _QUOTED_AROUND = 4_000, 300  # characters
 _SIDE = 900  # pixels
 
@@ -49,6 +49,7 @@ class Quote(NamedTuple):
     time: int | None
     level: str  # of a log line
     text: str
+    trace: list[str]
 
 
 @dataclass(frozen=True)
@@ -82,15 +83,18 @@ class SourceEvent:
         """Its own, among the nearest of the same key."""
         events, quoter, settings = self._events, Quoter(self.pipeline.settings), self.pipeline.settings
         same = [at for at, key in enumerate(events.keys) if key == events.keys[self._at]]
-        place, hides_time = same.index(self._at), settings.time and settings.redaction.hides(settings.time)
+        place = same.index(self._at)
         quotes = []
         for at in same[max(place - _SHOWN_AROUND, 0) : place + _SHOWN_AROUND + 1]:
             document, time = events.documents[at], int(events.times[at])
             text = quoter.quote(document, _QUOTED if at == self._at else _QUOTED_AROUND)
             line = quoter.lines.read(document) if quoter.lines and text is not None else None
             level = line.level.name if line and line.has_level else ""
-            shown_time = None if hides_time or time == NO_TIME else time
-            quotes.append(Quote(self._id_of(at), shown_time, level, REDACTED if text is None else text))
+            trace = quoter.trace(document, _TRACE_LINES) if line and at == self._at else []
+            shown_time = None if settings.hides_time or time == NO_TIME else time
+            quotes.append(
+                Quote(self._id_of(at), shown_time, level, REDACTED if text is None else text, trace)
+            )
         return quotes
 
     def readings(self, score: Score) -> list[Score]:
@@ -132,8 +136,8 @@ def _in_words(value: float | str | None) -> str:
     return "missing" if value is None else value if isinstance(value, str) else in_full(value)
 
 
-async def read_event(sources: Sources, event: EventId) -> SourceEvent:
-    """Raises a UserError that says why it cannot be shown."""
+async def read_event(sources: Sources, event: EventId, time: int | None) -> SourceEvent:
+    """`time` is that of its score, if known. Raises a UserError that says why it cannot be shown."""
     pipeline = sources.pipeline(event.pipeline)
     settings, topic = pipeline.settings, sources.topic(pipeline.settings.topic)
     held = range(0)
@@ -163,9 +167,12 @@ async def read_event(sources: Sources, event: EventId) -> SourceEvent:
     ]
     if (event.offset, event.place) not in places:
         raise NotFound(f"{topic.name} holds no event {event}")
+    at = places.index((event.offset, event.place))
+    if time not in (None, events.times[at]):
+        raise NotFound(f"another event has the id {event} by now, as when {topic.name} is made anew")
 
     redacted = RedactedFields(settings, pipeline.kind.records_in)
     redacted.observe(events)
     for path in redacted.unmatched:
         raise UserError(f"no event near this one has the field {path!r} of `redact`, so no value is shown")
-    return SourceEvent(pipeline, event, events, batch.offsets, places.index((event.offset, event.place)))
+    return SourceEvent(pipeline, event, events, batch.offsets, at)

@@ -46,10 +46,13 @@ class View(NamedTuple):
         return min(_PATIENT_SECONDS * self.zoom, _LONGEST_SECONDS) if self.is_patient else _QUICK_SECONDS
 
 
+# Of an event: its share of the axis, its time, what to say when the pointer is there, and its id.
+Readout = tuple[float, int | None, str, str]
+
+
 class Figure(NamedTuple):
     plot: SeriesPlot
-    # For each of some events: its share of the axis, its time, and what to say when the pointer is there.
-    readouts: list[tuple[float, int | None, str]]
+    readouts: list[Readout]
 
 
 @dataclass
@@ -72,17 +75,12 @@ class EventView:
 
 
 async def find_scores(
-    sources: Sources,
-    pipeline: Pipeline,
-    key: str | None,
-    moment: Moment,
-    view: View,
-    source: int | None = None,
+    sources: Sources, pipeline: Pipeline, key: str | None, moment: Moment, view: View
 ) -> Charts:
     try:
         with kafka_errors(sources.connection):
             topic = sources.scores(pipeline)
-            return Charts(await topic.of_key(key, moment, EACH_SIDE * view.zoom, view.seconds, source))
+            return Charts(await topic.of_key(key, moment, EACH_SIDE * view.zoom, view.seconds))
     except UserError as error:
         return Charts(problem=str(error))
 
@@ -92,7 +90,7 @@ async def add_readings(sources: Sources, pipeline: Pipeline, charts: Charts, eve
     settings, scores = pipeline.settings, {it.id: it for it in charts.stretch.scores}
     if settings.outputs.only_anomalies and settings.is_series and not settings.window and event_id in scores:
         with suppress(UserError), kafka_errors(sources.connection):
-            readings = (await read_event(sources, parse_id(event_id))).readings(scores[event_id])
+            readings = (await read_event(sources, parse_id(event_id), None)).readings(scores[event_id])
             both = sorted((scores.get(it.id, it) for it in readings if it.time), key=lambda it: it.time or "")
             charts.stretch.scores = both or charts.stretch.scores
 
@@ -116,10 +114,12 @@ def draw(
     title = "" if is_timed else "offset"
     across = Axis(low, high, title, is_timed, zone=ZoneInfo(pipeline.settings.time_zone)).widened()
 
-    def readouts(texts: dict[int, str]) -> list[tuple[float, int | None, str]]:
+    def readouts(texts: dict[int, str]) -> list[Readout]:
         step = -(-len(texts) // _READOUTS)
         kept = (at for count, at in enumerate(texts) if not count % step or scores[at].anomaly)
-        return [(round(float(across.share(places[at])), 4), times[at], texts[at]) for at in kept]
+        return [
+            (round(float(across.share(places[at])), 4), times[at], texts[at], scores[at].id) for at in kept
+        ]
 
     readings = [readings_of(it, place) for it, place in zip(scores, places.tolist(), strict=True)]
     charts.fields = sorted({name for it in readings for name in it})
@@ -156,7 +156,12 @@ def _reading(value: float, low: float, high: float) -> str:
 
 
 async def event_view(
-    sources: Sources, pipeline: Pipeline, event_id: str, reasons: Sequence[Reason], heat_map: HeatMap | None
+    sources: Sources,
+    pipeline: Pipeline,
+    event_id: str,
+    time: int | None,
+    reasons: Sequence[Reason],
+    heat_map: HeatMap | None,
 ) -> EventView | None:
     """None where the charts say it all."""
     settings, view = pipeline.settings, EventView(event_id)
@@ -164,7 +169,7 @@ async def event_view(
         return None
     try:
         with kafka_errors(sources.connection):
-            event = await read_event(sources, parse_id(event_id))
+            event = await read_event(sources, parse_id(event_id), time)
         if settings.content == "fields":
             view.fields = event.fields(reasons)
         elif settings.content == "text":

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -19,17 +19,21 @@ from stream_ad.feedback.features import require_feedback
 from stream_ad.feedback.labels import EventId, Labels, why_absent
 from stream_ad.feedback.live import EVENT, MUTE, RULES, LiveRules, Mute, decode_rules
 from stream_ad.feedback.rules import FORMAT, LabelledEvent, Rule, RuleSet, is_compatible
+from stream_ad.fields.identifiers import is_named_like_a_secret
 from stream_ad.offline.config import JobConfig
 from stream_ad.offline.feedback import learn_rules, rule_in_words
 from stream_ad.offline.source import BatchSource, merged
+from stream_ad.redaction import REDACTED, Redaction
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.cluster import kafka_errors
 from stream_ad.service.tools.history import read_topic
 from stream_ad.service.tools.labels import around, labels_on, send_labels
 from stream_ad.settings.pipeline import app_topics
+from stream_ad.supervised.conditions import Among, Condition
 
 LONGEST_MUTE_SECONDS, _MOST_MUTES, _LONGEST_ENTITY = 30 * 86_400, 1_000, 4_096
 _ECHO_SECONDS = 5
+_PREFIX = "console-"  # tells its rules from those of a model
 _log = logging.getLogger(__name__)
 
 
@@ -60,7 +64,13 @@ class Marks:
         return live.rule_set if live and is_compatible(live.pipeline, pipeline.settings) else RuleSet(FORMAT)
 
     def rules(self, pipeline: Pipeline) -> list[RuleInWords]:
-        return [RuleInWords(it, rule_in_words(it, pipeline.settings)) for it in self.rule_set(pipeline).rules]
+        settings, described = pipeline.settings, []
+        for rule in self.rule_set(pipeline).rules:
+            events = filter(None, map(self._sources.feedback.event, rule.labels)) if settings.redact else ()
+            documents = [one for it in events for one in it.burst_features]
+            conditions = [_discreet(it, settings.redaction, documents) for it in rule.conditions]
+            described.append(RuleInWords(rule, rule_in_words(replace(rule, conditions=conditions), settings)))
+        return described
 
     def of(self, event: EventId) -> Mark:
         if event in self._pending:
@@ -73,19 +83,19 @@ class Marks:
     def unsettled(self) -> dict[EventId, Mark]:
         return {event: self.of(event) for event in (*self._pending, *self._problems)}
 
-    def mark(self, event: EventId, label: bool | None) -> None:
-        """Returns at once. `of` tells how it goes."""
+    def mark(self, event: EventId, label: bool | None, at: int | None) -> None:
+        """Returns at once. `of` tells how it goes. `at` is the event's time, as the reader saw it."""
         pipeline = self._sources.pipeline(event.pipeline)
         require_feedback(pipeline.name, pipeline.settings)
         if event not in self._pending:
             self._problems.pop(event, None)
-            self._pending[event] = label, asyncio.create_task(self._mark(pipeline, event, label))
+            self._pending[event] = label, asyncio.create_task(self._mark(pipeline, event, label, at))
 
-    async def _mark(self, pipeline: Pipeline, event: EventId, label: bool | None) -> None:
+    async def _mark(self, pipeline: Pipeline, event: EventId, label: bool | None, at: int | None) -> None:
         try:
             with kafka_errors(self._sources.connection):
                 if label is not None and not self._sources.feedback.event(str(event)):
-                    await read_event(self._sources, event)  # a rule must not quote what a page may not
+                    await read_event(self._sources, event, at)  # a rule must not quote what a page may not
                 async with self._turns[pipeline.name]:
                     await self._learn_and_publish(pipeline, {event: label})
         except UserError as error:
@@ -108,7 +118,12 @@ class Marks:
         while True:
             labels, latest = labels | new, max(latest + 1, int(time.time() * 1000)) if new else latest
             earlier = self._labelled_events(pipeline)
-            rule_set = await asyncio.to_thread(_learn, connection, pipeline, labels, earlier)
+            try:
+                rule_set = await asyncio.to_thread(_learn, connection, pipeline, labels, earlier)
+            except UserError:  # as when the input has expired. A mark can still be taken back
+                if set(new.values()) != {None}:
+                    raise
+                rule_set = _without(self.rule_set(pipeline), earlier, {*map(str, new)})
             if new:
                 await send_labels(connection, topic, new, latest)
             await self._publish(pipeline, replace(rule_set, labelled_at=latest), earlier)
@@ -126,7 +141,7 @@ class Marks:
         before, now = {it.id for it in earlier}, {it.id: it for it in rule_set.examples}
         live = replace(
             rule_set,
-            rules=[replace(it, name=f"console-{it.name}") for it in rule_set.rules],
+            rules=[replace(it, name=_PREFIX + it.name.removeprefix(_PREFIX)) for it in rule_set.rules],
             examples=[replace(it, burst_features=[], times=it.times[:1]) for it in rule_set.examples],
         )
         learned_with = pipeline.settings.model_dump(mode="json", include={"kind", "key", "features"})
@@ -160,6 +175,24 @@ class Marks:
         deadline = time.monotonic() + _ECHO_SECONDS
         while not has_come_back() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
+
+
+def _discreet(condition: Condition, redaction: Redaction, documents: list[Any]) -> Condition:
+    """Without what a record's table hides too."""
+    if not isinstance(condition, Among):
+        return condition
+    if is_named_like_a_secret(condition.path):
+        return replace(condition, values=(REDACTED,))
+    return replace(condition, values=tuple(redaction.scrub(it, *documents) for it in condition.values))
+
+
+def _without(rule_set: RuleSet, examples: list[LabelledEvent], ids: set[str]) -> RuleSet:
+    return replace(
+        rule_set,
+        rules=[it for it in rule_set.rules if ids.isdisjoint(it.labels)],
+        examples=[it for it in examples if it.id not in ids],
+        withdrawn=sorted({*rule_set.withdrawn, *ids}),
+    )
 
 
 def _learn(

@@ -70,8 +70,8 @@ class Renderer:
         return datetime.fromtimestamp(moment / 1000, ZoneInfo(self.zone_of(pipeline))).strftime(form)
 
 
-def lookup_path(pipeline: str, key: str | None, at: object = None) -> str:
-    query = {"pipeline": pipeline, "key": key, "at": at}
+def lookup_path(pipeline: str, key: str | None, at: object = None, event_id: str | None = None) -> str:
+    query = {"pipeline": pipeline, "key": key, "at": at, "id": event_id}
     return f"/lookup?{urlencode({name: it for name, it in query.items() if it is not None})}"
 
 

@@ -1,13 +1,15 @@
 """The incidents and alerts that the topics hold, as far as they fit in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from stream_ad.alerting.alerts import Member
-from stream_ad.alerting.incidents import GroupingRecord, Incident
+from stream_ad.alerting.alerts import Alert, Member
+from stream_ad.alerting.incidents import GroupingRecord, Incident, IncidentGrouper
+from stream_ad.errors import UserError
+from stream_ad.feedback.labels import EventId, parse_id
 from stream_ad.inputs.times import to_millis
 
 KEPT_INCIDENTS, _KEPT_ALERTS = 5_000, 50_000  # besides those that are open
@@ -19,6 +21,13 @@ _decode_record = msgspec.json.Decoder(GroupingRecord).decode
 def millis(stamp: str | None) -> int | None:
     with suppress(ValueError):
         return to_millis(stamp)
+    return None
+
+
+def event_of(alert: Alert) -> EventId | None:
+    """The one that opened it. That of a silence is another key's."""
+    with suppress(UserError):
+        return parse_id(alert.id.rpartition("/")[0] if alert.type else alert.id)
     return None
 
 
@@ -38,15 +47,17 @@ class IncidentTable:
         if len(self._resolved) > KEPT_INCIDENTS:
             del self._resolved[oldest := next(iter(self._resolved))], self.by_id[oldest]
 
-    def search(self, words: str = "", severity: str = "", pipeline: str = "") -> list[Incident]:
-        """The latest first. Each of the words must occur somewhere in it."""
+    def search(
+        self, words: str, severity: str, pipeline: str, headlines: Mapping[str, str]
+    ) -> list[Incident]:
+        """The latest first. Each of the words must occur in it, or in the `headlines` of its id."""
         wanted = words.casefold().split()
         return [
             it
             for it in sorted(self.by_id.values(), key=lambda it: it.started_at or "")[::-1]
             if severity in ("", it.severity)
             and (not pipeline or any(one.pipeline == pipeline for one in it.members))
-            and (not wanted or all(map(_text_of(it).__contains__, wanted)))
+            and (not wanted or all(map((_text_of(it) + headlines.get(it.id, "")).__contains__, wanted)))
         ]
 
     def during(self, start: int, end: int) -> Iterator[Incident]:
@@ -71,6 +82,7 @@ def _text_of(incident: Incident) -> str:
 class KnownAlert(NamedTuple):
     member: Member  # as it last was
     written: int | None  # when it first fired, by Kafka's time stamp
+    incident: str | None = None  # which may have too many alerts to list this one
 
 
 class AlertTable:
@@ -78,18 +90,21 @@ class AlertTable:
 
     def __init__(self) -> None:
         self.by_id: dict[str, KnownAlert] = {}
+        self._grouper = IncidentGrouper()
         self._resolved: dict[str, None] = {}
 
     def add(self, key: bytes | None, value: bytes | None, timestamp: int) -> None:
         with suppress(ValueError, RecursionError):
-            if isinstance(member := _decode_record(value or b""), Member):
-                self._add(member, timestamp)
+            group = self._grouper.add(record := _decode_record(value or b""))
+            self._grouper.skip()
+            if isinstance(record, Member):
+                self._add(record, timestamp, group.id if group else None)
 
-    def _add(self, member: Member, timestamp: int) -> None:
+    def _add(self, member: Member, timestamp: int, incident: str | None) -> None:
         name, is_firing = member.alert.id, member.alert.status == "firing"
         known = self.by_id.get(name)
         if known is None or known.member.time != member.time:  # offsets repeat in a topic that is made anew
-            known = KnownAlert(member, timestamp if is_firing else None)
+            known = KnownAlert(member, timestamp if is_firing else None, incident)
             self._resolved.pop(name, None)
         elif known.member.alert.status == "resolved":
             return
@@ -98,6 +113,15 @@ class AlertTable:
             self._resolved[name] = None
         if len(self._resolved) > _KEPT_ALERTS:
             del self._resolved[oldest := next(iter(self._resolved))], self.by_id[oldest]
+
+    def headlines(self) -> dict[str, str]:
+        """Those of each incident's alerts as one text, for a search."""
+        texts: dict[str, list[str]] = {}
+        for it in self.by_id.values():
+            texts.setdefault(it.incident or "", [""]).append(
+                f"{it.member.alert.key or ''} {it.member.headline}"
+            )
+        return {incident: " ".join(each).casefold() for incident, each in texts.items()}
 
     def of_key(self, pipeline: str, key: str | None) -> list[Member]:
         """With those that all keys have together."""

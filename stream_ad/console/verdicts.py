@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stream_ad.alerting.alerts import Member
-from stream_ad.console.tables import millis
+from stream_ad.alerting.alerts import Alert, Member
+from stream_ad.console.tables import event_of, millis
 from stream_ad.engine.outputs import Score
 from stream_ad.engine.scores import CROWDED
 from stream_ad.pages.series import farthest_out
@@ -31,6 +31,9 @@ class Verdict(NamedTuple):
 
 def verdict_of(score: Score, alerts: Sequence[Member]) -> Verdict:
     """`alerts` are those of its key."""
+    opened = opened_by(score, alerts)
+    if opened and opened.type == "limit":
+        return Verdict("alerted", "It alerted", f"It passed a limit: {opened.summary}", opened.id)
     if score.score is None:
         return _unscored(score)
     figures = f"Its score was {score.score:.1f}"
@@ -39,8 +42,8 @@ def verdict_of(score: Score, alerts: Sequence[Member]) -> Verdict:
         return Verdict(
             "held", "Suppressed by feedback", f"{figures}, but it fitted the rule {score.suppressed_by}."
         )
-    if opened := next((it for it in alerts if it.alert.id == score.id), None):
-        return Verdict("alerted", "It alerted", f"{figures}: {opened.alert.summary}", opened.alert.id)
+    if opened:
+        return Verdict("alerted", "It alerted", f"{figures}: {opened.summary}", opened.id)
     if score.held_by:
         return Verdict(
             "held", "Held by the policy", f"{figures}, but {_HOLDS.get(score.held_by, score.held_by)}."
@@ -60,6 +63,13 @@ def verdict_of(score: Score, alerts: Sequence[Member]) -> Verdict:
         )
     still = " An alert of its key was open at the time." * bool(going_on)
     return Verdict("usual", "Under the threshold", f"{figures}.{_reading(score)}{still}", going_on)
+
+
+def opened_by(score: Score, alerts: Sequence[Member]) -> Alert | None:
+    same_time = (
+        it.alert for it in alerts if it.alert.started_at == score.time and it.alert.type != "silence"
+    )
+    return next((it for it in same_time if str(event_of(it)) == score.id), None)
 
 
 def _unscored(score: Score) -> Verdict:

@@ -12,17 +12,15 @@ from aiohttp import web
 from stream_ad.alerting.alerts import Alert, Member
 from stream_ad.alerting.incidents import Incident, IncidentMember
 from stream_ad.console import evidence
-from stream_ad.console.evidence import ZOOMS, Charts, View
+from stream_ad.console.evidence import ZOOMS, View
 from stream_ad.console.health import health_of
+from stream_ad.console.lookup import look_up
 from stream_ad.console.marks import Marks
 from stream_ad.console.rendering import Renderer, lookup_path
 from stream_ad.console.sources import NotFound, Sources
-from stream_ad.console.tables import KEPT_INCIDENTS, KnownAlert, millis
-from stream_ad.console.verdicts import verdict_of
-from stream_ad.engine.outputs import Score
-from stream_ad.engine.pipeline import Pipeline
+from stream_ad.console.tables import KEPT_INCIDENTS, KnownAlert, event_of, millis
 from stream_ad.errors import UserError
-from stream_ad.feedback.labels import EventId, parse_id
+from stream_ad.feedback.labels import parse_id
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.service.tools.cluster import kafka_errors
 from stream_ad.service.tools.scores import Moment
@@ -34,7 +32,7 @@ from stream_ad.wording import shortened
 
 _PAGE = 50  # incidents
 _SAME_TIME = 5 * MINUTE  # for another incident to be listed
-_NEIGHBOURS, _SUGGESTED, _KEYS_AMONG = 5, 40, 200_000
+_NEIGHBOURS = 5
 _LABELS = {"true": True, "false": False, "forget": None}
 
 
@@ -56,8 +54,9 @@ class Views:
 
     async def incidents(self, request: web.Request) -> web.Response:
         sources, query = self._sources, request.query
+        words, severity, pipeline = (query.get(name, "") for name in ("q", "severity", "pipeline"))
         found = sources.incidents.search(
-            query.get("q", ""), query.get("severity", ""), query.get("pipeline", "")
+            words, severity, pipeline, sources.alerts.headlines() if words else {}
         )
         firing = sorted(
             (it for it in found if it.status == "firing"), key=lambda it: it.severity != "critical"
@@ -75,10 +74,11 @@ class Views:
 
     async def alert(self, request: web.Request) -> web.Response:
         name = request.match_info["id"].removesuffix("/storm")
-        if incident := self._sources.incidents.of_alert(name):
+        incidents, known = self._sources.incidents, self._sources.alerts.by_id.get(name)
+        if incident := incidents.by_id.get((known and known.incident) or "") or incidents.of_alert(name):
             chosen = "" if name == incident.members[0].id else f"?alert={name}"
             raise web.HTTPFound(incident_path(incident.id) + chosen)
-        if (known := self._sources.alerts.by_id.get(name)) is None:
+        if known is None:
             raise NotFound(f"there is no alert {shortened(name)} here. It may be very new, or past retention")
         return await self._alert_page(request, None, known)
 
@@ -88,9 +88,10 @@ class Views:
             raise NotFound(
                 f"there is no incident {shortened(name)} here. It may be very new, or past retention"
             )
-        listed = next(
-            (it for it in incident.members if it.id == request.query.get("alert")), incident.members[0]
-        )
+        chosen = request.query.get("alert", "")
+        if (known := self._sources.alerts.by_id.get(chosen)) and known.incident == name:
+            return await self._alert_page(request, incident, known)
+        listed = next((it for it in incident.members if it.id == chosen), incident.members[0])
         known = self._sources.alerts.by_id.get(listed.id)
         if known is None or known.member.alert.started_at != listed.started_at:
             known = KnownAlert(_as_member(listed), None)
@@ -103,23 +104,22 @@ class Views:
         alert, pipeline = member.alert, sources.pipeline(member.alert.pipeline)
         values: dict[str, Any] = {"incident": incident, "member": member, "pipeline": pipeline, "part": part}
         if part in (None, "status"):
-            event = _event_of(alert) if alert.type is None and not pipeline.settings.why_no_feedback else None
+            event = event_of(alert) if alert.type is None and not pipeline.settings.why_no_feedback else None
             values["mark"] = event and self._marks.of(event)
             values["muted_until"] = self._muted_until(member.entity)
             values["latest"] = (
                 {it.id: sources.alerts.by_id.get(it.id) for it in incident.members} if incident else {}
             )
         if part in (None, "charts") and alert.type != "blind":
-            view, event, is_timed = _view(request), _event_of(alert), member.time != NO_TIME
+            view, time_then = _view(request), member.time if member.time != NO_TIME else None
             # A key's last score before its silence was written long before the alert.
-            moment = Moment(
-                member.time if is_timed else None, None if alert.type == "silence" else known.written
-            )
-            shows_event = part is None and event and alert.type != "silence"
+            is_silence = alert.type == "silence"
+            event = None if is_silence else event_of(alert)
+            moment = Moment(time_then, None if is_silence else known.written, event)
             charts, values["event"] = await asyncio.gather(
-                evidence.find_scores(sources, pipeline, alert.key, moment, view, event and event.partition),
-                evidence.event_view(sources, pipeline, str(event), alert.reasons, alert.heat_map)
-                if shows_event
+                evidence.find_scores(sources, pipeline, alert.key, moment, view),
+                evidence.event_view(sources, pipeline, str(event), time_then, alert.reasons, alert.heat_map)
+                if event and part is None
                 else asyncio.sleep(0),
             )
             fields = [view.field] if view.field else [it.field for it in alert.reasons]
@@ -146,60 +146,24 @@ class Views:
         return until if until > 1000 * time.time() else None
 
     async def lookup(self, request: web.Request) -> web.Response:
-        query, values = request.query, dict[str, Any](pipeline=None, mistake=None)
-        if "pipeline" in query:
-            try:
-                values["pipeline"] = pipeline = self._sources.pipeline(query["pipeline"])
-                zone = ZoneInfo(pipeline.settings.time_zone)
-                at = parse_time_option("the time", query.get("at", "").strip() or "now", zone)
-            except UserError as error:
-                return await self._page(request, "lookup.html", 400, pipeline=None, mistake=str(error))
-            key = query.get("key", "") if pipeline.settings.key else None
-            values |= await self._look_up(pipeline, key, at or 0, _view(request))
-            if len(values["similar"]) == 1 and values["similar"][0] != key:
-                raise web.HTTPFound(lookup_path(pipeline.name, values["similar"][0], query.get("at")))
-        return await self._page(request, "lookup.html", **values)
-
-    async def _look_up(self, pipeline: Pipeline, key: str | None, at: int, view: View) -> dict[str, Any]:
-        sources = self._sources
-        charts = (
-            Charts() if key == "" else await evidence.find_scores(sources, pipeline, key, Moment(at), view)
-        )
-        scores, alerts = charts.stretch.scores, sources.alerts.of_key(pipeline.name, key)
-        values: dict[str, Any] = {
-            "key": key,
-            "at": at,
-            "view": view,
-            "charts": charts,
-            "similar": [],
-            "score": None,
-        }
-        if scores:
-            score = _event_at(scores, at)
-            verdict, place = verdict_of(score, alerts), scores.index(score)
-            opened = next((it.alert for it in alerts if it.alert.id == score.id), None)
-            reasons = score.reasons or (opened.reasons if opened else [])
-            await evidence.add_readings(sources, pipeline, charts, score.id)
-            evidence.draw(charts, pipeline, [view.field], alerts, score)
-            near = scores[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS + 1]
-            return values | {
-                "score": score,
-                "verdict": verdict,
-                "near": [(it, verdict_of(it, alerts)) for it in near],
-                "silence": next(
-                    (it for it in alerts if it.alert.type == "silence" and _is_open(it, at)), None
-                ),
-                "event": await evidence.event_view(sources, pipeline, score.id, reasons, score.heat_map),
-                "mark": None if pipeline.settings.why_no_feedback else self._marks.of(parse_id(score.id)),
-            }
-        if key is not None and not charts.problem:
-            with kafka_errors(sources.connection):
-                keys, _ = await sources.scores(pipeline).keys(Moment(at), _KEYS_AMONG, view.seconds)
-            words = key.casefold().split()
-            values["similar"] = sorted(it for it in keys if all(word in it.casefold() for word in words))[
-                :_SUGGESTED
-            ]
-        return values
+        query, view = request.query, _view(request)
+        if "pipeline" not in query:
+            return await self._page(request, "lookup.html", found=None, mistake=None)
+        try:
+            pipeline = self._sources.pipeline(query["pipeline"])
+            event = parse_id(query["id"]) if query.get("id") else None
+            typed = query.get("at", "").strip() or (None if event else "now")
+            at = parse_time_option("the time", typed, ZoneInfo(pipeline.settings.time_zone))
+        except UserError as error:
+            return await self._page(request, "lookup.html", 400, found=None, mistake=str(error))
+        key = query.get("key", "") if pipeline.settings.key else None
+        found = await look_up(self._sources, pipeline, key, Moment(at, event=event), view)
+        if len(found.similar) == 1 and found.similar[0] != key:
+            raise web.HTTPFound(lookup_path(pipeline.name, found.similar[0], query.get("at")))
+        can_mark = found.score and not pipeline.settings.why_no_feedback
+        mark = self._marks.of(parse_id(found.score.id)) if found.score and can_mark else None
+        values = {"pipeline": pipeline, "key": key, "at": at, "view": view, "found": found, "mark": mark}
+        return await self._page(request, "lookup.html", 200, mistake=None, **values)
 
     async def feedback(self, request: web.Request) -> web.Response:
         sources, marks = self._sources, self._marks
@@ -227,7 +191,7 @@ class Views:
         form = await request.post()
         if (verdict := str(form.get("label"))) not in _LABELS:
             raise UserError("a label is true, false or forget")
-        self._marks.mark(parse_id(str(form.get("id", ""))), _LABELS[verdict])
+        self._marks.mark(parse_id(str(form.get("id", ""))), _LABELS[verdict], millis(str(form.get("time"))))
         raise web.HTTPSeeOther(local_path(form.get("back"), "/feedback"))
 
     async def mute(self, request: web.Request) -> web.Response:
@@ -259,13 +223,6 @@ def _view(request: web.Request) -> View:
     return View(_number(request, "zoom", ZOOMS[0], ZOOMS[-1]), query.get("field", ""), "patient" in query)
 
 
-def _event_of(alert: Alert) -> EventId | None:
-    """The one that opened it."""
-    with suppress(UserError):
-        return parse_id(alert.id.rpartition("/")[0] if alert.type else alert.id)
-    return None
-
-
 def _as_member(listed: IncidentMember) -> Member:
     """For an alert of which only its incident's message is left."""
     where = listed.id, listed.status, listed.pipeline, 0, 0, listed.key, listed.started_at
@@ -273,18 +230,3 @@ def _as_member(listed: IncidentMember) -> Member:
     alert.type = listed.type  # type: ignore[assignment]
     began = millis(listed.started_at) or NO_TIME
     return Member(alert, listed.entity, began, began, listed.summary, "")
-
-
-def _is_open(member: Member, at: int) -> bool:
-    return member.time < at < (millis(member.alert.ended_at) or at + 1)
-
-
-def _event_at(scores: list[Score], at: int) -> Score:
-    """That of the very time, or else the oddest within a minute, or else the nearest."""
-
-    def distance(score: Score) -> int:
-        return abs((millis(score.time) or at) - at)
-
-    nearest = min(map(distance, scores))
-    reach = max(nearest, MINUTE) if nearest or not at % MINUTE else 0
-    return max((it for it in scores if distance(it) <= reach), key=lambda it: (it.score or 0, -distance(it)))

@@ -39,7 +39,12 @@ class ScoreColumns(Observer):
         self._scores += decided.scored.scores.tolist()
         self._p_values += decided.scored.p_values.tolist()
         self._reasons += [
-            publish(decided.explain(event), self._settings.redaction, decided.chunk.withholds)[0]
+            publish(
+                decided.explain(event),
+                self._settings.redaction,
+                decided.chunk.withholds,
+                events.documents[event],
+            )[0]
             if is_anomaly
             else None
             for event, is_anomaly in enumerate(decided.anomalies.tolist())

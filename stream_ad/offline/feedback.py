@@ -165,8 +165,7 @@ def describe_rules(config: JobConfig, rule_set: RuleSet) -> Iterator[str]:
 
 
 def rule_in_words(rule: Rule, settings: PipelineSettings) -> str:
-    hides_time = bool(settings.time and settings.redaction.hides(settings.time))
-    return " and ".join(_clauses(rule, FeatureExtractor(kind_for(settings)), hides_time))
+    return " and ".join(_clauses(rule, FeatureExtractor(kind_for(settings)), settings.hides_time))
 
 
 def _clauses(rule: Rule, extractor: FeatureExtractor, hides_time: bool) -> Iterator[str]:

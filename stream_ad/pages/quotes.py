@@ -5,6 +5,7 @@ from typing import Any
 from stream_ad.kinds.logs.lines import LineReader
 from stream_ad.kinds.logs.settings import LogPipelineSettings
 from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.wording import shortened
 
 
 class Quoter:
@@ -15,6 +16,11 @@ class Quoter:
     def text_of(self, document: Any) -> str:
         """Not redacted."""
         return self.lines.read(document).message if self.lines else self._texts.text_of(document)
+
+    def trace(self, document: Any, most: int) -> list[str]:
+        """The first further lines of a log entry that may be quoted."""
+        lines = self._redaction.masked(self.lines.trace_of(document) if self.lines else "").splitlines()
+        return [shortened(it.expandtabs(4)) for it in lines if it.strip()][:most]
 
     def quote(self, document: Any, most: int) -> str | None:
         """On one line, in so many characters. None if it is redacted."""

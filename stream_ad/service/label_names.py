@@ -2,6 +2,17 @@
 
 import re
 from collections.abc import Container, Mapping
+from hashlib import blake2b
+
+from stream_ad.limits import QUOTED_CHARACTERS
+from stream_ad.wording import shortened
+
+
+def label_value(text: str) -> str:
+    """One that is cut ends in a digest, so that two series never become one."""
+    if len(text) <= QUOTED_CHARACTERS:
+        return text
+    return shortened(text) + blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 def valid_names(values: Mapping[str, str], taken: Container[str] = ()) -> dict[str, str]:

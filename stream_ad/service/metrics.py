@@ -12,7 +12,7 @@ from prometheus_client.utils import floatToGoString
 
 from stream_ad.alerting.incidents import Group
 from stream_ad.kernels import Floats, Ints
-from stream_ad.wording import shortened
+from stream_ad.service.label_names import label_value
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -80,7 +80,13 @@ class IncidentList(Collector):
         for incident, member in islice(filter(None, chain.from_iterable(turns)), self._MOST_ROWS):
             alert = member.alert
             texts = member.entity, alert.key or "", alert.reasons[0].field if alert.reasons else ""
-            labels = incident, alert.pipeline, *map(shortened, texts), alert.severity, alert.type or "anomaly"
+            labels = (
+                incident,
+                alert.pipeline,
+                *map(label_value, texts),
+                alert.severity,
+                alert.type or "anomaly",
+            )
             rows.setdefault(labels, member.time / 1000 if alert.started_at else 0)
         self._rows = rows
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,9 +18,8 @@ from stream_ad.inputs.formats.telegraf import SERIES
 from stream_ad.inputs.values import as_text
 from stream_ad.kinds.base import Readings
 from stream_ad.service import metrics
-from stream_ad.service.label_names import valid_names
+from stream_ad.service.label_names import label_value, valid_names
 from stream_ad.stats.calendar import MINUTE
-from stream_ad.wording import shortened
 
 Labels = tuple[tuple[str, str], ...]  # sorted by name
 
@@ -69,6 +68,12 @@ class SeriesSampler:
             watched = self._watched.setdefault((pipeline.name, partition), {})
         return _PartitionObserver(self, pipeline, partition, watched)
 
+    def keep_only(self, pipeline: str, partitions: Container[int]) -> None:
+        """The others have gone to another worker."""
+        with self.lock:
+            for place in [it for it in self._watched if it[0] == pipeline and it[1] not in partitions]:
+                self._used -= sum(it.places for it in self._watched.pop(place).values())
+
     def has_room(self, is_ordinary: bool) -> bool:
         return self._used < self._max_series * (_ORDINARY_SHARE if is_ordinary else 1)
 
@@ -115,7 +120,7 @@ class _PartitionObserver(Observer):
 
     def step(self, decided: Decisions, state: PartitionState) -> None:
         chunk, settings, sampler = decided.chunk, self._settings, self._sampler
-        if chunk.withholds or (settings.time and settings.redaction.hides(settings.time)):
+        if chunk.withholds or settings.hides_time:
             return
         keys, readings, now = chunk.events.keys, decided.scored.readings, 1000 * time.time()
         times, scores = chunk.events.times + self._delay, np.nan_to_num(decided.scored.scores, nan=-1)
@@ -148,7 +153,13 @@ class _PartitionObserver(Observer):
             return None
         sampler.take_place()
         entity = self._pipeline.alert_writer.entity_at(chunk, event)
-        ours = sampler.app, self._pipeline.name, str(self._partition), shortened(entity), shortened(key or "")
+        ours = (
+            sampler.app,
+            self._pipeline.name,
+            str(self._partition),
+            label_value(entity),
+            label_value(key or ""),
+        )
         labels = valid_names(self._own_labels(chunk, event), _OWN) | dict(zip(_OWN, ours, strict=False))
         watched = _Watched(tuple(sorted(it for it in labels.items() if it[1])), is_lasting, time.monotonic())
         return self._watched.setdefault(key, watched)
@@ -165,7 +176,7 @@ class _PartitionObserver(Observer):
         else:
             parts = key.split("|") if len(settings.key) > 1 else [key]
             pairs = list(zip(settings.key, parts, strict=True)) if len(parts) == len(settings.key) else []
-        return {name: shortened(as_text(value)) for name, value in pairs[:_MOST_OWN_LABELS]}
+        return {name: label_value(as_text(value)) for name, value in pairs[:_MOST_OWN_LABELS]}
 
     def _readings(self, watched: _Watched, of: Readings, event: int) -> list[tuple[str, float, float, float]]:
         present = np.flatnonzero(np.isfinite(of.values[event]))
@@ -174,7 +185,7 @@ class _PartitionObserver(Observer):
             if name not in watched.fields and (not watched.fields or self._sampler.has_room(False)):
                 if watched.fields:
                     self._sampler.take_place()
-                watched.fields[name] = tuple(sorted((*watched.labels, ("field", shortened(name)))))
+                watched.fields[name] = tuple(sorted((*watched.labels, ("field", label_value(name)))))
         rows = zip(
             names, *(it[event, present].tolist() for it in (of.values, of.lows, of.highs)), strict=True
         )

@@ -287,6 +287,8 @@ class TaskManager:
                 self.tasks[partition] = task
         for name in self._pipelines:
             self._worker.executors[name].partitions = len(self.tasks)
+            if sampler := self._worker.sampler:
+                sampler.keep_only(name, self.tasks)
 
 
 def _is_fully_assigned(topics: TopicsByPipeline, partition: int, assigned: set[TopicPartition]) -> bool:

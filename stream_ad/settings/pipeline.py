@@ -220,6 +220,10 @@ class PipelineSettings(Section):
         return any(map(self.redaction.hides, self.key))
 
     @property
+    def hides_time(self) -> bool:
+        return self.time is not None and self.redaction.hides(self.time)
+
+    @property
     def key_fingerprint(self) -> dict[str, Any]:
         """Differs when slots no longer stand for the same keys. All per-key state includes it in its own."""
         return {"key": self.key, "key_hidden": self.hides_key}

@@ -54,6 +54,7 @@ def payments():
 def lines():
     for at in range(1_500):
         text = f"Ledger corrupted for {SECRET}{at} {MARKUP}" if at == 1_400 else f"Served order {at}"
+        text += f"\n\tat Ledger.save({SECRET}{at})" * (at == 1_400)
         level = "ERROR" if at == 1_400 else "INFO"
         yield None, {"at": stamp(at / 6), "level": level, "message": text, "card": f"{SECRET}{at}"}
 
@@ -188,6 +189,7 @@ def test_a_log_line_and_a_text_stand_among_their_neighbours_with_the_words_to_bl
     own = page.locator(".quotes [aria-current]")
     assert f"Ledger corrupted for [redacted] {MARKUP}" in own.inner_text() and "ERROR" in own.inner_text()
     assert "Ledger" in own.locator("mark").all_inner_texts()
+    sees(page, "at Ledger.save([redacted])", ".frame")
     sees(page, "Served order 1399")
     assert SECRET not in page.content()
     page.goto("/alerts/tickets/0/700")

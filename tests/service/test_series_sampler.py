@@ -55,6 +55,14 @@ def test_places_are_given_up_by_keys_that_have_gone(monkeypatch):
     assert list(values(sampler.take())) == ["h8"]
 
 
+def test_a_partition_that_has_moved_leaves_its_places_to_the_others():
+    sampled(sampler := SeriesSampler("shop", 10)).feed(readings(9, [50]))
+    sampler.keep_only("test", [0])
+    assert not sampler.has_room(True)
+    sampler.keep_only("test", [1])
+    assert sampler.has_room(True) and sampler.take() == []
+
+
 def test_what_prometheus_would_refuse_is_left_out():
     running = sampled(sampler := SeriesSampler("shop", 10))
     running.feed(readings(1, [7_200, -7_200]))
@@ -97,3 +105,9 @@ def test_the_list_of_incidents_is_bounded_and_a_storm_crowds_no_other_out():
     (family,) = metrics.INCIDENTS.collect()
     metrics.INCIDENTS.show([])
     assert len({it.labels["incident"] for it in family.samples}) == 41 and len(family.samples) == 60
+
+
+def test_long_keys_that_differ_only_at_their_end_stay_apart():
+    rows = [it | {"host": "x" * 300 + it["host"]} for it in readings(2, [50])]
+    sampled(sampler := SeriesSampler("shop", 10)).feed(rows)
+    assert len(keys := values(sampler.take())) == 2 and max(map(len, keys)) < 250

@@ -62,7 +62,7 @@ class Console:
         return self.request(path)[1]
 
     def shows(self, text, path="/"):
-        until(lambda: text in self.text(path), f"{path} to show {text!r}", 25)
+        until(lambda: text in self.text(path), f"{path} to show {text!r}")
         return self
 
 
@@ -71,7 +71,7 @@ def page_of(browser, url, width=WIDTHS["desktop"], **options):
     """Each page must load only from the console, run without an error, and fit its window."""
     context = browser.new_context(base_url=url, viewport={"width": width, "height": 800}, **options)
     page, heard = context.new_page(), []
-    page.set_default_timeout(15000)
+    page.set_default_timeout(1000 * PATIENCE)
     page.on("request", lambda it: it.url.startswith((url, "data:")) or heard.append(it.url))
     page.on(
         "console", lambda it: it.type == "verbose" or "Failed to load" in it.text or heard.append(it.text)

@@ -68,7 +68,7 @@ for (const form of document.querySelectorAll("[data-filters]")) {
   form.addEventListener("submit", (event) => event.preventDefault());
 }
 
-// The event nearest to the pointer: its share of the axis, its time and its text.
+// The event nearest to the pointer: its share of the axis, its time, its text and its id.
 function pointedAt(event) {
   const drawing = event.target.closest("[data-area]");
   if (!drawing) return [];
@@ -88,8 +88,8 @@ document.addEventListener("mousemove", (event) => {
 });
 
 document.addEventListener("click", (event) => {
-  const [figure, time] = pointedAt(event);
-  if (!time) return;
+  const [figure, time, , id] = pointedAt(event);
+  if (!figure) return;
   event.preventDefault();
-  location.assign(`${figure.dataset.lookup}&at=${new Date(time).toISOString()}`);
+  location.assign(`${figure.dataset.lookup}&${new URLSearchParams({at: time ? new Date(time).toISOString() : "", id})}`);
 });

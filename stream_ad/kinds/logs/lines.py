@@ -144,6 +144,13 @@ class LineReader:
         session = (found[found.lastindex or 0][: limits.QUOTED_CHARACTERS] or None) if found else None
         return Line(level, message, session, stated is not None or request is not None, request)
 
+    def trace_of(self, document: dict[str, Any]) -> str:
+        """What an entry has besides its first line, without the values of redacted fields."""
+        text = self.texts.text_of(document)
+        inner = wrapped_record(text) if text.endswith("}") else {}
+        entry = self._redaction.scrub((inner and self._wrapped_texts.text_of(inner)) or text, document, inner)
+        return self._trace(inner, document, Level.ERROR).removeprefix("\n") or entry.partition("\n")[2]
+
     def _trace(self, inner: dict[str, Any], document: dict[str, Any], level: Level) -> str:
         """From a field of its own."""
         if self._cause_names.isdisjoint(record := inner or document):

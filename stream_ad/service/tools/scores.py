@@ -20,6 +20,7 @@ from aiokafka import TopicPartition
 
 from stream_ad.engine.outputs import Score
 from stream_ad.engine.scores import CROWDED
+from stream_ad.feedback.labels import EventId
 from stream_ad.inputs.times import to_millis
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.routing import likely_partitions
@@ -32,6 +33,7 @@ _LARGEST_FETCH = 8 * 2**20
 # In a string a quotation mark is escaped, so these match only a score's own members.
 _START, _SECOND_MEMBER = b'{"id":"', b',"pipeline":"'
 _TIME = re.compile(rb'"time":"([^"]+)"')
+_OFFSET = re.compile(rb',"offset":(\d+),"key"')
 _HIGH = re.compile(rb'"score":(?:[3-9]|\d\d)')
 _KEY = re.compile(rb',"key":("[^"\\]*+(?:\\.[^"\\]*+)*+"),"time":[^,]*+,"status":"(\w)')
 _NO_ROOM = re.compile(re.escape(CROWDED.reason.encode()))
@@ -41,6 +43,7 @@ _decoder = json.JSONDecoder()
 class Moment(NamedTuple):
     time: int | None  # event time
     written: int | None = None  # when the score was, by Kafka's time stamps. That is surer, where it is known
+    event: EventId | None = None  # at that moment
 
 
 @dataclass
@@ -107,11 +110,10 @@ class ScoreTopic:
     def __init__(self, cluster: Cluster, topic: TopicInfo, pipeline: str) -> None:
         self._cluster, self._topic, self._pipeline = cluster, topic, pipeline
 
-    async def of_key(
-        self, key: str | None, moment: Moment, each_side: int, seconds: float, source: int | None = None
-    ) -> Stretch:
-        """Up to so many before the moment, and after it. `source` is the input partition of one of them."""
-        search = _KeySearch(self._scores_in, key, moment.time, each_side, time.monotonic() + seconds)
+    async def of_key(self, key: str | None, moment: Moment, each_side: int, seconds: float) -> Stretch:
+        """Up to so many before the moment, and after it, from one partition."""
+        search = _KeySearch(self._scores_in, key, moment, each_side, time.monotonic() + seconds)
+        source = moment.event.partition if moment.event else None
         count, opened = self._topic.partitions, dict[int, list[_Cursor]]()
         likely = ([] if source is None else [source % count]) + (likely_partitions(key, count) if key else [])
         possible = list(dict.fromkeys([*likely, *(range(count) if key or source is None else ())]))
@@ -215,18 +217,19 @@ class _KeySearch:
         self,
         scores_in: Callable[[bytes, bytes], Iterator[Score]],
         key: str | None,
-        around: int | None,
+        moment: Moment,
         each_side: int,
         deadline: float,
     ) -> None:
-        self._scores_in, self._around, self._each_side, self._deadline = (
-            scores_in,
-            around,
-            each_side,
-            deadline,
-        )
+        self._scores_in, self._each_side, self._deadline = scores_in, each_side, deadline
+        self._time, self._id = moment.time, str(moment.event) if moment.event else None
+        self._is_missing = {
+            False: bool(self._id),
+            True: bool(self._id),
+        }  # whether it may yet come on that side
         self._needle = b',"key":%s,' % msgspec.json.encode(key)
         self.found: dict[_Cursor, list[list[Score]]] = {}  # of each batch, the nearest first
+        self._seen: set[tuple[str, str | None]] = set()
         self._counts = {False: 0, True: 0}  # by whether they are later than the moment
 
     @property
@@ -238,7 +241,7 @@ class _KeySearch:
             if not self._has_enough(cursor) and (scores := list(self._scores_in(content, self._needle))):
                 self.found.setdefault(cursor, []).append(scores)
                 for score in scores:
-                    self._counts[self._is_later(score, cursor)] += 1
+                    self._count(score, cursor)
 
         if not cursor.is_done:
             await cursor.step(visit)
@@ -251,21 +254,30 @@ class _KeySearch:
         return cursor.is_done or self._has_enough(cursor)
 
     def scores(self) -> list[Score]:
-        sides: dict[bool, dict[tuple[str, str | None], Score]] = {False: {}, True: {}}  # without repeats
-        for cursor in sorted(self.found, key=lambda it: it.is_forward):
-            for scores in self.found[cursor][:: 1 if cursor.is_forward else -1]:
-                for score in scores:
-                    sides[self._is_later(score, cursor)][score.id, score.time] = score
-        earlier, later = (sorted(it.values(), key=lambda score: score.time or "") for it in sides.values())
-        return earlier[-self._each_side :] + later[: self._each_side]
+        cursors = sorted(self.found, key=lambda it: it.is_forward)
+        batches = (scores for it in cursors for scores in self.found[it][:: 1 if it.is_forward else -1])
+        once = {(it.id, it.time): it for it in chain.from_iterable(batches)}
+        scores = sorted(once.values(), key=lambda it: it.time or "")
+        middle = next((at + 1 for at, it in enumerate(scores) if it.id == self._id), self._counts[False])
+        return scores[max(middle - self._each_side, 0) : middle + self._each_side]
 
-    def _is_later(self, score: Score, cursor: _Cursor) -> bool:
+    def _count(self, score: Score, cursor: _Cursor) -> None:
+        if (score.id, score.time) in self._seen:  # a repeat
+            return
+        self._seen.add((score.id, score.time))
         when = time_of(score)
-        return cursor.is_forward if when is None or self._around is None else when > self._around
+        is_later = cursor.is_forward
+        if when is not None and self._time not in (None, when):
+            is_later = when > (self._time or 0)
+            self._is_missing[is_later] = False
+        if score.id == self._id:
+            self._is_missing = {False: False, True: False}
+        self._counts[is_later] += 1
 
     def _has_enough(self, cursor: _Cursor) -> bool:
         """The nearest batch always counts, since the moment may lie within it."""
-        return cursor in self.found and self._counts[cursor.is_forward] >= self._each_side
+        side = cursor.is_forward
+        return cursor in self.found and self._counts[side] >= self._each_side and not self._is_missing[side]
 
 
 def _matches(content: bytes, pattern: re.Pattern[bytes] | bytes) -> Iterator[int]:
@@ -288,6 +300,8 @@ def _typical_time(content: bytes) -> int | None:
 def _is_before(batch: RawBatch, moment: Moment) -> bool:
     if moment.written is not None:
         return batch.timestamp < moment.written
+    if moment.time is None and moment.event and (offset := _OFFSET.search(batch.content())):
+        return int(offset[1]) <= moment.event.offset
     return (_typical_time(batch.content()) or batch.timestamp) < (moment.time or 0)
 
 
