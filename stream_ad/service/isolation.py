@@ -2,9 +2,9 @@
 
 A dead worker can record nothing, so each commit says beforehand what the next owner should suspect if no
 other commit follows. In normal running that is only "something after this offset", which costs no request.
-An owner that inherits it commits before each step, and so a second death names a step. That step's messages
-are then tried one at a time, with nothing else running in the process. Only those trials count against a
-message.
+An owner that inherits it commits before each step, and so a second death names a step in each busy task. That
+step is then tried with nothing else running in the process, which clears the innocent ones. If it kills, its
+messages are tried one at a time. Only these trials count against a message.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from stream_ad.service.gate import GATE
 from stream_ad.service.records import SKIP_DETAILS, Message
 from stream_ad.service.transport.kafka import Fenced
 
-ATTEMPTS = 3  # deaths on a message that is tried alone, before it is given up
+ATTEMPTS = 3  # deaths in trials of a message, before it is given up
 _SMALL_STEP = 128  # messages; so many can be tried one at a time within seconds
 _PROBATION = 2**15  # messages, about the most that a worker scores between two commits
 # More faults than these are the release's or the state's: so many this near to each other, or this soon.
@@ -91,14 +91,15 @@ class FaultIsolator:
         return suspect is not None and suspect.step == 1 and suspect.start <= message.offset < suspect.stop
 
     def is_fatal(self, message: Message) -> bool:
-        return self._deaths(message) >= ATTEMPTS
+        deaths = self._deaths(message)
+        return bool(deaths and self._suspect and deaths + self._suspect.whole_deaths >= ATTEMPTS)
 
     async def attempt(
         self, messages: list[Message], work: Callable[[], Awaitable[Result]], replaying: bool = False
     ) -> Result | None:
         """Runs the work on a step that `next_step` gave. None if it has to wait, and did not run."""
-        if self.is_alone(messages[0]):
-            return await self._attempt_alone(messages[0], work)
+        if (suspect := self._suspect) and suspect.is_small and messages[0].offset >= suspect.start:
+            return await self._attempt_alone(messages, work)
         if not (messages[0].offset >= self._suspect.start if self._suspect else self._probation):
             return await work()
         self._if_dead = self._narrowed(messages)
@@ -111,7 +112,8 @@ class FaultIsolator:
 
     def suspect(self, messages: list[Message]) -> None:
         """One of these has caused an exception."""
-        self._suspect = self._narrowed(messages)
+        narrowed = self._narrowed(messages)
+        self._suspect = replace(narrowed, step=1) if narrowed.is_small else narrowed
 
     def may_skip(self, offset: int) -> bool:
         """Counts the fault, unless it is one too many."""
@@ -157,33 +159,39 @@ class FaultIsolator:
         return offset
 
     def _narrowed(self, messages: list[Message]) -> Suspect:
-        step = 1 if len(messages) <= _SMALL_STEP else _SMALL_STEP
-        return Suspect(messages[0].offset, messages[-1].offset + 1, step, self._context.executor.build)
+        span, build = (messages[0].offset, messages[-1].offset + 1), self._context.executor.build
+        return Suspect(*span, min(len(messages), _SMALL_STEP), build, is_small=len(messages) <= _SMALL_STEP)
 
     def _deaths(self, message: Message) -> int:
         return self._suspect.deaths if self._suspect and self._suspect.start == message.offset else 0
 
-    async def _attempt_alone(self, message: Message, work: Callable[[], Awaitable[Result]]) -> Result | None:
-        context = self._context
-        if deaths := self._deaths(message):
+    async def _attempt_alone(
+        self, messages: list[Message], work: Callable[[], Awaitable[Result]]
+    ) -> Result | None:
+        context, message, suspect = self._context, messages[0], self._suspect
+        assert suspect is not None
+        deaths = self._deaths(message)
+        if_dead = replace(suspect, start=message.offset, deaths=deaths + 1)
+        if suspect.step > 1:
+            if_dead = replace(self._narrowed(messages), step=1, whole_deaths=1)
+        if deaths:
             text = f"a worker ended while it tried offset {message.offset} of {self._topic.name} alone"
-            context.log(logging.WARNING, f"{text}; attempt {deaths + 1} of {ATTEMPTS}")
+            context.log(logging.WARNING, f"{text}; attempt {suspect.whole_deaths + deaths + 1} of {ATTEMPTS}")
             # Whatever else ends workers soon after their start must not meet the same message each time.
             await self._pause(random.uniform(0.1, 1))
         async with GATE.alone(_GATE_SECONDS) as is_alone:
             if is_alone and not context.closing().is_set():
-                return await self._trial(message, deaths, work)
+                return await self._trial(suspect, if_dead, work)
         await self._pause(_GATE_SECONDS)  # a training or an outage elsewhere; the others go on meanwhile
         return None
 
-    async def _trial(self, message: Message, deaths: int, work: Callable[[], Awaitable[Result]]) -> Result:
-        context, suspect = self._context, self._suspect
-        assert suspect is not None
-        self._if_dead = replace(suspect, start=message.offset, deaths=deaths + 1)
-        watch = None
+    async def _trial(
+        self, suspect: Suspect, if_dead: Suspect, work: Callable[[], Awaitable[Result]]
+    ) -> Result:
+        context, watch, self._if_dead = self._context, None, if_dead
         try:
             await context.commit()
-            watch = asyncio.create_task(self._watch(self._if_dead))
+            watch = asyncio.create_task(self._watch(if_dead))
             result = await work()
         except BaseException as error:
             has_hung = isinstance(error, asyncio.CancelledError) and watch and watch.done()
@@ -196,14 +204,14 @@ class FaultIsolator:
             if watch:
                 watch.cancel()
         # Cleared before any output is sent, so that a kill during a wait for the broker is not counted.
-        self._if_dead, self._suspect = None, replace(suspect, start=message.offset, deaths=0)
+        self._if_dead, self._suspect = None, replace(suspect, start=if_dead.start, deaths=0)
         await context.commit()
         return result
 
     async def _watch(self, if_dead: Suspect) -> None:
-        """Calls off a trial that is long for a good reason. One that hangs needs no further attempt."""
+        """Calls off a trial that is long for a good reason. A message that hangs needs no further attempt."""
         context, began = self._context, time.monotonic()
-        verdict: Suspect | None = replace(if_dead, deaths=ATTEMPTS)
+        verdict: Suspect | None = replace(if_dead, deaths=ATTEMPTS if if_dead.deaths else 0)
         # Counted in turns of the loop, since the clock also runs while the process is paused.
         for _ in range(int(context.kafka.stuck_timeout / 2 / _WATCH_SECONDS)):
             await asyncio.sleep(_WATCH_SECONDS)

@@ -97,9 +97,11 @@ def kills_that_always_come_at_one_message_do_not_count_against_it(shop):
         worker.says(f"cannot write to {scores}")
         worker.kill()
     shop.kafka.configure(scores, max_message_bytes=2**20)
-    shop.work()
+    worker = shop.start()
+    shop.settle()
 
     assert shop.audit().scores == 20
+    assert worker.metric("batch_messages_count") == 1  # one trial has cleared them all
 
 
 def a_failed_gpu_ends_the_worker_and_is_no_attempt(shop):

@@ -312,7 +312,7 @@ class Chaos:
             return [worker for worker in self._running if not worker.alive]
 
         for _ in range(12):
-            until(lambda: dead() or is_found(), "the poison")
+            until(lambda: dead() or is_found(), "the poison", 5 * PATIENCE)  # it may lie behind a backlog
             for worker in dead():
                 assert worker.exit_status() == -signal.SIGKILL, worker.log
                 self._replace(worker)

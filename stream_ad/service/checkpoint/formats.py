@@ -207,6 +207,8 @@ class Suspect(msgspec.Struct, array_like=True, frozen=True):
     step: int = 0  # how many messages to try together
     build: int = 0  # the release and the settings that failed
     deaths: int = 0  # of workers that tried the message at `start` alone
+    is_small: bool = False  # so it is tried with nothing else running: first whole, then by each message
+    whole_deaths: int = 0  # of workers that tried it whole
 
 
 class FaultStreak(msgspec.Struct, array_like=True, frozen=True):
