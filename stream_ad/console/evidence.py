@@ -24,6 +24,7 @@ from stream_ad.pages.pictures import Picture
 from stream_ad.pages.series import Series, SeriesPlot, farthest_out, readings_of, score_chart
 from stream_ad.service.tools.cluster import kafka_errors
 from stream_ad.service.tools.scores import Moment, Stretch
+from stream_ad.stats.calendar import SECOND
 from stream_ad.topology.console import alert_path
 from stream_ad.wording import expected_in_words, in_words
 
@@ -102,7 +103,8 @@ def draw(
     if not (scores := charts.stretch.scores):
         return
     times = [millis(it.time) for it in scores]
-    is_timed = None not in times
+    # What was loaded in bulk, with no time of its own, would be drawn in one spot.
+    is_timed = None not in times and (len(times) < EACH_SIDE or (times[-1] or 0) - (times[0] or 0) > SECOND)
     places = np.array(times if is_timed else [it.offset for it in scores], np.int64)
     alerts, marked = alerts if is_timed else [], []
     low, high = range_without_outliers(places.astype(np.float64), reach=3)

@@ -62,7 +62,7 @@ class Renderer:
         )
 
     def _clock(
-        self, moment: int | None, pipeline: str | None = None, form: str = "%-d %b %H:%M:%S %Z"
+        self, moment: int | None, pipeline: str | None = None, form: str = "%-d %b %Y %H:%M:%S %Z"
     ) -> str:
         """In the pipeline's time zone."""
         if moment is None or moment not in _WRITABLE:

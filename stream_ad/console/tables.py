@@ -11,6 +11,7 @@ from stream_ad.alerting.incidents import GroupingRecord, Incident, IncidentGroup
 from stream_ad.errors import UserError
 from stream_ad.feedback.labels import EventId, parse_id
 from stream_ad.inputs.times import to_millis
+from stream_ad.stats.calendar import DAY
 
 KEPT_INCIDENTS, _KEPT_ALERTS = 5_000, 50_000  # besides those that are open
 
@@ -61,9 +62,14 @@ class IncidentTable:
         ]
 
     def during(self, start: int, end: int) -> Iterator[Incident]:
+        """Those that were open then, unless they had been so for a day."""
         for it in reversed(self.by_id.values()):
             began, ended = millis(it.started_at), millis(it.ended_at)
-            if began is not None and began <= end and (it.status == "firing" or (ended or began) >= start):
+            if (
+                began is not None
+                and start - DAY <= began <= end
+                and (it.status == "firing" or (ended or began) >= start)
+            ):
                 yield it
 
     def of_alert(self, alert_id: str) -> Incident | None:

@@ -61,7 +61,7 @@ class Shop:
         for host in _HOSTS if second % _REPORT_SECONDS == 0 else ():
             if (fault.sort, fault.host) != ("silence", host):
                 yield "hosts", {"at": at, "host": host} | self._reading(host, second, fault)
-        yield from (("services", {"at": at} | line) for line in self._lines(fault))
+        yield from (("services", {"at": at} | line) for line in self._lines(second, fault))
         yield "payments", {"at": at} | self._payment(second, fault)
 
     def expect_fault(self, second: int) -> None:
@@ -86,12 +86,13 @@ class Shop:
             "requests": round(400 * load + noise(0, 15)),
         }
 
-    def _lines(self, fault: Fault) -> Iterator[dict[str, str]]:
+    def _lines(self, second: int, fault: Fault) -> Iterator[dict[str, str]]:
         chance = self._chance
         for service, usual in _LINES.items():
             lines = [("INFO", chance.choice(usual))] * (chance.random() < 0.6)
             lines += [("WARN", "Slow query took {n}0 ms")] * (chance.random() < 0.02)
-            if fault.name == service and fault.sort in ("outage", "error") and chance.random() < 0.4:
+            is_hit = fault.name == service and second > fault.start + _REPORT_SECONDS
+            if is_hit and fault.sort in ("outage", "error") and chance.random() < 0.4:
                 is_outage = fault.sort == "outage"
                 lines.append(
                     (

@@ -143,7 +143,7 @@ def test_an_alert_links_to_its_series_with_the_band_the_threshold_and_what_else_
     assert page.url.split("?")[0].replace(site.console.url, "https://anomalies.example") in {
         it["url"] for it in incidents
     }
-    sees(page, "began 2 Mar 16:20:00 CET")
+    sees(page, "began 2 Mar 2026 16:20:00 CET")
 
     series, scores = page.locator("#charts figure").all()
     value, band, spike, opened = (
@@ -172,7 +172,7 @@ def test_a_point_of_a_chart_is_read_out_and_leads_to_its_verdict(site, page):
     page.mouse.move(*(first := (value["x"] - 3, value["y"] + 20)))
     assert re.fullmatch(r"14:21:00 · [\d.]+, expected [\d.]+ to [\d.]+", page.inner_text("#charts output"))
     page.mouse.click(*first)
-    sees(page, "2 Mar 14:21:00 CET", "#verdict")
+    sees(page, "2 Mar 2026 14:21:00 CET", "#verdict")
 
 
 def test_a_record_shows_its_fields_and_nothing_private(site, page):
