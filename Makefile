@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-TESTS ?= --numprocesses 4 --dist loadfile --no-loadscope-reorder
+TESTS ?= --numprocesses 3 --dist loadfile
 
 .PHONY: demo test test-lowest test-newest lint install
 

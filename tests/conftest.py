@@ -71,16 +71,3 @@ def shop(broker, unique, tmp_path):
     with Shop(tmp_path, broker, unique) as shop:
         yield shop
         print(shop.logs())  # pytest shows it for a test that fails
-
-
-def pytest_collection_modifyitems(items):
-    """Files are handed out in this order. Those that wait for Kafka alternate with those that compute."""
-    files = {}
-    for item in items:
-        files.setdefault(item.path, []).append(item)
-    waiting = [
-        it for it in files.values() if any({"broker", "own_broker"} & {*one.fixturenames} for one in it)
-    ]
-    busy = [it for it in files.values() if it not in waiting]
-    spread = [(at / len(some), file) for some in (waiting, busy) for at, file in enumerate(some)]
-    items[:] = [item for _, file in sorted(spread, key=lambda it: it[0]) for item in file]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from stream_ad.wording import counted, safe
@@ -88,7 +88,6 @@ def progress(doing: str, unit: str = "events") -> Iterator[ProgressMeter]:
         console=Console(stderr=True, soft_wrap=True),
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
-        disable=not live,
     )
     task = display.add_task(safe(doing))
 
@@ -101,7 +100,7 @@ def progress(doing: str, unit: str = "events") -> Iterator[ProgressMeter]:
             logged = now
             say(line)
 
-    with display:
+    with display if live else nullcontext():
         yield ProgressMeter(doing, unit, tell)
 
 

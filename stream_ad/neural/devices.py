@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _HALF_PRECISION_DEVICES = ("cuda",)
 _full_precision = ContextVar("full_precision", default=False)
 # Only some of torch's errors on a GPU have a class of their own.
+_GPU_ERRORS = "AcceleratorError", "OutOfMemoryError"  # by name, since torch has the first only from 2.8
 _GPU_ERROR = re.compile(r"CUDA|CUBLAS|cuDNN|CUDNN|NVIDIA|NVML|Triton")
 
 
@@ -56,9 +57,7 @@ def device_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, torch.AcceleratorError | torch.OutOfMemoryError) or _GPU_ERROR.search(
-            str(error)
-        ):
+        if type(error).__name__ in _GPU_ERRORS or _GPU_ERROR.search(str(error)):
             raise DeviceError(f"the GPU has failed: {_first_line(error)}") from error
         raise
 

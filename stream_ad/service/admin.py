@@ -267,4 +267,5 @@ def _is_retriable(error: KafkaError) -> bool:
     """librdkafka marks no admin error as retriable. Its own codes, such as a time-out's, are negative."""
     if error.code() < KafkaError.UNKNOWN:
         return error.code() != KafkaError._UNSUPPORTED_FEATURE
-    return bool(for_code(error.code()).retriable)
+    # A cluster that is still starting refuses a topic with the code of a wrong replication factor.
+    return bool(for_code(error.code()).retriable) or "currently fenced" in error.str()

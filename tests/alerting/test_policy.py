@@ -1,5 +1,7 @@
 """What the `alerts` section holds back, and when an incident ends."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from pydantic import ValidationError
@@ -36,7 +38,9 @@ def test_policy_holds_alerts_back_counts_them_and_changes_no_score(dictated, ale
     assert [alert.reasons[0].value for alert in result.firing] == fired
     assert [alert.id for alert in result.resolved] == [alert.id for alert in result.firing]
     assert {cause: result.count(f"held_by_{cause}") for cause in held} == held
-    assert result.gathered("scores") == run(rows, time="at").gathered("scores")
+    scores = result.messages
+    assert Counter(it.pop("held_by") for it in scores if "held_by" in it) == +Counter(held)
+    assert scores == run(rows, time="at").messages
 
 
 def test_a_second_odd_field_gets_an_event_past_the_rule_of_the_first_but_a_usual_one_does_not(dictated):

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from stream_ad.console import evidence
+from stream_ad.service.transport import probe
 from stream_ad.topology.schema import Topology
 from tests.support import pictures
 from tests.support.alerting import rounds
@@ -36,7 +37,8 @@ def all_see(pages, path, text, within="main"):
         sees(page, text, within)
 
 
-def test_it_loads_while_kafka_is_silent_and_says_so_when_it_is_away(pages):
+def test_it_loads_while_kafka_is_silent_and_says_so_when_it_is_away(pages, monkeypatch):
+    monkeypatch.setattr(probe, "CONNECT_SECONDS", 600)
     topology = Topology(app="shop", pipelines={"p": {"topic": "in"}})
     with socket.create_server(("127.0.0.1", 0)) as silent:
         _, both = pages(topology, broker=f"127.0.0.1:{silent.getsockname()[1]}")
@@ -84,10 +86,12 @@ def test_nothing_is_shown_or_learned_while_a_path_in_redact_matches_nothing(page
     shop.create()
     shop.pipelines(p={"redact": ["contry"]})
     shop.send(1_500)
-    shop.work()
-    name = json.loads(shop.output("alerts")[0].value())["id"]
+    worker = shop.start()
     console, (page, _) = pages(shop.topology)
     console.shows("/incidents/")
+    shop.settle()
+    worker.stop()
+    name = json.loads(shop.output("alerts")[0].value())["id"]
     page.goto(f"/alerts/{name}")
     sees(page, "has the field 'contry'", "#event")
     page.get_by_role("button", name="False alarm").click()

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
-from grafana_foundation_sdk.models.dashboard import Dashboard
+from grafana_foundation_sdk.models.dashboard import Dashboard, DataTransformerConfig
 
 from tests.support.commands import passes, stream_ad
 from tests.support.monitoring import DEPLOY, lacking
@@ -71,6 +71,8 @@ def fits(value, hint):
         return isinstance(value, list) and all(fits(each, arguments[0]) for each in value)
     if isinstance(hint, enum.EnumType):
         return value in list(hint)
+    if isinstance(value, dict) and hint is DataTransformerConfig:  # the models leave these as they are
+        value = hint.from_json(value)
     if not isinstance(value, int | float if hint is float else origin or hint):
         return False
     fields = typing.get_type_hints(type(value))

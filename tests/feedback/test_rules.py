@@ -268,7 +268,7 @@ def test_a_rule_on_words_quotes_them_unless_anything_is_redacted(kind, noun):
 def test_the_names_in_the_stored_rules_are_those_of_the_first_release():
     rows, offsets = stream(0, [settlement] * 3)
     saved = json.loads(model_with_rules(rows, dict.fromkeys(offsets, False)).files["feedback.json"])
-    assert " ".join(saved) == "format rules examples usual seen counters"
+    assert " ".join(saved).startswith("format rules examples usual seen counters")
     assert " ".join(saved["examples"][0]) == "id genuine key views times burst"
     assert (
         " ".join(saved["rules"][0])

@@ -62,7 +62,7 @@ def test_no_result_is_nan_and_a_failure_while_scoring_is_the_device_s(network):
     with pytest.raises(UserError, match="not finite"):
         run()
     layers(module)[0].register_forward_hook(
-        raising(torch.AcceleratorError("unspecified launch failure\nHint"))
+        raising(type("AcceleratorError", (RuntimeError,), {})("unspecified launch failure\nHint"))
     )
     with pytest.raises(DeviceError, match=r"^the GPU has failed: unspecified launch failure$"):
         run()

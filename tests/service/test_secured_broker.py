@@ -221,7 +221,7 @@ def test_the_topics_and_rights_that_check_lists_are_enough_for_a_worker(connect,
             return re.findall(r"^  (topic|group) (\S+): (Read|Write|Read and Write)(;.*)?$", result.out, re.M)
 
         needs = listed()
-        assert len(needs) == 13
+        assert len(needs) == 14
         for resource, name, *_ in needs:
             grant(broker, resource, name, "Describe")
         for _, name, rights, rest in listed():
