@@ -2,15 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 TESTS ?= --numprocesses 3 --dist loadfile
 
-.PHONY: demo test test-lowest test-newest lint install
+.PHONY: demo test test-slow test-lowest test-newest lint install
 
 demo: .venv/core
 	$(BIN)/stream-ad demo
 
 test: .venv/all
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest $(TESTS) -m 'not slow'
 
-# The tests with each direct dependency at its floor, and with the newest of all. These need uv.
+test-slow: .venv/all
+	$(BIN)/pytest $(TESTS) -m slow
+
+# All tests, with each direct dependency at its floor, and with the newest of all. These need uv.
 test-lowest:
 	uv venv --quiet --clear --python 3.11 .venv/lowest
 	uv pip compile --quiet --python .venv/lowest --resolution lowest-direct --extra neural --extra msk \

@@ -39,6 +39,7 @@ def edit(folder, module, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_kernel_follows_what_it_imports(tmp_path):
     for module, source in FILES.items():
         (tmp_path / f"{module}.py").write_text(source)

@@ -114,7 +114,7 @@ def logs_scenarios() -> list[Scenario]:
     return [
         Scenario(
             "services",
-            {"kind": "logs", "key": "service"},
+            {"kind": "logs", "key": "service", "routing": "never"},
             [
                 f"{len(entries):,} made-up log lines of {fleet.services} services over {fleet.days} days, "
                 "everyday errors included, on default settings.",

@@ -15,6 +15,8 @@ from tests.support.console import request
 from tests.support.kafka_data import topic_names
 from tests.support.workers import until
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def demo(folder, *arguments):

@@ -98,7 +98,7 @@ def site(broker, tmp_path_factory):
             yield SimpleNamespace(shop=shop, console=console)
 
 
-@pytest.fixture(params=WIDTHS)
+@pytest.fixture(params=["desktop", pytest.param("phone", marks=pytest.mark.slow)])
 def page(browser, site, request):
     with page_of(browser, site.console.url, WIDTHS[request.param]) as page:
         yield page

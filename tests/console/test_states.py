@@ -15,6 +15,8 @@ from tests.support.alerting import rounds
 from tests.support.broker import free_port
 from tests.support.console import WIDTHS, Console, page_of, sees
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def pages(browser):

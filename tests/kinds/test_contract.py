@@ -61,7 +61,12 @@ RUNS = [
 ]
 
 
-@pytest.fixture(scope="module", params=RUNS, ids=[f"{name}{'-keyed' * keyed}" for name, keyed in RUNS])
+def as_parameter(name, keyed):
+    has_network = name.startswith(("images", "text")) and "ngram" not in name
+    return pytest.param((name, keyed), id=name + "-keyed" * keyed, marks=[pytest.mark.slow] * has_network)
+
+
+@pytest.fixture(scope="module", params=[as_parameter(*run) for run in RUNS])
 def subject(request, files, tmp_path_factory):
     name, keyed = request.param
     return Subject(CASES[name], keyed, files, tmp_path_factory.mktemp(name))

@@ -10,6 +10,8 @@ from tests.support.operator import Operator
 from tests.support.settings import settings_of
 from tests.support.workers import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def admin(broker):

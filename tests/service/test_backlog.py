@@ -4,9 +4,13 @@ import json
 import random
 import time
 
+import pytest
+
 from stream_ad.service import routing
 from tests.support.commands import stream_ad
 from tests.support.workers import until
+
+pytestmark = pytest.mark.slow
 
 HOSTS, ROUNDS, SILENCE = 10, 1_440, range(800, 920)  # six hours, with a gap of thirty minutes
 PIPELINE = {"kind": "metrics", "key": "host", "time": "at", "alerts": {}, "warm_up": {"alerts": "all"}}

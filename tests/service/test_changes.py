@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.workers import until
 
+pytestmark = pytest.mark.slow
+
 
 def scores(shop, name="p"):
     return [json.loads(message.value()) for message in shop.output("scores", name)]

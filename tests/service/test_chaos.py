@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.chaos import Chaos
 
+pytestmark = pytest.mark.slow
+
 # Other tests have each of the rest, and the long run has all.
 KINDS = [
     Chaos.kill,

@@ -7,6 +7,8 @@ from tests.support.broker import free_port
 from tests.support.sabotage import POISON
 from tests.support.workers import Deployment, until
 
+pytestmark = pytest.mark.slow
+
 
 def skip(shop, capsys, *arguments):
     with pytest.raises(SystemExit) as end:

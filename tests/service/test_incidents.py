@@ -10,6 +10,8 @@ from tests.support.commands import stream_ad
 from tests.support.monitoring import ALERTMANAGER, DEPLOY, Alertmanager, lacking, webhook
 from tests.support.workers import until
 
+pytestmark = pytest.mark.slow
+
 START = 1_772_409_600
 METRICS = {"kind": "metrics", "time": "at", "alerts": {}, "outputs": {"only_anomalies": True}}
 

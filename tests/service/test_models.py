@@ -13,6 +13,8 @@ from stream_ad.models.folder import load_model, save_model
 from tests.support.workers import until
 from tests.support.workloads import payments
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(shop, tmp_path):

@@ -18,6 +18,8 @@ from tests.support.sabotage import DIE, DIE_DECODING, HANG
 from tests.support.shop import Shop
 from tests.support.workers import until
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"session_timeout": "1s"}
 ROUTED = {"key": "shop", "routing": "always"}
 KILLED = -signal.SIGKILL

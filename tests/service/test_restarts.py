@@ -7,6 +7,8 @@ from stream_ad.service.checkpoint import formats
 from tests.support.audit import audit
 from tests.support.workers import until
 
+pytestmark = pytest.mark.slow
+
 
 def state_records(shop):
     """What compaction will leave of the state topic."""

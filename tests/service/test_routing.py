@@ -3,11 +3,14 @@ import zlib
 from itertools import islice
 
 import msgspec
+import pytest
 from aiokafka.partitioner import murmur2
 
 from stream_ad.service import routing
 from stream_ad.service.records import RoutedMessage
 from tests.support.workloads import payments
+
+pytestmark = pytest.mark.slow
 
 
 def keyed_pipeline(shop, partitions=3, **settings):

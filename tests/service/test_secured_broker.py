@@ -40,6 +40,8 @@ from tests.support.monitoring import ALERTMANAGER, Alertmanager, lacking
 from tests.support.token_server import TokenServer
 from tests.support.workers import Deployment, until
 
+pytestmark = pytest.mark.slow
+
 TRUST = "ssl.ca.location=broker.crt"
 CLIENT = "ssl.certificate.location=client.crt\nssl.key.location=client.key"
 

@@ -3,11 +3,14 @@
 import json
 import time
 
+import pytest
 from sklearn.metrics import roc_auc_score
 
 from tests.neural.made_text import SPACE
 from tests.support.commands import stream_ad
 from tests.support.texts import SMALL_DATE, kitchen, space
+
+pytestmark = pytest.mark.slow
 
 
 def send(shop, texts):

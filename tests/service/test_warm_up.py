@@ -3,7 +3,11 @@
 import json
 import time
 
+import pytest
+
 from tests.support.workers import until
+
+pytestmark = pytest.mark.slow
 
 DAY = 86_400_000
 

@@ -1,8 +1,12 @@
 import json
 from collections import Counter
 
+import pytest
+
 from tests.support.alerting import MONDAY
 from tests.support.workers import until
+
+pytestmark = pytest.mark.slow
 
 COUNTRIES = ("FR", "DE", "IT", "ES")
 

@@ -2,12 +2,16 @@
 
 import json
 
+import pytest
+
 from tests.support.commands import stream_ad
 from tests.support.examples import deployed, firing, script
 from tests.support.kafka_data import make_topic, read, write
 from tests.support.pictures import tiny_encoder
 from tests.support.registry import LocalRegistry
 from tests.support.workers import until
+
+pytestmark = pytest.mark.slow
 
 
 def test_unkeyed_fluent_bit_logs_are_judged_by_service_and_the_bad_release_alerts_once(

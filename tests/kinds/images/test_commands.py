@@ -9,6 +9,8 @@ from tests.support.kafka_data import make_topic, read
 from tests.support.pictures import SMALL_E3, saved, shape, sound_plates, stained, write_folder
 from tests.support.shop import Shop
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def flags(encoder):
