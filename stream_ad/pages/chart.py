@@ -70,7 +70,8 @@ class Axis(NamedTuple):
         locator = dates.AutoDateLocator(self.zone, minticks=2, maxticks=most)  # type: ignore[no-untyped-call]
         locator.intervald |= dict.fromkeys((dates.MINUTELY, dates.SECONDLY), _OF_SIXTY)
         ends = dates.num2date([self.low / DAY, self.high / DAY], self.zone)  # type: ignore[no-untyped-call]
-        places = (np.array(locator.tick_values(*ends), float) * DAY).round()  # type: ignore[no-untyped-call]
+        days: Any = locator.tick_values(*ends)  # type: ignore[no-untyped-call]
+        places: Floats = (np.asarray(days, np.float64) * DAY).round()
         places = places[(places >= self.low) & (places <= self.high)]
         moments = dates.num2date(places / DAY + 1e-9, self.zone)  # type: ignore[no-untyped-call]
         if not any(it.hour or it.minute or it.second for it in moments):
