@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from stream_ad.settings.pipeline import PipelineSettings
     from stream_ad.topology.schema import Topology
 
-_MEANINGS = {"true": True, "false": False, "forget": None}
-
 
 def command(
     ids: Annotated[
@@ -40,14 +38,14 @@ def command(
     """Mark alerts as true or false, for `train` to learn rules from."""
     import asyncio
 
-    from stream_ad.feedback.labels import parse_id
+    from stream_ad.feedback.labels import LABEL_BY_WORD, parse_id
     from stream_ad.service.connection import resolve_connection
     from stream_ad.service.tools.labels import send_labels
     from stream_ad.topology.loading import load_topology
 
-    if verdict.lower() not in _MEANINGS:
+    if verdict.lower() not in LABEL_BY_WORD:
         raise UserError("end with true, false or forget, as in: stream-ad label payments/3/1042 false")
-    events, label = list(dict.fromkeys(map(parse_id, ids))), _MEANINGS[verdict.lower()]
+    events, label = list(dict.fromkeys(map(parse_id, ids))), LABEL_BY_WORD[verdict.lower()]
     name = events[0].pipeline
     if any(event.pipeline != name for event in events):
         raise UserError("these ids are of several pipelines: label one pipeline's at a time")

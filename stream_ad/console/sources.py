@@ -94,19 +94,19 @@ class Sources:
 
     @property
     def incidents(self) -> IncidentTable:
-        return self._table(self._incidents, "incidents", IncidentTable())
+        return self._table(self._incidents, "incidents")
 
     @property
     def alerts(self) -> AlertTable:
-        return self._table(self._alerts, "grouping", AlertTable())
+        return self._table(self._alerts, "grouping")
 
     @property
     def feedback(self) -> FeedbackTable:
-        return self._table(self._feedback, "feedback", FeedbackTable(with_events=True))
+        return self._table(self._feedback, "feedback")
 
-    def _table(self, follower: TopicFollower[Table], role: str, empty: Table) -> Table:
+    def _table(self, follower: TopicFollower[Table], role: str) -> Table:
         if self.topics is not None and not self.shared(role):
-            return empty
+            return follower.new_table()
         if follower.table is None:
             raise Unavailable(self.problem) if self.problem else Loading
         return follower.table

@@ -20,7 +20,7 @@ from stream_ad.console.rendering import Renderer, lookup_path
 from stream_ad.console.sources import NotFound, Sources
 from stream_ad.console.tables import KEPT_INCIDENTS, KnownAlert, event_of, millis
 from stream_ad.errors import UserError
-from stream_ad.feedback.labels import parse_id
+from stream_ad.feedback.labels import LABEL_BY_WORD, parse_id
 from stream_ad.inputs.messages import NO_TIME
 from stream_ad.service.tools.cluster import kafka_errors
 from stream_ad.service.tools.scores import Moment
@@ -33,7 +33,6 @@ from stream_ad.wording import shortened
 _PAGE = 50  # incidents
 _SAME_TIME = 5 * MINUTE  # for another incident to be listed
 _NEIGHBOURS = 5
-_LABELS = {"true": True, "false": False, "forget": None}
 
 
 class Views:
@@ -189,9 +188,11 @@ class Views:
 
     async def label(self, request: web.Request) -> web.Response:
         form = await request.post()
-        if (verdict := str(form.get("label"))) not in _LABELS:
+        if (verdict := str(form.get("label"))) not in LABEL_BY_WORD:
             raise UserError("a label is true, false or forget")
-        self._marks.mark(parse_id(str(form.get("id", ""))), _LABELS[verdict], millis(str(form.get("time"))))
+        self._marks.mark(
+            parse_id(str(form.get("id", ""))), LABEL_BY_WORD[verdict], millis(str(form.get("time")))
+        )
         raise web.HTTPSeeOther(local_path(form.get("back"), "/feedback"))
 
     async def mute(self, request: web.Request) -> web.Response:

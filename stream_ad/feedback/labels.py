@@ -26,6 +26,7 @@ class EventId(NamedTuple):
 
 
 Labels = dict[EventId, bool | None]  # None takes a label back
+LABEL_BY_WORD = {"true": True, "false": False, "forget": None}
 
 
 def parse_id(text: str) -> EventId:

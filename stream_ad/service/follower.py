@@ -23,13 +23,13 @@ Table = TypeVar("Table", bound=_Table)
 class TopicFollower(Generic[Table]):
     def __init__(self, new_table: Callable[[], Table]) -> None:
         self.table: Table | None = None  # until all of the topic has been read
-        self._new_table = new_table
+        self.new_table = new_table
 
     async def run(self, admin: Admin, reader: BatchReader, topic_now: Callable[[], TopicInfo | None]) -> None:
         """A topic that is made anew gets a new table."""
         while True:
             if topic := topic_now():
-                table, partition = self._new_table(), TopicPartition(topic.name, 0)
+                table, partition = self.new_table(), TopicPartition(topic.name, 0)
                 offset = await admin.start_offset(*partition)
                 while topic_now() == topic:
                     records, following = await reader.records(partition, offset, _READ_BYTES)

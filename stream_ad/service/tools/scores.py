@@ -36,7 +36,7 @@ _TIME = re.compile(rb'"time":"([^"]+)"')
 _OFFSET = re.compile(rb',"offset":(\d+),"key"')
 _HIGH = re.compile(rb'"score":(?:[3-9]|\d\d)')
 _KEY = re.compile(rb',"key":("[^"\\]*+(?:\\.[^"\\]*+)*+"),"time":[^,]*+,"status":"(\w)')
-_NO_ROOM = re.compile(re.escape(CROWDED.reason.encode()))
+_NO_ROOM = CROWDED.reason.encode()
 _decoder = json.JSONDecoder()
 
 
