@@ -129,7 +129,7 @@ def test_the_metrics_pass_promtool_are_documented_and_are_what_the_rules_and_the
         text = answer.read().decode()
     passes("promtool", "check", "metrics", input=text)
     names = set(re.findall(r"^# TYPE stream_ad_(\w+)", text, re.M))
-    assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+    assert names <= set(re.findall(r"`(\w+)`", (ROOT / "docs/reference/monitoring.md").read_text()))
     used = re.findall(
         r"(?<!:)stream_ad_(\w+?)(?:_bucket|_count)?\b", (DEPLOY / "prometheus/rules.yml").read_text()
     )

@@ -1,4 +1,4 @@
-"""The examples of docs/detectors.md, built and installed as their author would."""
+"""The examples of docs/reference/detectors.md, built and installed as their author would."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from stream_ad.settings.section import Misplaced
 from stream_ad.state.stores import Blocks
 from tests.support.streams import noise, pipeline, records, run
 
-PAGE = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/detectors.md").read_text()
 
 
 @pytest.fixture(scope="module")

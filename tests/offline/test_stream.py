@@ -25,7 +25,7 @@ def as_json(messages):
 
 def test_the_examples_in_the_docs_print_what_they_say(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page, names = (Path(__file__).parents[2] / "docs/python.md").read_text(), {}
+    page, names = (Path(__file__).parents[2] / "docs/reference/python.md").read_text(), {}
     blocks = (re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "text"))
     for example, printed in zip(*blocks, strict=True):
         exec(example, names)

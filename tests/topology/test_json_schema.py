@@ -25,7 +25,7 @@ def test_an_example_is_valid(path):
 
 
 def test_the_topologies_in_the_docs_are_valid():
-    pages = (page.read_text() for page in (TOPOLOGIES.parent / "docs").glob("*.md"))
+    pages = (page.read_text() for page in (TOPOLOGIES.parent / "docs").rglob("*.md"))
     blocks = [yaml.safe_load(block) for page in pages for block in re.findall(r"(?s)```yaml\n(.*?)```", page)]
     topologies = [{"app": "a"} | block for block in blocks if isinstance(block.get("pipelines"), dict)]
     assert topologies

@@ -11,17 +11,19 @@ from hypothesis import strategies as st
 from stream_ad.detectors import registry
 from stream_ad.errors import UserError
 from stream_ad.kinds.registry import KINDS, kind_named
-from stream_ad.kinds.text.settings import CvddDetectorSettings, DateDetectorSettings, EmbeddingSettings
-from stream_ad.neural.settings import InferenceSettings
+from stream_ad.kinds.text.settings import DateDetectorSettings
+from stream_ad.settings import Settings
 from stream_ad.settings.alerts import AlertSettings
-from stream_ad.settings.pipeline import OutputSettings, output_topics
+from stream_ad.settings.detectors import DetectorChoice
+from stream_ad.settings.pipeline import output_topics
 from stream_ad.topology.document import Document
 from stream_ad.topology.loading import load_topology
-from stream_ad.topology.schema import KafkaSettings, Topology, pipeline_settings
+from stream_ad.topology.schema import Topology, pipeline_settings
 from tests.support.fuzz import mutate
 
 START = "app: shop\npipelines:\n  payments:\n    topic: payments\n"
-REFERENCE = (Path(__file__).parents[2] / "docs" / "topology.md").read_text()
+PAGES = Path(__file__).parents[2] / "docs/reference"
+REFERENCE = (PAGES / "topology.md").read_text() + (PAGES / "detectors.md").read_text()
 EXAMPLE = re.findall(r"```yaml\n(.*?)```", REFERENCE, re.DOTALL)[0]
 
 
@@ -39,21 +41,24 @@ def pipeline(load):
     return lambda *lines: load(START + "".join(f"    {line}\n" for line in lines)).pipelines["payments"]
 
 
+def sections(base):
+    for section in base.__subclasses__():
+        if section.__module__.startswith("stream_ad.") and section is not DetectorChoice:
+            yield section
+        yield from sections(section)
+
+
 def test_the_reference_has_a_working_example_and_every_key(load):
     assert load(EXAMPLE).pipelines["payments"].key == ("merchant.id",)
-    sections = [
-        Topology,
-        KafkaSettings,
-        AlertSettings,
-        OutputSettings,
-        *(kind_named(it).Settings for it in KINDS),
-    ]
-    sections += [registry.lookup(name).Settings for name in list(registry.SETTINGS)]
-    keys = {it.alias or key for section in sections for key, it in section.model_fields.items()}
+    for kind in KINDS:  # their settings are imported at first use
+        kind_named(kind)
+    for name in list(registry.SETTINGS):
+        registry.lookup(name)
+    found = set(sections(Settings))
+    assert {Topology, AlertSettings, DateDetectorSettings} <= found
+    keys = {it.alias or key for section in found for key, it in section.model_fields.items()}
     keys |= set(registry.SETTINGS)
-    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", REFERENCE)] == [], (
-        "add to docs/topology.md"
-    )
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", REFERENCE)] == [], "add to docs/reference"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -144,12 +149,6 @@ def test_variables_fill_values_and_are_never_read_as_yaml(pipeline, monkeypatch)
 def test_a_mistake_gets_its_file_line_place_and_cause(pipeline, line, message):
     with pytest.raises(UserError, match=rf"^\S+t\.yaml:5: .*{re.escape(message)}"):
         pipeline(line)
-
-
-def test_the_page_on_text_names_every_setting_of_the_networks():
-    page = (Path(__file__).parents[2] / "docs" / "text.md").read_text()
-    sections = [InferenceSettings, EmbeddingSettings, DateDetectorSettings, CvddDetectorSettings]
-    assert [key for section in sections for key in section.model_fields if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize(
