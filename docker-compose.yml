@@ -1,5 +1,5 @@
 # A trial stack on one machine: docker compose --profile sample up --build
-# Only the console has a login, so every port is published on loopback only. See docs/deployment.md.
+# Only the console has a login, so every port is published on loopback only. See docs/guides/production.md.
 name: stream-ad
 
 x-stream-ad: &stream-ad

@@ -1,4 +1,4 @@
-"""The stated limits on input. docs/failures.md says what happens past each."""
+"""The stated limits on input. docs/reference/limits.md says what happens past each."""
 
 MESSAGE_BYTES = 16 * 2**20
 EVENTS_PER_MESSAGE = 100_000

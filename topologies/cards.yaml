@@ -6,7 +6,7 @@
 #   stream-ad replay cards.jsonl --topology topologies/cards.yaml --pipeline cards
 #   stream-ad replay cards.jsonl --topology topologies/cards.yaml --pipeline devices
 #
-# docs/features.md describes the features.
+# docs/guides/records.md describes the features.
 
 app: fraud
 kafka:

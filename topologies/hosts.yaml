@@ -6,7 +6,7 @@
 #   stream-ad replay hosts.txt --topology topologies/hosts.yaml
 #   stream-ad run topologies/hosts.yaml --kafka-config topologies/hosts.properties
 #
-# docs/formats.md describes the format, and docs/metrics.md what is looked for.
+# docs/reference/formats.md describes the format, and docs/guides/metrics.md what is looked for.
 
 app: hosts
 kafka:

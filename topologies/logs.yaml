@@ -6,7 +6,7 @@
 #   python topologies/logs.py > logs.jsonl
 #   stream-ad replay logs.jsonl --topology topologies/logs.yaml
 #
-# docs/logs.md says what is looked for.
+# docs/guides/logs.md says what is looked for.
 
 app: logs
 kafka:

@@ -5,7 +5,7 @@
 #   python topologies/payments.py > payments.jsonl
 #   stream-ad replay payments.jsonl --topology topologies/payments.yaml
 #
-# docs/first-run.md runs it on Kafka.
+# docs/tutorials/payments.md runs these payments on Kafka.
 
 app: shop # the consumer group, and the prefix of the state topics
 kafka:

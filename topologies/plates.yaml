@@ -12,7 +12,7 @@
 #   stream-ad produce plates --topic plates
 #   PLATES_MODEL=$PWD/models/plates stream-ad run topologies/plates.yaml
 #
-# docs/images.md describes the other settings.
+# docs/guides/images.md says what is looked for.
 
 app: factory
 kafka:

@@ -5,7 +5,7 @@
 #   python topologies/tickets.py > tickets.jsonl
 #   stream-ad replay tickets.jsonl --topology topologies/tickets.yaml
 #
-# docs/text.md describes the other methods.
+# docs/guides/text.md describes the other methods.
 
 app: support
 kafka:

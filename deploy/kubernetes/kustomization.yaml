@@ -1,4 +1,5 @@
-# kubectl apply -k deploy/kubernetes, once the image and topology.yaml are yours. See docs/deployment.md.
+# kubectl apply -k deploy/kubernetes, once the image and topology.yaml are yours.
+# See docs/guides/production.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

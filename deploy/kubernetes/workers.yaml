@@ -38,7 +38,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: # docs/operations.md says how memory grows with partitions
+          resources: # docs/guides/production.md says how memory grows with partitions
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 2Gi}
           securityContext:

@@ -58,7 +58,7 @@ def command(
     for scenario in scenarios:
         show(outcome(scenario, alerts))
     show("See it live, in a browser: stream-ad demo --console")
-    show("Try your own data: stream-ad replay FILE. To run on Kafka, see docs/first-run.md.")
+    show("Try your own data: stream-ad replay FILE. To run on Kafka, see docs/tutorials/payments.md.")
 
 
 def outcome(scenario: Scenario, alerts: Sequence[Alert]) -> str:

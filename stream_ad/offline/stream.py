@@ -1,4 +1,4 @@
-"""The engine as a Python object. docs/python.md describes it."""
+"""The engine as a Python object. docs/reference/python.md describes it."""
 
 import re
 from collections.abc import Iterable, Mapping

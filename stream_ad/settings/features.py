@@ -1,4 +1,4 @@
-"""The `features` section of a pipeline. See docs/features.md."""
+"""The `features` section of a pipeline. See docs/guides/records.md."""
 
 import re
 from collections.abc import Iterable, Mapping

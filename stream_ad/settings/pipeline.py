@@ -1,4 +1,4 @@
-"""The settings that every pipeline has. A kind subclasses them to add its own. See docs/topology.md."""
+"""The settings that every pipeline has. A kind adds its own in a subclass. See docs/reference/topology.md."""
 
 import re
 from collections.abc import Callable

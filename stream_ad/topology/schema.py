@@ -1,4 +1,4 @@
-"""What a topology may say. docs/topology.md describes every key."""
+"""What a topology may say. docs/reference/topology.md describes every key."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""One reading's way through the `series` method. docs/metrics.md has the method in words.
+"""One reading's way through the `series` method. docs/guides/metrics.md says what it promises.
 
 Its profiles (`seasons.py`) and its forecast (`forecast.py`) say what to expect (`expectation.py`), and it is
 measured against that by a few statistics (`statistics.py`). Each has a p-value from its own noise
