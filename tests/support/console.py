@@ -89,5 +89,6 @@ def sees(page, text, within="main"):
     """Waits for it, and returns the innermost element that has it."""
     found = page.locator(within).get_by_text(text).locator("visible=true").first
     found.wait_for()
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    # Not `evaluate`, which fails if the page reloads itself just then.
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
     return found
