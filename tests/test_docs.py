@@ -122,7 +122,7 @@ def follow_tutorial(text, folder, **variables):
         for block in FENCE.finditer(text):
             language, content = block.groups()
             if language == "yaml":
-                name = re.findall(r"Save it as `(.+?)`", text[: block.start()])[-1]
+                name = re.findall(r"Save\s+it\s+as\s+`(.+?)`", text[: block.start()])[-1]
                 (folder / name).write_text(content)
             elif language == "sh":
                 for command in content.splitlines():
