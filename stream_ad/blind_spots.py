@@ -50,8 +50,8 @@ def too_many_fields() -> str:
 
 
 def too_many_keys(held: int, is_memory: bool, is_series: bool) -> str:
-    limit = "`memory`" if is_memory else "a partition"
-    remedy = "Raise `memory`, or add partitions" if is_memory else "Add partitions"
+    limit = "a partition's share of `memory`" if is_memory else "a partition"
+    remedy = "Raise `memory`, or add partitions and workers" if is_memory else "Add partitions"
     return (
         f"some keys are not {'watched' if is_series else 'judged by their own history'}: {limit} holds about "
         f"{held:,}, and the rest are forgotten between their events. {remedy}"

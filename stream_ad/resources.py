@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+_PROGRAM_BYTES, _NETWORK_BYTES = 512 * 2**20, 1536 * 2**20  # with the messages in flight; and torch
+_COUNTED_SHARE = 0.85  # of the memory that state takes. The rest is the allocator's, and that of open alerts
+
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """The CPUs of the affinity mask, or the tightest cgroup quota if that is less. At least 1.
@@ -21,10 +24,22 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 def usable_memory(root: Path = Path("/")) -> int:
     """In bytes: the tightest cgroup limit, or the machine's memory if that is less."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [_machine_memory()]
     for group in _cgroups("memory", root):
         limits += _limits(group / "memory.max") + _limits(group / "memory.limit_in_bytes")  # v2, v1
     return min(limits)
+
+
+def memory_for_state(has_network: bool, root: Path = Path("/")) -> int:
+    """The default of `memory`: what the program leaves of a container, or else half of the machine."""
+    if (usable := usable_memory(root)) == _machine_memory():
+        return usable // 2
+    program = _PROGRAM_BYTES + has_network * _NETWORK_BYTES
+    return max(int(_COUNTED_SHARE * (usable - program)), usable // 8)
+
+
+def _machine_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:

@@ -3,7 +3,7 @@ import os
 import psutil
 import pytest
 
-from stream_ad.resources import usable_cpus, usable_memory
+from stream_ad.resources import memory_for_state, usable_cpus, usable_memory
 
 MB = 2**20
 OTHER_MOUNT = "22 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw\n"
@@ -101,3 +101,11 @@ def test_a_container_finds_its_group_at_the_mount_point(tmp_path, own, expected)
     files = v1_limits(".", 400_000, 600 * MB) | v1_limits("app", 200_000, 200 * MB)
     root = v1(tmp_path, files, own=own, mounted="/docker/abc")
     assert (usable_cpus(root), usable_memory(root)) == expected
+
+
+def test_state_gets_most_of_a_container_and_half_of_a_machine(tmp_path):
+    container = v2(tmp_path / "container", {"memory.max": 3_000 * MB})
+    assert 2_000 * MB < memory_for_state(False, container) < 2_400 * MB
+    assert 700 * MB < memory_for_state(True, container) < 1_000 * MB
+    assert 0 < memory_for_state(True, v2(tmp_path / "tiny", {"memory.max": 400 * MB})) < 100 * MB
+    assert memory_for_state(False, v2(tmp_path / "machine", {})) == psutil.virtual_memory().total // 2

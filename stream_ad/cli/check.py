@@ -1,5 +1,6 @@
 """`stream-ad check`."""
 
+import os
 from typing import TYPE_CHECKING
 
 from stream_ad.cli.options import Broker, KafkaConfig, TopologyFile
@@ -44,7 +45,7 @@ def command(
     topics = None
     if broker or kafka_config:
         topics = asyncio.run(partition_counts(connection))
-    elif "brokers" not in topology.kafka.model_fields_set:
+    elif "brokers" not in topology.kafka.model_fields_set and not os.environ.get("KAFKA_BROKERS"):
         show("Topics were not checked: add --broker")
     else:
         try:

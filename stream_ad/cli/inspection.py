@@ -20,7 +20,7 @@ from stream_ad.service.tools.clients import topic_setting
 from stream_ad.service.tools.history import TopicHistory, read_topic
 from stream_ad.service.tools.key_distribution import KeyDistribution, PartitionSample
 from stream_ad.service.tools.predictions import count_keys, sparse_series
-from stream_ad.service.topics import state_topic
+from stream_ad.service.topics import managed_topics, state_topic
 from stream_ad.settings.pipeline import output_topics
 from stream_ad.topology.schema import Topology
 from stream_ad.wording import counted
@@ -39,7 +39,8 @@ class Inspection:
         self.name = name
         self.problems: list[str] = []
         self._settings = topology.pipelines[name]
-        self._state_topic = state_topic(topology.app, name)
+        self._memory = self._settings.memory or topology.memory_budget  # as if it had a worker to itself
+        self._app, self._state_topic = topology.app, state_topic(topology.app, name)
         self._routed_topic = routed_topic(topology.app, name)
         self._largest = 0  # of the sampled messages
         self._field_check = FieldCheck(named_fields(self._settings))
@@ -70,7 +71,7 @@ class Inspection:
             self.problems.append(str(error))
             return
         yield f"Input: {counted(history.partitions, 'partition')}, up to {counted(history.size, 'message')}"
-        written = (*output_topics(self.name, self._settings), self._state_topic)
+        written = [it.name for it in managed_topics(self._app, self.name, self._settings)]
         if missing := [topic for topic in written if topic not in topics]:
             yield f"A worker will create {', '.join(missing)}"
         if self._frozen and self._state_topic not in topics:
@@ -152,6 +153,7 @@ class Inspection:
         prepared = self._pipeline.prepare(batch)
         self._field_check.observe(prepared.events.documents)
         partition = self._pipeline.start(partitions=partitions)
+        partition.memory = self._memory
         outputs = partition.apply(prepared)
         self._counts += prepared.skipped + Counter(events=len(prepared.events))
         self._misspelt = self._misspelt or list(missing_filter_fields(self._settings, batch))

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -177,7 +177,7 @@ class Marks:
             await asyncio.sleep(0.05)
 
 
-def _discreet(condition: Condition, redaction: Redaction, documents: list[Any]) -> Condition:
+def _discreet(condition: Condition, redaction: Redaction, documents: Sequence[Any]) -> Condition:
     """Without what a record's table hides too."""
     if not isinstance(condition, Among):
         return condition

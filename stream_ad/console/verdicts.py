@@ -78,7 +78,7 @@ def _unscored(score: Score) -> Verdict:
         return Verdict(
             "blind",
             "Not watched",
-            "Its partition had no room for this key. Raise `memory`, or add partitions.",
+            "Its partition had no room for this key. Raise `memory`, or add partitions and workers.",
         )
     reason = f"It was not judged: {waiting.reason}." if waiting else "It was not judged."
     if waiting and waiting.events:

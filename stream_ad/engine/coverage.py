@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from stream_ad import blind_spots, limits
+from stream_ad import blind_spots
 from stream_ad.blind_spots import BlindSpot
 from stream_ad.engine.clock import Clock
 from stream_ad.engine.keys import Keys
@@ -70,6 +70,7 @@ class Losses(Stateful):
 
 
 _FEWEST_EVENTS = 256  # in a period
+_ENOUGH_EVENTS = 100_000  # however little time they span
 _PERIODS = 3  # in a row. A fleet that arrives at once shows in two at most
 _HELD_FOR = 24  # periods, so that what comes each day has one alert
 
@@ -88,7 +89,7 @@ class KeyCoverage(Stateful):
     def review(self, clock: Clock, keys: Keys, scorer: Scorer, is_crowded: bool) -> list[BlindSpot]:
         first, since = self.began
         events = clock.events - first
-        if events < (_FEWEST_EVENTS if clock.elapsed - since >= HOUR else limits.KEYS_PER_PARTITION):
+        if events < (_FEWEST_EVENTS if clock.elapsed - since >= HOUR else _ENOUGH_EVENTS):
             return []
         churns = self.unjudged > events / 2 and self.new_keys * scorer.warm_up_events > self.unjudged / 2
         self.periods = self.periods + 1 if churns and not is_crowded else 0

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from stream_ad.engine.pipeline import Pipeline
+from stream_ad.inputs.events import Events
 from stream_ad.inputs.messages import NO_TIME, MessageBatch
 from stream_ad.kernels import Ints
 
@@ -19,12 +20,12 @@ FIRST_KEY: MergeKey = NO_TIME, NO_TIME
 LOOKAHEAD = 8  # a message's key depends on so many that follow it
 
 
-def message_times(pipeline: Pipeline, batch: MessageBatch) -> Ints:
+def message_times(pipeline: Pipeline, batch: MessageBatch, events: Events | None = None) -> Ints:
     """The time of each message's first event, or NO_TIME. One after its Kafka stamp is from a bad clock."""
     stamps = np.array(batch.timestamps, np.int64)
     if not (pipeline.settings.time or pipeline.kind.has_own_time):
         return stamps
-    events, times = pipeline.read(batch).events, np.full(len(stamps), NO_TIME)
+    events, times = pipeline.read(batch).events if events is None else events, np.full(len(stamps), NO_TIME)
     sources, firsts = np.unique(np.array(events.sources, np.int64), return_index=True)
     times[sources] = events.times[firsts]
     return np.where(stamps == NO_TIME, times, np.minimum(times, stamps))

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from stream_ad import blind_spots
+from stream_ad import blind_spots, limits
 from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.decisions import decide
 from stream_ad.alerting.storms import AlertOutputs
@@ -26,8 +26,8 @@ from stream_ad.engine.windows import Aggregator, ClosedWindows, Measures, for_se
 from stream_ad.feedback.live import Feedback
 from stream_ad.inputs.chunks import Chunk
 from stream_ad.inputs.events import Prepared, Routes
-from stream_ad.inputs.messages import MessageBatch
-from stream_ad.kernels import Floats
+from stream_ad.inputs.messages import NO_TIME, MessageBatch
+from stream_ad.kernels import Floats, Ints
 from stream_ad.kinds.base import Diagnostics, EventState, Progress, ignore_progress
 from stream_ad.kinds.registry import kind_for
 from stream_ad.models.version import ModelVersion
@@ -56,8 +56,8 @@ class Pipeline:
             return prepared.with_encoded(self._measures.encode(prepared.events))
         return prepared.with_encoded(self.kind.encode(prepared.events.documents))
 
-    def routes(self, batch: MessageBatch, home: Callable[[str], int]) -> list[Routes]:
-        return self._reader.routes(batch, home)
+    def routes(self, read: Prepared, home: Callable[[str], int]) -> list[Routes]:
+        return self._reader.routes(read, home)
 
     def keys_of(self, batch: MessageBatch) -> list[str | None]:
         """The key of each message's first event, or None."""
@@ -75,6 +75,7 @@ class Pipeline:
         if not ran_before or (self.model and self.model.reference):
             state.load_model()
         state.budget.partitions = partitions
+        state.memory = self.settings.memory or max(state.memory // partitions, limits.LEAST_MEMORY)
         return Partition(self, state)
 
     def restore(self, parts: Mapping[str, bytes]) -> tuple["Partition", list[str]]:
@@ -85,7 +86,9 @@ class Pipeline:
 
     def take_over(self, partition: "Partition") -> "Partition":
         """Goes on from a partition that has used another model version, just as a restore of it would."""
-        return self.restore(dict(partition.snapshot(everything=True)))[0]
+        successor, _ = self.restore(dict(partition.snapshot(everything=True)))
+        successor.memory = partition.memory
+        return successor
 
 
 class Partition:
@@ -210,6 +213,10 @@ class Partition:
         has_judged, state.coverage.has_judged = state.coverage.has_judged, False
         state.alerts.blindness.maintain(chunk, evicted.tolist(), state.clock.elapsed, has_judged)
         self._publish(state.alerts.note(diagnostics.blind_spots + state.key_blind_spots(), chunk), outputs)
+        self._evict(evicted, chunk, outputs)
+
+    def _evict(self, evicted: Ints, chunk: Chunk, outputs: Outputs) -> None:
+        state = self._state
         self._publish(
             state.alerts.maintain(chunk, len(state.keys), evicted.tolist(), state.is_stale), outputs
         )
@@ -294,6 +301,16 @@ class Partition:
     def share_budget(self, partitions: int) -> None:
         self._state.budget.partitions = partitions
 
+    def shed_keys(self, partition: int, offset: int) -> Outputs:
+        """Evicts what `memory` has no room for, after the event at `offset`, since no other may follow."""
+        state, outputs = self._state, Outputs()
+        time = NO_TIME if state.clock.watermark is None else state.clock.watermark
+        last = stand_in(partition, offset, None, time, False, self.events)
+        while self.key_bytes > state.memory and len(evicted := state.keys_to_evict()):
+            state.alerts.blindness.maintain(last, evicted.tolist(), state.clock.elapsed, has_judged=False)
+            self._evict(evicted, last, outputs)
+        return outputs
+
     def snapshot(self, everything: bool = False) -> Iterator[tuple[str, bytes]]:
         """The parts that changed since the last snapshot. Exhaust it before the next `apply`."""
         return self._state.sections.dump(everything)
@@ -341,6 +358,20 @@ class Partition:
     @property
     def open_incidents(self) -> int:
         return self._state.alerts.open
+
+    @property
+    def memory(self) -> int:
+        """The bytes that its keys may take. Each maintenance evicts what is too much."""
+        return self._state.memory
+
+    @memory.setter
+    def memory(self, limit: int) -> None:
+        self._state.memory = limit
+
+    @property
+    def key_bytes(self) -> int:
+        """What counts towards `memory`."""
+        return self._state.sections.bytes_for(self.keys)
 
     @property
     def state_bytes(self) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -47,10 +47,7 @@ class ScoreWriter:
         partitions, offsets = [batch.partitions[at] for at in sources], [batch.offsets[at] for at in sources]
         warming = scored.states[kept] == EventState.WARMING_UP.value
         detectors = np.where(warming[:, None], np.nan, scored.detectors[kept].round(5)).T.tolist()
-        baselines: Any = repeat(None)
-        if self._settings.key:
-            baselines = _BASELINES[scored.own[kept].astype(np.intp)].tolist()
-        series = (repeat(None),) * 2 if scored.readings is None else _values_and_ranges(scored.readings, kept)
+        values, expected = _values_and_ranges(scored.readings, kept) if scored.readings else (None, None)
         rules = None
         if overrides.suppressed.any():
             rules = [
@@ -62,8 +59,24 @@ class ScoreWriter:
                 publish(decided.explain(at), self._settings.redaction)[1] if it else None
                 for at, it in enumerate(decided.anomalies.tolist())
             ]
+        optional: dict[str, Iterable[Any] | None] = {  # in the order of `Score`
+            "baseline": _BASELINES[scored.own[kept].astype(np.intp)].tolist() if self._settings.key else None,
+            "model": repeat(self._model) if self._model else None,
+            "session": _if_any(scored.sessions, kept),
+            "file": _if_any(scored.files, kept),
+            "values": values,
+            "expected": expected,
+            "until": self._stamper.times(events.times[kept] + self._window) if self._window else None,
+            "waiting": _if_any(waiting, kept),
+            "suppressed_by": _if_any(rules, kept),
+            "heat_map": _if_any(scored.heat_maps, kept),
+            "reasons": _if_any(reasons, kept),
+            "threshold": repeat(round(-math.log10(decided.threshold), 3)),
+            "held_by": _if_any(list(map(held.get, range(len(events)))) if held else None, kept),
+        }
+        given = {name: cells for name, cells in optional.items() if cells is not None}
         messages = map(
-            Score,
+            _score_with(*given),
             self._stamper.ids(partitions, offsets, indexes),
             repeat(self._stamper.pipeline),
             partitions,
@@ -75,18 +88,7 @@ class ScoreWriter:
             scored.p_values[kept].tolist(),
             decided.anomalies[kept].tolist(),
             map(_by_name(*names), *detectors),
-            baselines,
-            repeat(self._model),
-            _if_any(scored.sessions, kept),
-            _if_any(scored.files, kept),
-            *series,
-            self._stamper.times(events.times[kept] + self._window) if self._window else repeat(None),
-            _if_any(waiting, kept),
-            _if_any(rules, kept),
-            _if_any(scored.heat_maps, kept),
-            _if_any(reasons, kept),
-            repeat(round(-math.log10(decided.threshold), 3)),
-            _if_any(list(map(held.get, range(len(events)))) if held else None, kept),
+            *given.values(),
         )
         outputs.scores += _encode_lines(messages).split(b"\n")[:-1]
         outputs.score_sources += sources
@@ -98,8 +100,8 @@ def _pick(items: list[Any], kept: Ints | slice) -> list[Any]:
     return items if isinstance(kept, slice) else [items[at] for at in kept.tolist()]
 
 
-def _if_any(items: list[Any] | None, kept: Ints | slice) -> Iterable[Any]:
-    return repeat(None) if items is None else _pick(items, kept)
+def _if_any(items: list[Any] | None, kept: Ints | slice) -> list[Any] | None:
+    return None if items is None else _pick(items, kept)
 
 
 _FROZEN = Waiting("learning is frozen, and nothing that was learned fits this event")
@@ -138,30 +140,32 @@ def waits(decided: Decisions, state: PartitionState) -> list[Waiting | None] | N
 
 def _values_and_ranges(readings: Readings, kept: Ints | slice) -> tuple[list[Any], list[Any]]:
     """Each event's `values` and `expected`, less the fields that it lacks; None where it lacks all."""
-    names, values = readings.names, readings.values[kept]
-    lows, highs = (np.array(ends[kept], np.float64, order="C") for ends in (readings.lows, readings.highs))
+    is_kept = np.zeros(len(readings.starts) - 1, np.bool_)
+    is_kept[kept] = True
+    wanted = np.repeat(is_kept, np.diff(readings.starts))
+    measured, bounded = wanted & np.isfinite(readings.values), wanted & np.isfinite(readings.lows)
+    bounded &= np.isfinite(readings.highs)
+    lows, highs = readings.lows[bounded], readings.highs[bounded]
     _round(lows, highs)
-    bounded = np.isfinite(lows) & np.isfinite(highs)
-    return _objects(names, np.isfinite(values), values), _objects(names, bounded, lows, highs)
+
+    def objects(present: Flags, cells: Iterable[Any]) -> list[Any]:
+        pairs = zip(readings.names[present].tolist(), cells, strict=True)
+        counts = np.diff(np.append(0, present.cumsum())[readings.starts])[kept].tolist()
+        return [it or None for it in map(dict, map(islice, repeat(pairs), counts))]
+
+    ranges = zip(lows.tolist(), highs.tolist(), strict=True)
+    return objects(measured, readings.values[measured].tolist()), objects(bounded, ranges)
 
 
-def _objects(names: list[str], present: Flags, *tables: Floats) -> list[Any]:
-    used = np.flatnonzero(present.any(axis=0)).tolist()
-    if not used:
-        return [None] * len(present)
-    columns = []
-    for at in used:
-        parts = [table[:, at].tolist() for table in tables]
-        column = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
-        if not present[:, at].all():
-            column = [
-                cell if has else None for cell, has in zip(column, present[:, at].tolist(), strict=True)
-            ]
-        columns.append(column)
-    objects = list(map(_by_name(*(names[at] for at in used)), *columns))
-    for event in np.flatnonzero(~present.any(axis=1)).tolist():
-        objects[event] = None
-    return objects
+@lru_cache(maxsize=256)
+def _score_with(*optional: str) -> Any:
+    """Encodes as a `Score` does. Each field costs time, even one that is left out."""
+    fields = [
+        (it.name, Any) if it.required else (it.name, Any, None)
+        for it in msgspec.structs.fields(Score)
+        if it.required or it.name in optional
+    ]
+    return msgspec.defstruct("Score", fields, omit_defaults=True, gc=False)
 
 
 @lru_cache(maxsize=256)
@@ -178,11 +182,10 @@ def _by_name(*names: str) -> Any:
 @kernel
 def _round(lows: Floats, highs: Floats) -> None:
     """Keeps three digits of each range's width."""
-    for event in range(lows.shape[0]):
-        for at in range(lows.shape[1]):
-            low, high = lows[event, at], highs[event, at]
-            if 1e-18 < high - low < 1e18:
-                digits = 2 - math.floor(math.log10(high - low))
-                up, down = 10.0 ** max(digits, 0), 10.0 ** max(-digits, 0)
-                lows[event, at] = np.rint(low * up / down) * down / up + 0.0
-                highs[event, at] = np.rint(high * up / down) * down / up + 0.0
+    for at in range(len(lows)):
+        low, high = lows[at], highs[at]
+        if 1e-18 < high - low < 1e18:
+            digits = 2 - math.floor(math.log10(high - low))
+            up, down = 10.0 ** max(digits, 0), 10.0 ** max(-digits, 0)
+            lows[at] = np.rint(low * up / down) * down / up + 0.0
+            highs[at] = np.rint(high * up / down) * down / up + 0.0

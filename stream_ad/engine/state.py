@@ -26,6 +26,7 @@ from stream_ad.inputs.paths import parse_path
 from stream_ad.kernels import Ints
 from stream_ad.kinds.base import Diagnostics, Kind
 from stream_ad.models.version import ModelVersion
+from stream_ad.resources import memory_for_state
 from stream_ad.settings.features import changed_feature
 from stream_ad.settings.pipeline import PipelineSettings
 from stream_ad.settings.window import TumblingWindowSettings
@@ -62,7 +63,8 @@ class PartitionState:
         settings, alerts = kind.settings, kind.settings.alerts
         self.rules, self.feedback = RuleFilter(kind, model), FeedbackInForce()
         model = model.reference if model else None  # rules from feedback alone are no trained model
-        self._model, self._memory, self.keyed = model, settings.memory, bool(settings.key)
+        self._model, self.keyed = model, bool(settings.key)
+        self.memory = settings.memory or memory_for_state(settings.uses_a_network)  # for its keys
         self._is_series, self._across_keys = settings.is_series, settings.alerts_across_keys
         self._own_settings = type(settings).model_fields.keys() - PipelineSettings.model_fields.keys()
         self.learning = training or (model is None if settings.learn is None else settings.learn)
@@ -98,10 +100,8 @@ class PartitionState:
             self._lasting |= {"left_out": self.left_out, **self.windows.sections()}
         self._learned = {"keys": self.keys, **self.scorer.sections()}  # what a model folder holds
         self._features = FeatureHistory(settings) if settings.features else None
-        self._most_keys = limits.KEYS_PER_PARTITION
         if self._features:  # the keys and their history are then the stream's, and outlast any model
             self._lasting |= {"keys": self._learned.pop("keys"), **self._features.sections()}
-            self._most_keys = limits.KEYS_WITH_FEATURES
         others = {"origin": self._origin, "feedback": self.rules, "eviction": self.eviction}
         others |= {"coverage": self.coverage} | self.alerts.key_sections()
         if taken := self.scorer.sections().keys() & {"keys", *others, *self._lasting}:
@@ -145,7 +145,7 @@ class PartitionState:
     def keys_to_evict(self) -> Ints:
         """The idle keys, and as many of the least recently seen as it takes to be within the limits."""
         keys = len(self.keys)
-        fullness = max(self.sections.bytes_for(keys) / self._memory, keys / self._most_keys)
+        fullness = max(self.sections.bytes_for(keys) / self.memory, keys / limits.KEYS_PER_PARTITION)
         surplus = math.ceil(keys * (1 - _EVICT_DOWN_TO / fullness)) if fullness > 1 else 0
         # The search for idle keys takes time for each key, so with very many it comes less often.
         is_due = self.clock.events % max(keys // _KEYS_PER_EVENT, 1) < LONGEST_INTERVAL
@@ -163,11 +163,11 @@ class PartitionState:
     def key_capacity(self) -> int:
         """About how many keys like those that it has can be held."""
         each = self.sections.bytes_for(len(self.keys)) / max(len(self.keys), 1)
-        return min(int(_EVICT_DOWN_TO * self._memory / max(each, 1)), self._most_keys)
+        return min(int(_EVICT_DOWN_TO * self.memory / max(each, 1)), limits.KEYS_PER_PARTITION)
 
     def too_many_keys(self) -> str:
         capacity = self.key_capacity()
-        return blind_spots.too_many_keys(capacity, capacity < self._most_keys, self._is_series)
+        return blind_spots.too_many_keys(capacity, capacity < limits.KEYS_PER_PARTITION, self._is_series)
 
     def key_blind_spots(self) -> list[BlindSpot]:
         crowded = self.too_many_keys() if self.is_crowded else None

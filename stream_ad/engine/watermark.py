@@ -172,7 +172,7 @@ class KeyClocks(Stateful):
 
     def out_of_step(self, key: str, time: int, tolerance: int, closings: int) -> KeyClock:
         clock = self.by_key.get(key) or KeyClock()
-        if len(self.by_key) < limits.KEYS_PER_PARTITION:
+        if len(self.by_key) < limits.KEYS_IN_WINDOWS:
             self.by_key[key] = clock
         # In a sparse stream every event is far ahead of the last, but none is followed by an earlier one.
         if clock.time is not None and clock.in_step < self.in_step:

@@ -87,7 +87,7 @@ def _number(value: Any) -> float | None:
     return None if math.isnan(number) else min(max(number, -_LARGEST), _LARGEST)
 
 
-_MOST_OPEN = 4 * limits.KEYS_PER_PARTITION  # totals, each of one key and window
+_MOST_OPEN = 4 * limits.KEYS_IN_WINDOWS  # totals, each of one key and window
 # Each window with events earns a key some empty ones, up to a limit. Nor is a longer jump filled in.
 _EMPTY_EARNED, _MOST_EMPTY = 24, 2016
 _MOST_FILLED = 250_000  # zeros for one jump
@@ -347,7 +347,7 @@ class Aggregator(Stateful):
     def _drop_series(self) -> None:
         """Those with no empty windows left, and the nearest to that of too many."""
         left = {key: series[0] for key, series in self.series.items()}
-        if surplus := max(len(left) - limits.KEYS_PER_PARTITION, sum(not it for it in left.values())):
+        if surplus := max(len(left) - limits.KEYS_IN_WINDOWS, sum(not it for it in left.values())):
             in_use = set[str]().union(*self.windows.values())
             for key in sorted(left, key=left.__getitem__)[:surplus]:
                 if key not in in_use:

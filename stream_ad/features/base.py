@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -19,7 +20,7 @@ NO_CODE, CODES = -1, 2**31
 
 @dataclass(frozen=True, slots=True)
 class KeyedEvents:
-    documents: list[Any]
+    documents: Sequence[Any]
     slots: Ints  # 0 for no key
     times: Ints
     watermark: int  # a window keeps what an event this late would need

@@ -57,7 +57,7 @@ class FeatureExtractor:
     def extract(self, events: Events) -> list[Any]:
         """A document for each event. Counters are still totals."""
         if not self.is_text:
-            return events.documents
+            return list(events.documents)
         return [
             _text_features(text, level) | ({"text": text[:_MAX_CHARACTERS]} if self._embedded else {})
             for text, level in self._kind.texts_and_levels(events)

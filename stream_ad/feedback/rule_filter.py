@@ -163,9 +163,8 @@ def _outlying_readings(readings: Readings | None, event: int) -> dict[str, bool]
     """A series knows better than a fixed range what is usual for its key at that time."""
     if readings is None:
         return {}
-    rows = (it[event].tolist() for it in (readings.values, readings.lows, readings.highs))
     return {
         name: abs(value - (low + high) / 2) > high - low
-        for name, value, low, high in zip(readings.names, *rows, strict=True)
+        for name, value, low, high in readings.of(event)
         if low <= high
     }

@@ -54,7 +54,7 @@ class SampledField:
         return sum(value is None for value in self.values) <= 0.1 * len(self.values)
 
 
-def sampled_fields(documents: list[Any], without: Iterable[str], most: int = 64) -> list[SampledField]:
+def sampled_fields(documents: Sequence[Any], without: Iterable[str], most: int = 64) -> list[SampledField]:
     """Up to `most` fields, found in about as many documents from across the sample."""
     excluded = [parse_path(field) for field in without]
     spread = documents[:: len(documents) // most + 1]

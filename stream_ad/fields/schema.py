@@ -13,6 +13,7 @@ import numpy as np
 from stream_ad import limits
 from stream_ad.fields.profile import MIN_VALUES, FieldProfile, FieldType
 from stream_ad.fields.rules import FieldRules
+from stream_ad.inputs.flat_records import FlatRecords
 from stream_ad.inputs.paths import Path, leaves
 from stream_ad.inputs.values import as_text, column, is_missing, number_table
 from stream_ad.kernels import Floats, Ints
@@ -160,7 +161,10 @@ class RecordSchema(Stateful):
             parents = (
                 [it if type(it) is dict else {} for it in column(documents, path)] if path else documents
             )
-            if not all(map(decided.issuperset, parents)):
+            if isinstance(parents, FlatRecords):
+                for name in set(parents.names) - decided:
+                    found += [at for at, it in enumerate(parents.column(name)) if not is_missing(it)]
+            elif not all(map(decided.issuperset, parents)):
                 for at, parent in enumerate(parents):
                     if not all(is_missing(parent[name]) for name in parent.keys() - decided):
                         found.append(at)

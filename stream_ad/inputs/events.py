@@ -32,7 +32,7 @@ KAFKA = "_kafka"  # the field that holds `key` and `headers`
 class Events:
     """Parallel columns, in input order."""
 
-    documents: list[Any]
+    documents: Sequence[Any]
     keys: list[str | None]
     times: Ints  # milliseconds, or NO_TIME
     sources: list[int]  # each event's message, by position in the batch
@@ -139,17 +139,18 @@ class EventReader:
     envelope: KafkaEnvelope | None = None  # where reading needs a message's key or headers
     keeps: Callable[[Any], bool] | None = None  # the filter
     require: Callable[[Any], None] | None = None  # refuses a kept document that its kind cannot score
+    by_column: bool = False  # see `read_plain_records`
 
     def read(self, batch: MessageBatch) -> Prepared:
         """Raises Unavailable."""
         hooks = self.own_time, self.envelope, self.keeps, self.require, *(batch.picks or ())
         if self.read_documents is read_records and not any(hooks):
             with suppress(Unreadable):
-                if documents := read_plain_records(batch.values):
+                if documents := read_plain_records(batch.values, self.by_column):
                     return self._one_each(batch, documents)
         return self._read_one_by_one(batch)
 
-    def _one_each(self, batch: MessageBatch, documents: list[Any]) -> Prepared:
+    def _one_each(self, batch: MessageBatch, documents: Sequence[Any]) -> Prepared:
         count, times = len(documents), batch.timestamps
         keys: list[Any] = self._keys_of(documents) if self.key else [None] * count
         if self.time:
@@ -186,7 +187,7 @@ class EventReader:
                 for document in found:
                     if require:
                         require(document)
-                    keys.append(self._key_of(document) if self.key else None)
+                    keys.append(self._key_of(*map(lookup, repeat(document), self.key)) if self.key else None)
                     if self.time:
                         times.append(self._time_of(document, self.time, sent))
                     else:
@@ -210,9 +211,9 @@ class EventReader:
             batch, Events(documents, keys, _stamps(times), sources, indexes), dead_letters, skipped
         )
 
-    def routes(self, batch: MessageBatch, home: Callable[[str], int]) -> list[Routes]:
+    def routes(self, read: Prepared, home: Callable[[str], int]) -> list[Routes]:
         """Where each message must go, so that each of its events reaches the `home` of its key."""
-        events = self.read(batch).events
+        batch, events = read.batch, read.events
         homes: list[dict[int, list[int]]] = [{} for _ in range(len(batch))]
         for source, key, index in zip(events.sources, events.keys, events.indexes, strict=True):
             if key is not None:
@@ -236,21 +237,20 @@ class EventReader:
         kept = [index for index in here if self.keeps(found[index])] if self.keeps else here
         return kept, len(here) - len(kept)
 
-    def _keys_of(self, documents: list[Any]) -> list[Any]:
+    def _keys_of(self, documents: Sequence[Any]) -> list[Any]:
         """Most keys are one field of plain text, which is the key as it stands."""
-        if len(self.key) == 1 and not self.hide_key:
-            texts = lookup_each(documents, self.key[0])
+        columns = [lookup_each(documents, path) for path in self.key]
+        if len(columns) == 1 and not self.hide_key:
+            [texts] = columns
             are_texts = set(map(type, texts)) == {str} and all(texts)
             if are_texts and max(map(len, texts)) <= limits.KEY_CHARACTERS:
                 return texts
-        return list(map(self._key_of, documents))
+        return list(map(self._key_of, *columns))
 
-    def _key_of(self, document: Any) -> str | None:
-        if len(self.key) == 1:
-            value = lookup(document, self.key[0])
-            key = "" if value is None else as_text(value)
+    def _key_of(self, *values: Any) -> str | None:
+        if len(values) == 1:
+            key = "" if values[0] is None else as_text(values[0])
         else:
-            values = [lookup(document, path) for path in self.key]
             parts = ["" if value is None else as_text(value) for value in values]
             escaped = (part.replace("\\", "\\\\").replace("|", "\\|") for part in parts)
             key = "|".join(escaped) if any(parts) else ""

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_ad import limits
 from stream_ad.inputs.event_counts import check_json
+from stream_ad.inputs.flat_records import FlatRecords
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import Path, format_path, lookup
 
@@ -31,32 +32,39 @@ def read_records(message: bytes, list_name: str | None = None) -> list[dict[str,
     """
     document = decode_json(message, list_name or "")
     records = document if type(document) is list else [document]
-    # Counting bytes is far cheaper than a walk, and clears nearly every message.
-    suspect = (
-        len(message) > _SMALL_MESSAGE_BYTES or message.count(b"{") + message.count(b"[") > limits.NESTING
-    )
+    suspect = list_name is None and may_pass_limits(message)
     for record in records:
         if type(record) is not dict:
             found = _TYPE_NAMES.get(type(record), "a number")
             raise Unreadable("not_an_object", f"a record must be a JSON object, and this is {found}")
-        if suspect and list_name is None:
+        if suspect:
             check_shape(record)
     return records
 
 
-def read_plain_records(messages: Sequence[Any]) -> list[dict[str, Any]] | None:
-    """Each message's record, with no Python for each. None unless all are one small, strict JSON object."""
+def may_pass_limits(message: bytes) -> bool:
+    """Counting bytes is far cheaper than `check_shape`, and clears nearly every message."""
+    return len(message) > _SMALL_MESSAGE_BYTES or message.count(b"{") + message.count(b"[") > limits.NESTING
+
+
+def read_plain_records(messages: Sequence[Any], by_column: bool = False) -> Sequence[dict[str, Any]] | None:
+    """Each message's record, with no Python for each. None unless all are one small, strict JSON object.
+
+    `by_column` is for a reader that changes no record, and looks at few of them whole.
+    """
     if not messages or None in messages:
         return None
-    sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-    if sizes.max() > _SMALL_MESSAGE_BYTES:
-        return None
-    brackets = np.flatnonzero((np.frombuffer(b"".join(messages), np.uint8) | 0x20) == ord("{"))  # and "["
-    if np.diff(brackets.searchsorted(sizes.cumsum()), prepend=0).max() > limits.NESTING:
+    if max(map(len, messages)) > _SMALL_MESSAGE_BYTES:
         return None
     try:
+        if by_column and (flat := FlatRecords.of(messages)):
+            return flat
+        ends = np.fromiter(map(len, messages), np.int64, len(messages)).cumsum()
+        brackets = np.flatnonzero((np.frombuffer(b"".join(messages), np.uint8) | 0x20) == ord("{"))  # and "["
+        if np.diff(brackets.searchsorted(ends), prepend=0).max() > limits.NESTING:
+            return None
         return list(map(_decode_object, messages))
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 

@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
+from stream_ad.inputs.flat_records import FlatRecords
+
 Path = tuple[str, ...]
 
 _NAME = r'"(?:[^"]|"")*"|[^."][^.]*'
@@ -75,6 +77,8 @@ def lookup(document: Any, path: Path) -> Any:
 
 
 def lookup_each(objects: Sequence[dict[str, Any]], path: Path) -> list[Any]:
+    if isinstance(objects, FlatRecords) and (len(path) == 1 or path[0] not in objects.names):
+        return objects.column(".".join(path))
     if len(path) == 1:
         return list(map(dict.get, objects, repeat(path[0])))
     return list(map(lookup, objects, repeat(path)))

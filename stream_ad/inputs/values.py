@@ -7,7 +7,7 @@ import math
 import re
 import struct
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, starmap
 from operator import itemgetter
@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from stream_ad.inputs.flat_records import FlatRecords
 from stream_ad.inputs.paths import Path
 from stream_ad.kernels import Floats
 
@@ -103,12 +104,20 @@ def number_table(parents: Sequence[Any], names: Sequence[str]) -> Floats:
     """A row for each parent, of its named children as `as_number` gives them."""
     if len(names) > 1:
         with suppress(KeyError, TypeError, struct.error):  # twice as quick, but takes nothing except numbers
-            rows = starmap(struct.Struct(f"{len(names)}d").pack, map(itemgetter(*names), parents))
-            return np.frombuffer(b"".join(rows)).reshape(-1, len(names))
+            rows, places = _rows(parents, names)
+            packed = b"".join(starmap(struct.Struct(f"{len(names)}d").pack, rows))
+            return np.frombuffer(packed).reshape(-1, len(names))[:, places]
         with suppress(KeyError, TypeError, ValueError, OverflowError):
-            values = chain.from_iterable(map(itemgetter(*names), parents))
-            return np.fromiter(values, np.float64, len(parents) * len(names)).reshape(-1, len(names))
+            rows, places = _rows(parents, names)
+            values = np.fromiter(chain.from_iterable(rows), np.float64, len(parents) * len(names))
+            return values.reshape(-1, len(names))[:, places]
     return np.column_stack([as_numbers(column(parents, (name,))) for name in names])
+
+
+def _rows(parents: Sequence[Any], names: Sequence[str]) -> tuple[Iterator[Any], list[int] | slice]:
+    if isinstance(parents, FlatRecords):
+        return parents.rows(names)
+    return map(itemgetter(*names), parents), slice(None)
 
 
 def as_text(value: Any) -> str:
@@ -122,6 +131,8 @@ def as_text(value: Any) -> str:
 
 def column(documents: Sequence[Any], path: Path) -> Sequence[Any]:
     """The value at exactly this path in each document, or None."""
+    if path and isinstance(documents, FlatRecords):
+        documents, path = documents.column(path[0]), path[1:]
     for name in path:
         try:
             documents = [document[name] for document in documents]

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_ad.blind_spots import BlindSpot
 from stream_ad.explanations import Explanation, FieldState, HeatMap, Symptom
@@ -39,12 +40,18 @@ class EventState(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Readings:
-    """What a series measured and what was expected: a row for each event, a column for each name, or NaN."""
+    """What series measured and what was expected, or NaN. An event's lie from its start to the next."""
 
-    names: list[str]  # never those of redacted fields
+    starts: Ints
+    names: NDArray[np.object_]  # never those of redacted fields
     values: Floats  # of a counter, its rate a second
     lows: Floats
     highs: Floats
+
+    def of(self, event: int) -> list[tuple[str, float, float, float]]:
+        span = slice(self.starts[event], self.starts[event + 1])
+        columns = self.names, self.values, self.lows, self.highs
+        return list(zip(*(it[span].tolist() for it in columns), strict=True))
 
 
 @dataclass(frozen=True)
@@ -204,7 +211,7 @@ class Kind(ABC):
         """Those whose fields `redact` may name."""
         return [document]
 
-    def encode(self, documents: list[Any]) -> Any:
+    def encode(self, documents: Sequence[Any]) -> Any:
         """Stateless work on a whole batch, which reaches the scorer as `Events.encoded`.
 
         In a list, an Unreadable makes a dead letter of that document's message.

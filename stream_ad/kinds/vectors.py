@@ -36,6 +36,7 @@ _POOL_SMALLEST_WINDOW, _KEY_SMALLEST_WINDOW = 512, 96
 _POOL_ONE_IN = 8
 # Windows grow beyond the smallest only while all of them fit in this share of the memory budget.
 _SHARE_FOR_LONG_WINDOWS = 1 / 8
+_USUAL_MEMORY = 192 * 2**20  # not the worker's share, or scores would differ from one machine to the next
 
 
 class DetectorModels(Stateful):
@@ -234,14 +235,14 @@ class VectorScorer:
         *,
         vectors: Fingerprint,
         key: Fingerprint | None,
-        memory: int,
+        memory: int | None,
         learning: bool,
         training: bool,
         only_pooled: bool = False,
     ) -> None:
         """`vectors` and `key` are fingerprints of what the columns and the slots mean."""
         self.only_pooled = only_pooled
-        self._detectors, self._memory, self._learning = detectors, memory, learning
+        self._detectors, self._memory, self._learning = detectors, memory or _USUAL_MEMORY, learning
         windows = (one.clean_window if training else one.settings.window for one in detectors.values())
         self._window: int = max(_POOL_SMALLEST_WINDOW, *windows)
         self._baselines = PooledAndOwn(

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stream_ad.alerting.alerts import Alert
 from stream_ad.engine.outputs import Score
-from stream_ad.inputs.paths import lookup, parse_path
+from stream_ad.inputs.paths import lookup_each, parse_path
 from stream_ad.inputs.times import to_millis
 from stream_ad.inputs.values import as_truth, as_word, is_missing
 from stream_ad.kernels import Floats, Ints
@@ -32,9 +32,8 @@ HEADINGS = ("", "AUROC", "Average precision", "Alert precision", "Alert recall")
 Curve = tuple[Floats, Floats]  # x and y
 
 
-def read_labels(documents: list[Any], field: str) -> NDArray[np.int8]:
-    path = parse_path(field)
-    return np.array([_parse_label(lookup(document, path)) for document in documents], np.int8)
+def read_labels(documents: Sequence[Any], field: str) -> NDArray[np.int8]:
+    return np.array(list(map(_parse_label, lookup_each(documents, parse_path(field)))), np.int8)
 
 
 def _parse_label(label: object) -> int:

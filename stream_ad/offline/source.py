@@ -69,7 +69,7 @@ def by_key(source: BatchSource, pipeline: Pipeline) -> Iterator[tuple[int, Messa
     """As a worker routes them: all of a key's events go to one partition."""
     for batch in merged(source, pipeline):
         routed: dict[int, dict[int, list[int] | None]] = {}
-        for position, routes in enumerate(pipeline.routes(batch, source.home)):
+        for position, routes in enumerate(pipeline.routes(pipeline.read(batch), source.home)):
             for home, picks in (routes or {batch.partitions[position]: None}).items():
                 routed.setdefault(home, {})[position] = picks
         for partition, shares in routed.items():

@@ -5,7 +5,7 @@
 
 import asyncio
 import struct
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -165,6 +165,9 @@ class Admin:
     async def end_offset(self, topic: str, partition: int) -> int:
         return await self._offset(topic, partition, OffsetSpec.latest())
 
+    async def end_offsets(self, topic: TopicInfo) -> list[int]:
+        return await self._offsets(topic.name, range(topic.partitions), OffsetSpec.latest())
+
     async def offset_range(self, topic: str, partition: int) -> range:
         return range(await self.start_offset(topic, partition), await self.end_offset(topic, partition))
 
@@ -174,14 +177,17 @@ class Admin:
         return offset if offset >= 0 else None
 
     async def _offset(self, topic: str, partition: int, which: Any) -> int:
-        async def attempt() -> int:
-            request = {TopicPartition(topic, partition): which}
-            futures = self._client.list_offsets(request, request_timeout=_QUERY_SECONDS)
-            (answer,) = (await self._answers(futures)).values()
-            if isinstance(answer, KafkaError):
+        return (await self._offsets(topic, [partition], which))[0]
+
+    async def _offsets(self, topic: str, partitions: Sequence[int], which: Any) -> list[int]:
+        async def attempt() -> list[int]:
+            request = {TopicPartition(topic, it): which for it in partitions}
+            answers = await self._answers(self._client.list_offsets(request, request_timeout=_QUERY_SECONDS))
+            for error in (it for it in answers.values() if isinstance(it, KafkaError)):
                 await self._metadata(topic)  # the partition may be new, or have a new leader
-                raise Unavailable(answer.str())
-            return int(answer.offset)
+                raise Unavailable(error.str())
+            found = {place.partition: int(answer.offset) for place, answer in answers.items()}
+            return [found[it] for it in partitions]
 
         return await self._retrier.retry(f"read {topic}", attempt)
 

@@ -11,9 +11,11 @@ from stream_ad.feedback.live import FeedbackTable
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service import metrics
 from stream_ad.service.admin import Admin
+from stream_ad.service.checkpoint.schedule import SnapshotTurns
 from stream_ad.service.concurrency import Result
 from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.follower import TopicFollower
+from stream_ad.service.memory import MemoryBudget
 from stream_ad.service.series_sampler import SeriesSampler
 from stream_ad.service.topics import PipelineTopics
 from stream_ad.service.transport.kafka import Transport
@@ -41,10 +43,16 @@ class TaskContext:
     feedback: TopicFollower[FeedbackTable]
     sampler: SeriesSampler | None  # for `remote_write`
     console: str | None  # its address, for links
+    memory: MemoryBudget
+    snapshot_turns: SnapshotTurns
 
     @property
     def name(self) -> str:
         return self.executor.name
+
+    @property
+    def holder(self) -> tuple[str, int]:
+        return self.name, self.partition
 
     def log(self, level: int, text: str, error: Exception | None = None) -> None:
         _log.log(level, "%s/%d: %s", self.name, self.partition, text, exc_info=error)

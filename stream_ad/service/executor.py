@@ -29,7 +29,7 @@ class PipelineExecutor:
         self.outage: str | None = None  # what keeps messages from being read just now
         self.partitions = 0  # how many partitions this worker has
         self.event_times: dict[int, int] = {}  # how far each partition has come
-        self.snapshotting_until = 0.0  # the other partitions put their snapshots off until then
+        self.shares_memory = bool(settings.key) and settings.memory is None  # the worker's
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
         self._step_sizes = kind_for(settings).batch_sizes
         self.step_size = 8 * self._step_sizes[0]  # how many messages to score at once

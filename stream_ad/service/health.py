@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import itertools
 import logging
 import os
 import socket
@@ -21,6 +22,7 @@ from stream_ad.service.worker import Worker
 
 STUCK_STATUS = 3
 _HEARTBEAT_SECONDS = 0.2
+_BEATS_PER_TIMER = 10  # each takes a new thread
 _GRACE_SECONDS = 3  # /healthz fails for this long before the worker exits
 _log = logging.getLogger(__name__)
 
@@ -37,15 +39,16 @@ class Health:
 
     async def heartbeat(self) -> None:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
-        while True:
+        for beat in itertools.count():
             self._last_heartbeat = time.monotonic()
             worker = self._get_worker()
             self.halts, self.readiness_problems = worker.halts(), worker.readiness_problems()
             self.conflicts = [worker.conflict] if worker.conflict else []
             metrics.TOPOLOGY_CONFLICT.set(bool(self.conflicts))
             metrics.READY.set(not self.readiness_problems)
-            # This timer needs no interpreter lock, so it also ends a C call that never gives it back.
-            faulthandler.dump_traceback_later(worker.stuck_seconds + 4 * _GRACE_SECONDS, exit=True)
+            if not beat % _BEATS_PER_TIMER:
+                # This timer needs no interpreter lock, so it also ends a C call that never gives it back.
+                faulthandler.dump_traceback_later(worker.stuck_seconds + 4 * _GRACE_SECONDS, exit=True)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     def stuck(self) -> str | None:

@@ -20,6 +20,7 @@ from stream_ad.service.checkpoint.formats import LowWatermark, MergeState
 from stream_ad.service.context import TaskContext
 from stream_ad.service.pacing import HELD_BYTES, Stopwatch, patience, source_commits
 from stream_ad.service.records import FetchedBatch, MergedMessage, Message, size_of
+from stream_ad.service.transport.kafka import POLL_SECONDS
 
 _BATCH_MESSAGES = 4_096
 _CHECK_SECONDS = 2
@@ -160,7 +161,7 @@ class MergingReader:
         merger = self._merger
         return self._before if merger.is_reloading or position < merger.next_offset else merger.state()
 
-    async def fetch(self, position: int) -> FetchedBatch:
+    async def fetch(self, position: int, seconds: float) -> FetchedBatch:
         if position < self._merged.next_offset:  # a rebalance came before the task was through with it
             return self._merged.remainder(position)
         merger, partition = self._merger, self._fetched.topic_partition
@@ -169,7 +170,8 @@ class MergingReader:
             return FetchedBatch(partition, [], position)
         self._before, watermarks = merger.state(), merger.watermarks
         if not (messages := merger.merge(self._fetched)):
-            self._fetched = await self._context.transport.fetch(partition, merger.wanted)
+            wait = POLL_SECONDS if merger.is_holding else seconds
+            self._fetched = await self._context.transport.fetch(partition, merger.wanted, wait)
             messages = merger.merge(self._fetched)
         self._fetched = self._fetched.remainder(merger.wanted)
         metrics.HELD.labels(self._context.name, self._context.partition).set(merger.held)

@@ -84,8 +84,11 @@ class SourceProgress:
         async with self._reading:
             if self._ends_at < since or len(self._ends) != source.partitions:
                 began = time.monotonic()
-                ends = (context.admin.end_offset(source.name, each) for each in range(source.partitions))
-                self._ends, self._ends_at, self._read_at = await asyncio.gather(*ends), began, -math.inf
+                self._ends, self._ends_at, self._read_at = (
+                    await context.admin.end_offsets(source),
+                    began,
+                    -math.inf,
+                )
             if time.monotonic() - self._read_at >= POLL_SECONDS:
                 self._update(context, await source_commits(context))
                 self._read_at = time.monotonic()

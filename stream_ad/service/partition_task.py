@@ -16,22 +16,28 @@ from stream_ad.service import metrics, pacing
 from stream_ad.service.admin import Admin, TopicInfo
 from stream_ad.service.checkpoint import recovery
 from stream_ad.service.checkpoint.formats import CheckpointManifest, Committed, decode_commit, encode_commit
+from stream_ad.service.checkpoint.schedule import SnapshotTurns
 from stream_ad.service.checkpoint.store import CheckpointStore
 from stream_ad.service.concurrency import first_error_group, run_until
 from stream_ad.service.context import RestartTask, TaskContext
 from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.follower import TopicFollower
+from stream_ad.service.linger import Linger
+from stream_ad.service.memory import MemoryBudget
 from stream_ad.service.pipeline_task import BATCHES_AT_ONCE, PipelineAgent, PipelineTask
 from stream_ad.service.records import FetchedBatch
 from stream_ad.service.repartitioner import Repartitioner
 from stream_ad.service.series_sampler import SeriesSampler
 from stream_ad.service.topics import TopicsByPipeline
-from stream_ad.service.transport.kafka import POLL_SECONDS, Commits, Fenced, OffsetOutOfRange, Transport
+from stream_ad.service.transport.fetcher import OffsetOutOfRange
+from stream_ad.service.transport.kafka import POLL_SECONDS, Commits, Fenced, Transport
 from stream_ad.topology.schema import KafkaSettings
 
 Subtask = PipelineTask | Repartitioner
 
 _COMMIT_SECONDS, _LAST_COMMIT_SECONDS = 0.5, 2
+# An idle task still has things to look at. The more there are, the less often each does.
+_IDLE_SECONDS_EACH, _LONGEST_IDLE_SECONDS = 0.06, 3
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,9 @@ class WorkerContext:
     feedback: TopicFollower[FeedbackTable]
     sampler: SeriesSampler | None
     console: str | None
+    memory: MemoryBudget
+    snapshot_turns: SnapshotTurns = field(default_factory=SnapshotTurns)
+    lingers: Mapping[str, Linger] = field(default_factory=lambda: defaultdict(Linger))  # by input topic
     # By topic. Partitions with a backlog take turns, so that only a few hold unpacked messages.
     backlog_slots: Mapping[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
@@ -68,7 +77,7 @@ class PartitionTask:
         self._committed: Commits = {}
         self._confirmed_at = 0.0
         self._committing = asyncio.Lock()
-        self._closing = asyncio.Event()
+        self._closing, self._stepped = asyncio.Event(), asyncio.Event()
 
     @property
     def pipeline_tasks(self) -> list[Subtask]:
@@ -99,10 +108,13 @@ class PartitionTask:
         restarting = asyncio.Event()
         self.running = True
         self._set_closed(False)
+        for task in self._scoring_tasks:
+            task.measure_state()
         try:
             async with first_error_group() as group:
                 background = [group.create_task(task.store.delete_orphans()) for task in self._scoring_tasks]
                 background.append(group.create_task(self._commit_periodically()))
+                background += [group.create_task(self._interrupt(it)) for it in (self._closing, restarting)]
                 await asyncio.gather(
                     *(group.create_task(self._poll(each, restarting)) for each in self._subtasks)
                 )
@@ -118,9 +130,14 @@ class PartitionTask:
         self._set_closed(True)
         await self._commit()
         for task in self._scoring_tasks:
-            await task.checkpoint()
+            await task.last_checkpoint()
         if restarting.is_set():
             self._drop_state()
+
+    async def _interrupt(self, when: asyncio.Event) -> None:
+        await when.wait()
+        for topic in self._subtasks:
+            self._worker.transport.stop_fetching(TopicPartition(topic.name, self.partition))
 
     def _set_closed(self, is_closed: bool) -> None:
         for task in self.pipeline_tasks:
@@ -136,40 +153,55 @@ class PartitionTask:
                 await agent.submit(batch)
             except RestartTask:
                 restarting.set()
+            self._stepped.set()
 
         for agent, task in agents.items():
             agent.tasks[partition] = task
         batch = nothing = FetchedBatch(partition, [], 0)
-        backlog = False
+        backlog, wait = False, POLL_SECONDS
         try:
             while not self._closing.is_set() and not restarting.is_set():
                 halted = [task for task in agents.values() if task.halted]
                 async with self._worker.backlog_slots[topic.name] if backlog else nullcontext():
-                    batch = await self._next_batch(topic, batch)
+                    batch = await self._next_batch(topic, batch, wait)
                     if self._closing.is_set():
                         break
                     async with first_error_group() as group:
                         for agent in agents:
                             group.create_task(submit(agent, batch))
-                slowest, backlog = self._slowest(topic), batch.has_backlog
+                slowest, backlog, is_live = self._slowest(topic), batch.has_backlog, bool(batch.messages)
+                wait = POLL_SECONDS if is_live else self._longer(wait)
                 # What a slow pipeline has left goes back on the stream, behind the other partitions' batches.
                 # One that goes on after a halt needs earlier messages.
                 has_resumed = not all(task.halted for task in halted)
                 batch = batch.remainder(slowest.position) if slowest and not has_resumed else nothing
                 if slowest and slowest.is_paced:
                     await asyncio.sleep(pacing.POLL_SECONDS)  # here, where it keeps no agent waiting
+                elif is_live and not (backlog or batch.messages):
+                    await self._linger()
         except OffsetOutOfRange:
             restarting.set()
         finally:
+            self._worker.transport.stop_fetching(partition)
             for agent in agents:
                 del agent.tasks[partition]
 
-    async def _next_batch(self, topic: TopicInfo, remainder: FetchedBatch) -> FetchedBatch:
+    def _longer(self, wait: float) -> float:
+        partitions = sum(it.partitions for it in self._worker.executors.values())
+        return max(min(2 * wait, _IDLE_SECONDS_EACH * partitions, _LONGEST_IDLE_SECONDS), POLL_SECONDS)
+
+    async def _linger(self) -> None:
+        executors = [self._worker.executors[name] for name in self.topics]
+        settings = [it.settings for it in executors]
+        partitions = max(executors[0].partitions, 1) * len(self._subtasks)
+        await self._worker.lingers[settings[0].topic].wait(settings, partitions)
+
+    async def _next_batch(self, topic: TopicInfo, remainder: FetchedBatch, wait: float) -> FetchedBatch:
         partition = remainder.topic_partition
         if (slowest := self._slowest(topic)) is None:  # halted tasks still report lag and look for a skip
             await asyncio.sleep(2 * POLL_SECONDS)
             return FetchedBatch(partition, [], 0, await self._worker.admin.end_offset(*partition))
-        return remainder if slowest.position < remainder.next_offset else await slowest.fetch(partition)
+        return remainder if slowest.position < remainder.next_offset else await slowest.fetch(partition, wait)
 
     def _slowest(self, topic: TopicInfo) -> Subtask | None:
         running = (task for task in self._subtasks[topic] if not task.halted)
@@ -192,9 +224,11 @@ class PartitionTask:
 
     async def _commit_periodically(self) -> None:
         while True:
+            self._stepped.clear()
             if self._to_commit() != self._committed:
                 await self._commit()
             await asyncio.sleep(_COMMIT_SECONDS)
+            await self._stepped.wait()
 
     async def _confirm_ownership(self) -> None:
         """A commit counts as a heartbeat, so for a while after one the partition has no other owner."""
@@ -240,6 +274,8 @@ class PartitionTask:
             worker.feedback,
             worker.sampler,
             worker.console,
+            worker.memory,
+            worker.snapshot_turns,
         )
         source, routed = topics.source, topics.routed
         store = CheckpointStore(worker.admin, worker.transport, topics.state, partition)

@@ -22,6 +22,7 @@ from stream_ad.service.checkpoint.formats import (
     FeedbackChange,
     IdleTime,
     JournalEntry,
+    MemoryLimit,
     ModelSwitch,
     PipelineCommit,
     SkipCause,
@@ -41,6 +42,7 @@ from stream_ad.service.routing import PartitionerCheck
 
 BATCHES_AT_ONCE = 8  # in one agent; all but one of them wait for the broker
 _LONGEST_COPIED_KEY, _SMALL = 16 * 2**10, 8 * 2**10
+_MEMORY_STEP = 1.05  # a share that has changed by less is not worth a manifest
 _DETAILS = "values", "expected", "reasons", "keys", "sessions"
 
 
@@ -102,12 +104,11 @@ class PipelineTask:
         self._produced = restored.commit  # ahead of `position` while replaying
         self._takeover_offset = restored.takeover_offset
         self._pending_entries = list(restored.manifest.journal)
-        self._snapshotter = Snapshotter(
-            context.executor, store, context.kafka.snapshot_interval, restored.snapshot
-        )
+        self._snapshotter = Snapshotter(context, store, restored.snapshot)
         self._partitioner_check = PartitionerCheck(context.partition, self.topic.partitions)
         self._idle_clock = IdleClock(context.executor.event_times, context.partition)
         self._keys: int | None = None
+        self._key_bytes, self._measured_work = 0, 0.0
         if restored.error:
             self._halt_on_state(restored.error)
 
@@ -125,18 +126,25 @@ class PipelineTask:
 
     async def start(self) -> None:
         """Makes the manifest durable, before any output that depends on it."""
+        self.measure_state()
+        if self.context.executor.shares_memory and not self._manifest.entries(MemoryLimit):
+            self._expect(first := MemoryLimit(0, self.context.memory.share_of(self.context.holder)))
+            self._manifest = self._manifest.with_entry(first)
         await self._commit_manifest(self._manifest)
 
-    async def fetch(self, partition: TopicPartition) -> FetchedBatch:
+    async def fetch(self, partition: TopicPartition, seconds: float) -> FetchedBatch:
         if self._merging:
-            return await self._merging.fetch(self.position)
-        return await self.context.transport.fetch(partition, self.position)
+            return await self._merging.fetch(self.position, seconds)
+        return await self.context.transport.fetch(partition, self.position, seconds)
 
     async def process(self, batch: FetchedBatch) -> None:
         """Takes one step through the batch: all of it, unless scoring is slow or something changes."""
         if processor := self._processor:
             await self._journal_new_model()
             await self._journal_new_feedback(processor)
+            await self._apply_journal(processor)
+        if (processor := self._processor) and self.context.executor.shares_memory:
+            await self._journal_new_memory(processor, is_idle=not batch.messages)
             await self._apply_journal(processor)
         if processor := self._processor:  # a model switch takes a checkpoint, which can fail
             if self._must_route():
@@ -151,7 +159,7 @@ class PipelineTask:
             await self._journal_skip(offset, "skipped")
             raise RestartTask
         self._update_gauges(batch)
-        if self._processor and self._snapshotter.due(self._processor.state.state_bytes):
+        if self._processor and self._snapshotter.due():
             await self.checkpoint()
 
     async def checkpoint(self) -> None:
@@ -164,6 +172,10 @@ class PipelineTask:
                 self._halt_on_state(error)
             else:
                 await self._commit_manifest(self._manifest.with_snapshot(snapshot))
+
+    async def last_checkpoint(self) -> None:
+        if self._processor and self.context.snapshot_turns.has_time_for(self._processor.state.state_bytes):
+            await self.checkpoint()
 
     async def _commit_manifest(self, manifest: CheckpointManifest) -> None:
         """The commit makes it the one that the next owner loads. Only then may older records go."""
@@ -247,11 +259,41 @@ class PipelineTask:
                 await self._pass_time(processor, entry)
             elif isinstance(entry, FeedbackChange) and entry.revision > processor.state.feedback_revision:
                 await self._use_feedback(processor, entry)
+            elif isinstance(entry, MemoryLimit) and self.context.executor.shares_memory:
+                await self._limit_memory(processor, entry)
         for entry in {type(entry): entry for entry in due}.values():
             if isinstance(entry, ModelSwitch):
                 await self._switch_model(processor, entry)
             elif isinstance(entry, BudgetSplit) and processor.state.partitions != entry.partitions:
                 processor.state.share_budget(entry.partitions)
+        if due:
+            self.measure_state()
+
+    async def _limit_memory(self, processor: Processor, limit: MemoryLimit) -> None:
+        processor.state.memory = limit.bytes
+        if limit.offset == self.position and processor.state.key_bytes > limit.bytes:
+            output, seconds = await self.context.executor.timed(processor.shed_keys, limit.offset)
+            self._snapshotter.add_work(seconds)
+            await produce(self.context, output)  # also in a replay, where the limit may be new
+
+    async def _journal_new_memory(self, processor: Processor, is_idle: bool) -> None:
+        """Evictions change scores, so a change waits until no output is repeated, unless memory is short."""
+        context, state = self.context, processor.state
+        share = context.memory.share_of(context.holder)
+        if min(self._key_bytes, state.memory) > _MEMORY_STEP * share:
+            limit = MemoryLimit(self.position, share)
+            if self.position < self._first_unsent:
+                text = f"the state is too large for `memory`, so keys are evicted at offset {self.position}"
+                context.report_disruption("history_changed", f"{text}; a repeated score may differ")
+        elif is_idle or MemoryLimit in map(type, self._pending_entries):
+            return
+        elif not 1 / _MEMORY_STEP < share / state.memory < _MEMORY_STEP:
+            limit = MemoryLimit(self._first_unsent, share)
+        else:
+            return
+        await self._commit_manifest(self._manifest.with_memory_limit(limit))
+        self._pending_entries = [it for it in self._pending_entries if not isinstance(it, MemoryLimit)]
+        self._expect(limit)
 
     async def _journal_idle_time(self, processor: Processor) -> None:
         if (now := self._idle_clock.now()) > 0 and (due := processor.state.next_silence()) and due <= now:
@@ -395,18 +437,28 @@ class PipelineTask:
         self.isolator.halt("halted by a fault in saving or loading its state", "a restart tries again", error)
 
     def _update_gauges(self, batch: FetchedBatch) -> None:
-        labels = self.context.name, self.context.partition
+        labels = self.context.holder
         if batch.partition_end is not None:
             metrics.LAG.labels(*labels).set(max(batch.partition_end - self._produced.offset, 0))
-        if processor := self._processor:
-            self._keys = processor.state.keys or None
-            metrics.KEYS.labels(*labels).set(processor.state.keys)
-            metrics.THRESHOLD.labels(*labels).set(-math.log10(processor.state.threshold))
-            metrics.OPEN_INCIDENTS.labels(*labels).set(processor.state.open_incidents)
-            metrics.STATE_BYTES.labels(*labels).set(processor.state.state_bytes)
+        if self._processor:
             metrics.SNAPSHOT_AGE.labels(*labels).set(self._snapshotter.age)
-            version = processor.pipeline.model.name if processor.pipeline.model else ""
-            metrics.MODEL_VERSION.labels(*labels).set(int("".join(filter(str.isdecimal, version)) or 0))
+        if self._snapshotter.all_work > self._measured_work:
+            self.measure_state()
+
+    def measure_state(self) -> None:
+        """For the gauges and the memory budget."""
+        if self._processor is None:
+            return
+        state, labels, size = self._processor.state, self.context.holder, self._processor.state.state_bytes
+        self._keys, self._key_bytes = state.keys or None, state.key_bytes
+        self._measured_work = self._snapshotter.all_work
+        self.context.memory.report(labels, size, self._key_bytes)
+        metrics.KEYS.labels(*labels).set(state.keys)
+        metrics.THRESHOLD.labels(*labels).set(-math.log10(state.threshold))
+        metrics.OPEN_INCIDENTS.labels(*labels).set(state.open_incidents)
+        metrics.STATE_BYTES.labels(*labels).set(size)
+        version = state.pipeline.model.name if state.pipeline.model else ""
+        metrics.MODEL_VERSION.labels(*labels).set(int("".join(filter(str.isdecimal, version)) or 0))
 
 
 async def produce(context: TaskContext, output: OutputBatch, sent_at: int | None = None) -> None:

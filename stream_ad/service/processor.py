@@ -104,6 +104,12 @@ class Processor:
         output.counts.update(outputs.counts)
         return output
 
+    def shed_keys(self, offset: int) -> OutputBatch:
+        output, outputs = OutputBatch(), self.state.shed_keys(self.context.partition, offset - 1)
+        output.add_alerts(outputs)
+        output.counts.update(outputs.counts)
+        return output
+
     def use_feedback(self, change: FeedbackChange, feedback: Feedback) -> OutputBatch:
         output = OutputBatch()
         output.add_alerts(

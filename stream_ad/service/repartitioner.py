@@ -44,7 +44,7 @@ from stream_ad.service.records import (
     size_of,
     to_batch,
 )
-from stream_ad.service.transport.kafka import RecordTooLarge
+from stream_ad.service.transport.kafka import POLL_SECONDS, RecordTooLarge
 
 _IDLE_AFTER = 3  # session time-outs, by when a dead worker's partitions are repartitioned again
 _REMINDER_SECONDS = 5  # the routed partitions must keep hearing that there is a backlog
@@ -119,8 +119,9 @@ class Repartitioner:
     def _routed_to(self) -> int:
         return self._waiting[0].message.offset if self._waiting else self.position
 
-    async def fetch(self, partition: TopicPartition) -> FetchedBatch:
-        return await self.context.transport.fetch(partition, self.position)
+    async def fetch(self, partition: TopicPartition, seconds: float) -> FetchedBatch:
+        wait = POLL_SECONDS if self._pacer.watermark else seconds  # the other sources may be waiting
+        return await self.context.transport.fetch(partition, self.position, wait)
 
     async def process(self, batch: FetchedBatch) -> None:
         context = self.context
@@ -166,11 +167,13 @@ class Repartitioner:
         partitioner = partial(routing.partition_for_key, partitions=len(self._targets))
 
         def decode(batch: MessageBatch) -> list[_Decoded]:
+            read = pipeline.read(batch)
+            times = message_times(pipeline, batch, read.events).tolist()
             if pacer.is_enabled:
-                pacer.note_times(*message_times(pipeline, to_batch([messages[0], messages[-1]])).tolist())
+                pacer.note_times(times[0], times[-1])
             is_backlog = pacer.watermark or pacer.is_loading
-            times = message_times(pipeline, batch).tolist() if is_backlog else repeat(NO_TIME)
-            return list(map(_Decoded, messages, pipeline.routes(batch, partitioner), times))
+            routes = pipeline.routes(read, partitioner)
+            return list(map(_Decoded, messages, routes, times if is_backlog else repeat(NO_TIME)))
 
         try:
             return self.context.decode_with_retry(decode, to_batch(messages))

@@ -1,5 +1,6 @@
 """Chooses what `remote_write` sends: for a bounded number of series, the oddest event of each interval."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -178,15 +179,13 @@ class _PartitionObserver(Observer):
             pairs = list(zip(settings.key, parts, strict=True)) if len(parts) == len(settings.key) else []
         return {name: label_value(as_text(value)) for name, value in pairs[:_MOST_OWN_LABELS]}
 
-    def _readings(self, watched: _Watched, of: Readings, event: int) -> list[tuple[str, float, float, float]]:
-        present = np.flatnonzero(np.isfinite(of.values[event]))
-        names = [of.names[at] for at in present.tolist()]
-        for name in names:
+    def _readings(
+        self, watched: _Watched, readings: Readings, event: int
+    ) -> list[tuple[str, float, float, float]]:
+        rows = [it for it in readings.of(event) if math.isfinite(it[1])]
+        for name, *_ in rows:
             if name not in watched.fields and (not watched.fields or self._sampler.has_room(False)):
                 if watched.fields:
                     self._sampler.take_place()
                 watched.fields[name] = tuple(sorted((*watched.labels, ("field", label_value(name)))))
-        rows = zip(
-            names, *(it[event, present].tolist() for it in (of.values, of.lows, of.highs)), strict=True
-        )
         return [row for row in rows if row[0] in watched.fields]

@@ -145,8 +145,7 @@ class TopicManager:
         await self._require_compaction(shared["feedback"], "rules from feedback")
         growing = [state]
         if routed in found and name not in self.routing:
-            ends = (self._admin.end_offset(routed, each) for each in range(found[routed].partitions))
-            if any(await asyncio.gather(*ends)):
+            if any(await self._admin.end_offsets(found[routed])):
                 self.routing.add(name)  # from now on it keeps its size, so that keys keep their partition
             else:
                 growing.append(routed)

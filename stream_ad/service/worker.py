@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
 from aiokafka import TopicPartition
+from pydantic import ByteSize
 
 from stream_ad import kernels
 from stream_ad.errors import UserError
@@ -20,6 +21,7 @@ from stream_ad.service.connection import Connection
 from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.follower import TopicFollower
 from stream_ad.service.incidents import IncidentPublisher, IncidentTopics
+from stream_ad.service.memory import MemoryBudget
 from stream_ad.service.partition_task import PartitionTask, WorkerContext
 from stream_ad.service.pipeline_task import PipelineAgent
 from stream_ad.service.precompile import precompile
@@ -149,8 +151,10 @@ class Worker:
         await transport.start()
 
         sampler = self._remote_writer.sampler if self._remote_writer else None
+        console, memory = self._topology.console, MemoryBudget(self._topology.memory_budget)
+        _log.info("the state may take %s of memory", ByteSize(memory.total).human_readable())
         context = WorkerContext(
-            kafka, admin, transport, self.executors, agents, self._feedback, sampler, self._topology.console
+            kafka, admin, transport, self.executors, agents, self._feedback, sampler, console, memory
         )
         by_source: dict[str, dict[str, PipelineSettings]] = {}
         for name, settings in self._topology.pipelines.items():
@@ -286,7 +290,9 @@ class TaskManager:
                     task = PartitionTask(self._worker, topics, partition)
                 self.tasks[partition] = task
         for name in self._pipelines:
-            self._worker.executors[name].partitions = len(self.tasks)
+            executor = self._worker.executors[name]
+            executor.partitions = len(self.tasks)
+            self._worker.memory.assign(name, self.tasks, executor.shares_memory)
             if sampler := self._worker.sampler:
                 sampler.keep_only(name, self.tasks)
 

@@ -26,8 +26,6 @@ from stream_ad.settings.window import TumblingWindowSettings
 # A label is a decision that someone took, so it outlives the event.
 LABELS_TOPIC_SETTINGS = {"retention.ms": "-1"}
 
-_MEMORY_WITH_FEATURES = 640 * 2**20  # holds a million keys
-
 
 def _kafka_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,199}", text):
@@ -113,19 +111,13 @@ class PipelineSettings(Section):
     warm_up: WarmUpSettings = WarmUpSettings()
     model: NearbyPath | None = None
     learn: bool | None = None  # by default, true unless there is a trained model
-    memory: ByteSize = Field(ByteSize(192 * 2**20), ge=2**20)  # for each partition
+    # For each partition, in place of a share of the worker's.
+    memory: ByteSize | None = Field(None, ge=limits.LEAST_MEMORY)
 
     @model_validator(mode="before")
     @classmethod
     def _as_the_format_suggests(cls, given: Any) -> Any:
         return with_format_defaults(given, cls.content == "text") if isinstance(given, dict) else given
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_room_for_features(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("features") and given.get("memory") is None:
-            return given | {"memory": _MEMORY_WITH_FEATURES}
-        return given
 
     @field_validator("detectors", mode="before")
     @classmethod

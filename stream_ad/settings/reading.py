@@ -56,6 +56,7 @@ def event_reader(
         envelope=KafkaEnvelope(decoder, named) if decoder or named else None,
         keeps=_filter(settings),
         require=require,
+        by_column=not (settings.is_series or settings.features),  # features are written into the records
     )
 
 

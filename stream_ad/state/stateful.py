@@ -58,11 +58,13 @@ class Stateful:
     optional: ClassVar[bool] = False  # earlier releases lack it: then it starts empty, which is no reset
     counted: ClassVar[bool] = True  # as memory. Not the alert policy's state, since evictions change scores
     _declared: ClassVar[dict[str, _Declared]] = {}  # by attribute
+    _of_stores: ClassVar[dict[str, str]] = {}  # their stored names
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         own = {attribute: value for attribute, value in vars(cls).items() if isinstance(value, _Declared)}
         cls._declared = cls._declared | own
+        cls._of_stores = {at: it.name for at, it in cls._declared.items() if isinstance(it.initial, Store)}
         for attribute in own:
             delattr(cls, attribute)
 
@@ -77,10 +79,7 @@ class Stateful:
         raise NotImplementedError(f"{type(self).__name__} cannot migrate from version {version}")
 
     def stores(self) -> dict[str, Store]:
-        declared = self._declared.items()
-        return {
-            it.name: getattr(self, attribute) for attribute, it in declared if isinstance(it.initial, Store)
-        }
+        return {name: getattr(self, attribute) for attribute, name in self._of_stores.items()}
 
     def dump_shared(self) -> dict[str, Any]:
         """Override it, and `load_shared`, for what is held in another form than it is stored in."""
@@ -99,9 +98,7 @@ class Stateful:
         return sum(getattr(getattr(self, attribute), "nbytes", 0) for attribute in self._shared())
 
     def _shared(self) -> dict[str, _Declared]:
-        return {
-            attribute: it for attribute, it in self._declared.items() if not isinstance(it.initial, Store)
-        }
+        return {at: it for at, it in self._declared.items() if at not in self._of_stores}
 
 
 def _checked(declared: _Declared, value: Any) -> Any:

@@ -48,7 +48,7 @@ def lengthened(array: NDArray[Any], slots: int) -> NDArray[Any]:
 
 
 def require_dtype(array: NDArray[Any], dtype: np.dtype[Any]) -> None:
-    if array.dtype != dtype:
+    if array.dtype is not dtype and array.dtype != dtype:  # a record's fields are slow to compare
         raise TypeError(f"a store of {dtype} was given {array.dtype}")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    ByteSize,
     Field,
     SerializeAsAny,
     TypeAdapter,
@@ -15,8 +16,10 @@ from pydantic import (
     model_validator,
 )
 
+from stream_ad import limits
 from stream_ad.inputs.formats import REGISTERED
 from stream_ad.kinds.registry import DEFAULT_KIND, KINDS, kind_named
+from stream_ad.resources import memory_for_state
 from stream_ad.settings.durations import Seconds
 from stream_ad.settings.formats import RegistrySettings, with_format_defaults
 from stream_ad.settings.pipeline import KafkaName, PipelineSettings, app_topics, output_topics
@@ -83,6 +86,7 @@ class KafkaSettings(Section):
 class Topology(Section):
     app: KafkaName
     kafka: KafkaSettings = KafkaSettings()
+    memory: ByteSize | None = Field(None, ge=limits.LEAST_MEMORY)  # for all of one worker's state
     alertmanager: AlertmanagerSettings | None = None
     remote_write: RemoteWriteSettings | None = None
     console: ConsoleAddress | None = None  # as its users reach it, for links
@@ -90,6 +94,10 @@ class Topology(Section):
     pipelines: dict[KafkaName, Annotated[SerializeAsAny[PipelineSettings], BeforeValidator(of_its_kind)]] = (
         Field(min_length=1)
     )
+
+    @property
+    def memory_budget(self) -> int:
+        return self.memory or memory_for_state(any(it.uses_a_network for it in self.pipelines.values()))
 
     @field_validator("pipelines")
     @classmethod

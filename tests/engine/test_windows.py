@@ -136,7 +136,7 @@ def test_an_event_with_no_time_is_a_dead_letter(dictated):
 
 def test_open_windows_and_keys_are_bounded(dictated, monkeypatch):
     monkeypatch.setattr("stream_ad.engine.windows._MOST_OPEN", 50)
-    monkeypatch.setattr("stream_ad.limits.KEYS_PER_PARTITION", 20)
+    monkeypatch.setattr("stream_ad.limits.KEYS_IN_WINDOWS", 20)
     result = finished([row | {"host": at} for at, row in enumerate(traffic(10))], key="host")
     assert totals(result)["overflow_events"] > 0
     assert len(result.messages) <= 9 * 50

@@ -32,7 +32,7 @@ def model_of(chosen):
 
 @pytest.mark.parametrize("most_keys", [1000, 100])
 def test_batches_and_restarts_do_not_show(most_keys, monkeypatch):
-    monkeypatch.setattr("stream_ad.limits.KEYS_WITH_FEATURES", most_keys)
+    monkeypatch.setattr("stream_ad.limits.KEYS_PER_PARTITION", most_keys)
     random, chosen = np.random.default_rng(0), by_card(alerts={"top_percent": 1})
     rows = [ROWS[at] for at in np.argsort(np.arange(len(ROWS)) + random.exponential(20, len(ROWS)))]
     rows[900:1200] = [row | {"card_id": "busy"} for row in rows[900:1200]]

@@ -13,11 +13,12 @@ from stream_ad.feedback.features import rates_in
 from stream_ad.feedback.labels import EventId
 from stream_ad.feedback.rule_filter import RuleFilter
 from stream_ad.feedback.rules import rule_set_of
-from stream_ad.kinds.base import Readings, warming_up
+from stream_ad.kinds.base import warming_up
 from stream_ad.models.version import ModelVersion
 from stream_ad.offline.config import JobConfig
 from stream_ad.offline.feedback import describe_rules, learn_rules
 from stream_ad.supervised.conditions import EventColumns
+from tests.support.dictated import readings_around_100
 from tests.support.feedback import FAULTS, model_with_rules, sale, settlement, stream
 from tests.support.streams import batch_of, pipeline
 
@@ -191,7 +192,7 @@ def test_a_nightly_burst_is_harmless_only_at_night_and_for_about_as_long():
     def quieted(**backup):
         rows = readings(1, **backup)
         rates = np.diff([row["sent"] for row in rows], prepend=math.nan)[:, None] / 600
-        seen = Readings(["sent"], rates, np.full_like(rates, 90), np.full_like(rates, 110))
+        seen = readings_around_100(["sent"], rates)
         quiet = suppressed(model, rows, in_a_row=True, readings=seen, **settings)
         return sum(is_quiet for is_quiet, row in zip(quiet, rows, strict=True) if row["cpu"] > 40)
 

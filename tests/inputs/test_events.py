@@ -64,7 +64,7 @@ def test_a_raw_message_can_be_keyed_by_its_kafka_key(kind, message):
 def test_each_event_of_a_message_with_many_keys_is_read_at_one_home():
     message = [{"k": "1"}, {"k": "2"}, {"k": "1", "test": True}, {}, {"k": "2"}]
     events = reader(key="k", filter={"test": {"exists": False}})
-    [routes, whole, nowhere] = events.routes(batch_of(message, [{"k": "1"}] * 2, {}), home=int)
+    [routes, whole, nowhere] = events.routes(events.read(batch_of(message, [{"k": "1"}] * 2, {})), home=int)
     first, second = (events.read(batch_of(message, picks=[routes[home]])) for home in (1, 2))
 
     assert (first.events.indexes, first.skipped) == ([0, 3], {"filtered": 1})
@@ -96,7 +96,7 @@ def test_a_batch_that_is_read_in_bulk_gives_what_it_gives_message_by_message(odd
     def found(*messages):
         prepared = read(*messages, key="host", time="at")
         events = prepared.events
-        columns = events.documents, events.keys, events.times.tolist(), events.sources, events.indexes
+        columns = list(events.documents), events.keys, events.times.tolist(), events.sources, events.indexes
         return repr((columns, prepared.dead_letters))
 
     plain = {"host": "a", "at": 1_700_000_000, "x": 1.5}

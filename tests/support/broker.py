@@ -36,7 +36,7 @@ class LocalBroker:
         self.address = f"127.0.0.1:{self.port}"
         self.process = None
         self._folder = Path(tempfile.mkdtemp(prefix="stream-ad-kafka-"))
-        self._log = self._folder / "server.log"
+        self._log, self.data = self._folder / "server.log", self._folder / "logs"
         self._environment = {
             "KAFKA_SETTINGS": "\n".join(f"{name}={value}" for name, value in (settings or {}).items()),
             "KAFKA_MORE_LISTENERS": ",".join(more_listeners),

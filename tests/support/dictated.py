@@ -47,8 +47,16 @@ class DictatedScorer(Scorer):
             slots > 0,
             explain,
             field_state=lambda event, field: FieldState(None, accepted_at=float(learned[event])),
-            readings=Readings(names, values, values * 0 + 90, values * 0 + 110),
+            readings=readings_around_100(names, values),
         )
+
+
+def readings_around_100(names, table):
+    """`table` has a row for each event."""
+    starts, values = np.arange(len(table) + 1) * len(names), table.flatten()
+    return Readings(
+        starts, np.tile(np.array(names, object), len(table)), values, values * 0 + 90, values * 0 + 110
+    )
 
 
 class Dictated(Kind):

@@ -68,10 +68,10 @@ def _sabotage_engine(folder):
         current.faults = [fault for fault in (POISON, DIE, HANG) if fault % names[id(self)] in text]
         return prepare(self, batch)
 
-    def deadly(self, batch, home):
-        if DIE_DECODING % names[id(self)] in _text(batch):
+    def deadly(self, read, home):
+        if DIE_DECODING % names[id(self)] in _text(read.batch):
             os.kill(os.getpid(), signal.SIGKILL)
-        return routes(self, batch, home)
+        return routes(self, read, home)
 
     def faulty(self, *arguments):
         outputs = apply(self, *arguments)

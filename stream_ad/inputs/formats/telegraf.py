@@ -1,27 +1,28 @@
 """Telegraf's metrics, as JSON or in Influx line protocol: `name`, `tags`, `fields` and `timestamp`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import repeat
 from typing import Any
 
 from stream_ad.inputs.event_counts import check_lines
-from stream_ad.inputs.json_records import STARTS_AS_JSON, check_shape, read_records
+from stream_ad.inputs.json_records import STARTS_AS_JSON, check_shape, may_pass_limits, read_records
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import Path
 from stream_ad.inputs.values import as_text
-from stream_ad.limits import KEY_CHARACTERS
+from stream_ad.limits import KEY_CHARACTERS, VALUES_PER_EVENT
 
 SERIES = "_series"
 SERIES_SOURCES: list[Path] = [("name",), ("tags",), ("resource",)]
 
-_NAME = r"(?:[^\\, =\n]|\\.)++"
-_VALUE = r'"(?:[^"\\]|\\[\s\S])*+"|[^, \r\n"]++'
-_TAG = re.compile(rf",({_NAME})=((?:[^\\, \n]|\\.)++)")
+_NAME, _WORD = r"(?:[^\\, =\n]++|\\.)++", r"(?:[^\\, \n]++|\\.)++"
+_VALUE = r'"(?:[^"\\]++|\\[\s\S])*+"|[^, \r\n"]++'
+_TAG = re.compile(rf"({_NAME})=({_WORD})")
 _FIELD = re.compile(rf"({_NAME})=({_VALUE})")
 _LINE = re.compile(
-    rf"(?P<name>(?:[^\\, \n]|\\.)++)(?P<tags>(?:{_TAG.pattern})*+) ++"
+    rf"(?P<name>{_WORD})(?P<tags>(?:,{_TAG.pattern})*+) ++"
     rf"(?P<fields>{_FIELD.pattern}(?:,{_FIELD.pattern})*+)(?: ++(?P<time>-?\d{{1,20}}))?[ \r]*+(?:\n|\Z)"
 )
 _BETWEEN = re.compile(r"(?:\s++|#.*+)*+")
@@ -47,8 +48,13 @@ def is_line_protocol(message: bytes) -> bool:
 
 def series_name(name: str, tags: Mapping[str, Any]) -> str:
     """Such as `cpu,cpu=cpu0,host=web-1`, whatever the order of the tags."""
-    pairs = (f"{_escaped(tag)}={_escaped(as_text(tags[tag]))}" for tag in sorted(tags))
-    whole = ",".join([_escaped(name), *pairs])
+    try:
+        whole = ",".join([name, *map("=".join, sorted(tags.items()))])
+    except TypeError:  # a tag is not text
+        whole = None
+    if whole is None or "\\" in whole or whole.count(",") + whole.count("=") > 2 * len(tags):
+        pairs = (f"{_escaped(tag)}={_escaped(as_text(tags[tag]))}" for tag in sorted(tags))
+        whole = ",".join([_escaped(name), *pairs])
     if len(whole) <= KEY_CHARACTERS:
         return whole
     # Docker's labels all become tags, and must not make the metric a dead letter.
@@ -68,6 +74,7 @@ def _from_json(message: bytes) -> list[dict[str, Any]]:
         named = type(metric) is dict and type(metric.get("name")) is str
         if not named or type(metric.get("fields")) is not dict or type(metric.get("tags") or {}) is not dict:
             raise Unreadable("wrong_format", "a Telegraf metric has `name`, `tags` and `fields`")
+    for metric in metrics if may_pass_limits(message) else ():
         check_shape(metric)
     return metrics
 
@@ -83,16 +90,25 @@ def _from_lines(message: bytes) -> list[dict[str, Any]]:
     while (at := _BETWEEN.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         if not (line := _LINE.match(text, at)):
             raise Unreadable("wrong_format", f"metric {len(metrics) + 1} is not JSON or Influx line protocol")
+        name, tags, fields = line.group("name", "tags", "fields")
         metric = {
-            "name": _unescaped(line["name"]),
-            "tags": {_unescaped(tag): _unescaped(value) for tag, value in _TAG.findall(line["tags"])},
-            "fields": {_unescaped(name): _value(it) for name, it in _FIELD.findall(line["fields"])},
+            "name": _unescaped(name),
+            "tags": {tag: _unescaped(it) for tag, it in _pairs(tags[1:], _TAG)},
+            "fields": {field: _value(it) for field, it in _pairs(fields, _FIELD)},
             "timestamp": line["time"] and int(line["time"]),
         }
-        check_shape(metric)
+        if line.end() - at > VALUES_PER_EVENT:
+            check_shape(metric)
         metrics.append(metric)
         at = line.end()
     return metrics
+
+
+def _pairs(text: str, pair: re.Pattern[str]) -> Iterable[Sequence[str]]:
+    """Each name, and its value as it is written."""
+    if text and "\\" not in text and '"' not in text:
+        return map(str.split, text.split(","), repeat("="), repeat(1))
+    return [(_unescaped(name), value) for name, value in pair.findall(text)]
 
 
 def _unescaped(name: str) -> str:

@@ -1,5 +1,6 @@
 """`kind: images`. Torch and Pillow are not imported until a scorer or an encoding is asked for."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,7 @@ class Images(Kind):
         self._ensemble = _ensemble_of(self._chosen)
         self._network: E3Model | None = None
 
-    def encode(self, documents: list[Any]) -> list[Any]:
+    def encode(self, documents: Sequence[Any]) -> list[Any]:
         """Each one's features, or its pixels for e3, or why it is Unreadable."""
         encoder = self._e3 if self.trains_a_network else self._pretrained
         from stream_ad.inputs.image_decoding import decode

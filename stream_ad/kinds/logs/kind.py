@@ -1,5 +1,6 @@
 """`kind: logs`: lines of a log, raw or in a JSON field."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from stream_ad.errors import UserError
@@ -33,7 +34,7 @@ class Logs(Text):
     def records_in(self, document: Any) -> list[Any]:
         return [document, wrapped_record(self._reader.texts.text_of(document))]
 
-    def encode(self, documents: list[Any]) -> Any:
+    def encode(self, documents: Sequence[Any]) -> Any:
         if self.settings.uses_a_network:
             return super().encode(documents)
         return list(map(self._reader.read, documents))

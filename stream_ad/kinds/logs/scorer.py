@@ -1,7 +1,7 @@
 """Scores log lines: each detector gives signals, each signal gets a p-value, and those are combined."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -265,7 +265,7 @@ class RedactionLatch(Stateful):
         super().__init__({"redact": settings.redact})
         self._redacts, self._reader = bool(settings.redact), reader
 
-    def hidden_from(self, documents: list[Any]) -> int:
+    def hidden_from(self, documents: Sequence[Any]) -> int:
         """The position from which nothing may be quoted."""
         if self.latched or not self._redacts:
             return 0 if self.latched else len(documents)

@@ -1,6 +1,7 @@
 """Finds the numbers in a stream's events, and gives each field a column."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,6 +29,13 @@ class Numbers(NamedTuple):
     columns: Ints
     values: Floats
     texts: Mapping[int, list[int]] = {}  # by column, the events that had text there
+
+
+def _are_numbers(values: Iterable[Any]) -> bool:
+    try:
+        return math.isfinite(sum(values, 0.0))
+    except (TypeError, OverflowError):
+        return False
 
 
 class Columns(Stateful):
@@ -134,6 +142,11 @@ class Columns(Stateful):
         decided = self._decided.get(path)
         if decided is None:
             decided, self._remembered = self._decided.setdefault(path, {}), self._remembered + 1
+        known: list[Any] = list(map(decided.get, parent))
+        if None not in known and _SKIPPED not in known and _are_numbers(parent.values()):
+            columns += known
+            values += parent.values()
+            return
         for name, value in parent.items():
             column, form = decided.get(name), type(value)
             if form is dict or form is list:

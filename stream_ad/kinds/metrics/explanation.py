@@ -24,14 +24,14 @@ class ScoredReadings:
         self._columns, self._numbers, self._details = columns, numbers, details
 
     def published(self) -> Readings:
-        numbers, count = self._numbers, len(self._numbers.starts) - 1
-        shown = ~np.array(self._columns.hidden, np.bool_)[numbers.columns]
-        events = np.repeat(np.arange(count), np.diff(numbers.starts))[shown]
-        used, columns = np.unique(numbers.columns[shown], return_inverse=True)
-        tables = np.full((3, count, len(used)), np.nan)
-        for table, name in zip(tables, ("value", "low", "high"), strict=True):
-            table[events, columns] = self._details[name][shown]
-        return Readings([self._columns.names[column] for column in used.tolist()], *tables)
+        """Each event's in the order of their columns, whatever that of its fields."""
+        starts, columns = self._numbers.starts, self._numbers.columns
+        events = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        order = np.argsort(events * len(self._columns.names) + columns, kind="stable")
+        order = order[~np.array(self._columns.hidden, np.bool_)[columns[order]]]
+        names = np.array(self._columns.names, object)[columns[order]]
+        tables = (self._details[it][order].astype(np.float64) for it in ("value", "low", "high"))
+        return Readings(events[order].searchsorted(np.arange(len(starts))), names, *tables)
 
     def symptoms(self, event: int) -> list[Symptom]:
         span = slice(*self._numbers.starts[event : event + 2])

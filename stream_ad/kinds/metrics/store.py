@@ -49,11 +49,10 @@ class SeriesStore(Stateful):
 
     def _add_series(self, slot: int, columns: dict[int, int]) -> None:
         old = self.series[slot] if slot in self.series else np.zeros(0, SERIES)
-        rows = np.r_[np.flatnonzero(old["column"] == FREE), len(old) : len(old) + len(columns)][
-            : len(columns)
-        ]
+        free = (old["column"] == FREE).nonzero()[0].tolist()
+        rows = [*free, *range(len(old), len(old) + len(columns))][: len(columns)]
         block = np.zeros(max(len(old), rows[-1] + 1), SERIES)
-        block[: len(old)] = old
+        block.view(np.uint8)[: old.nbytes] = old.view(np.uint8)  # as records, it would go field by field
         block["column"][rows], block["family"][rows] = list(columns), list(columns.values())
         self.series[slot] = block
 

@@ -47,7 +47,7 @@ class Text(SupervisedKind):
         self._network: TextModel[Any] | None = None
         self._directions: Singles = np.zeros((0, 0), np.float32)
 
-    def encode(self, documents: list[Any]) -> Any:
+    def encode(self, documents: Sequence[Any]) -> Any:
         if self.trains_a_network or not self.settings.uses_a_network:
             return None
         return self.encoder.encode(list(map(self._source.text_of, documents)))

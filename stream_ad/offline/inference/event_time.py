@@ -1,6 +1,6 @@
 """Which field of a file dates its events."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +13,7 @@ _MOSTLY_RISING = 0.7
 _DAY_NUMBERS = "its values look like a spreadsheet's day numbers; save them formatted as dates"
 
 
-def infer_time(documents: list[Any], taken: Iterable[str], notify: Callable[[str], None]) -> str | None:
+def infer_time(documents: Sequence[Any], taken: Iterable[str], notify: Callable[[str], None]) -> str | None:
     """The field that dates the events: nearly all have it, and it mostly rises. A birthday does not."""
     rising: dict[str, float] = {}
     warnings = []
@@ -44,7 +44,7 @@ def infer_time(documents: list[Any], taken: Iterable[str], notify: Callable[[str
     return max(rising, key=rising.__getitem__, default=None)
 
 
-def time_warning(documents: list[Any], field: str) -> str | None:
+def time_warning(documents: Sequence[Any], field: str) -> str | None:
     times, _ = _times([lookup(document, parse_path(field)) for document in documents])
     if _are_day_numbers(times):
         return f"{field} is read as seconds since 1970, but {_DAY_NUMBERS}"

@@ -155,7 +155,7 @@ def _majority(items: Sequence[Any], fits: Callable[[Any], Any]) -> bool:
 
 
 def infer_kind(
-    documents: list[Any], taken: Iterable[str], findings: Findings, notify: Callable[[str], None]
+    documents: Sequence[Any], taken: Iterable[str], findings: Findings, notify: Callable[[str], None]
 ) -> None:
     """Records with numbers to score stay records, unless they have a log level or are HTTP requests."""
     taken = list(taken)
@@ -194,7 +194,7 @@ def _names_a_level(document: dict[str, Any]) -> bool:
     return any(type(it) is str and it.upper() in LOG_LEVELS for it in levels)
 
 
-def _sentence_field(documents: list[Any]) -> str | None:
+def _sentence_field(documents: Sequence[Any]) -> str | None:
     """The field in which most documents have a sentence."""
     values = (leaf for document in documents for leaf in leaves(document))
     with_prose = Counter(path for path, value in values if type(value) is str and value.count(" ") >= 4)

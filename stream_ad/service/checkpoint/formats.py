@@ -18,10 +18,11 @@ from msgspec.structs import astuple, replace
 from stream_ad.engine.merge_order import MergeKey
 from stream_ad.errors import CorruptState, NewerFormat
 
-FORMAT = 1
+FORMAT = 2
 NO_ID = "0" * 32  # of every topic before Kafka 2.8
 SKIP_KEY = "skip"  # of an operator's request in the state topic
 _METADATA_BYTES = 4_096  # that brokers allow beside an offset
+_PLAIN_MANIFEST_BYTES = 2**18  # that of gigabytes of state would outgrow a message, unless it is deflated
 _OLD_SKIPS = 100
 _IDLE_CHANGES = 16  # of feedback, in a partition whose offset stands still
 
@@ -63,6 +64,13 @@ class BudgetSplit(msgspec.Struct, tag="budget", frozen=True):
     partitions: int
 
 
+class MemoryLimit(msgspec.Struct, tag="memory", frozen=True):
+    """From `offset` on, the partition's keys may take so many bytes."""
+
+    offset: int
+    bytes: int
+
+
 class SkippedOffset(msgspec.Struct, tag="skip", frozen=True):
     """The message at `offset` is left out."""
 
@@ -97,7 +105,7 @@ class FeedbackChange(msgspec.Struct, tag="feedback", frozen=True):
 
 
 # To add a kind of entry, add it here and to `PipelineTask._apply_journal`.
-JournalEntry = BudgetSplit | SkippedOffset | ModelSwitch | IdleTime | FeedbackChange
+JournalEntry = BudgetSplit | MemoryLimit | SkippedOffset | ModelSwitch | IdleTime | FeedbackChange
 Entry = TypeVar("Entry", bound=JournalEntry)
 
 
@@ -172,13 +180,25 @@ class CheckpointManifest(msgspec.Struct, frozen=True):
         changes = [it for it in self.entries(FeedbackChange) if it.offset <= oldest]
         saved = [it for it in changes if it.offset < oldest or it in changes[:-_IDLE_CHANGES]]
         kept = self.without_entries(idle).without_entries(skips[:-_OLD_SKIPS]).without_entries(saved)
-        return replace(kept, snapshots=snapshots)
+        outdated = [it for it in self.entries(MemoryLimit) if it.offset < oldest][:-1]
+        return replace(kept.without_entries(outdated), snapshots=snapshots)
+
+    def with_memory_limit(self, limit: MemoryLimit) -> "CheckpointManifest":
+        """In place of any that are yet to come."""
+        later = [it for it in self.entries(MemoryLimit) if it.offset > limit.offset]
+        return self.without_entries(later).with_entry(limit)
+
+
+def encode_manifest(manifest: CheckpointManifest) -> bytes:
+    text = msgspec.json.encode(manifest)
+    return text if len(text) <= _PLAIN_MANIFEST_BYTES else zlib.compress(text)
 
 
 def decode_manifest(payload: bytes) -> CheckpointManifest:
     try:
-        return msgspec.json.decode(payload, type=CheckpointManifest)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        text = payload if payload.startswith(b"{") else zlib.decompress(payload)
+        return msgspec.json.decode(text, type=CheckpointManifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, zlib.error):
         raise CorruptState("the list of snapshots cannot be read") from None
 
 

@@ -131,7 +131,8 @@ async def _load_snapshot(
     for snapshot in (each for each in manifest.snapshots if resume.replaced or each.offset <= resume.offset):
         pipeline = await context.executor.models.at_offset(manifest, snapshot.offset)
         try:
-            state, resets = await restore_snapshot(context.executor, pipeline, store, snapshot)
+            async with context.memory.restoring:
+                state, resets = await restore_snapshot(context.executor, pipeline, store, snapshot)
         except CorruptState as damage:
             text = f"the snapshot at offset {snapshot.offset} is damaged ({damage})"
             context.report_disruption(

@@ -14,7 +14,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import msgspec
 from aiokafka import TopicPartition
 
 from stream_ad.engine.pipeline import Partition, Pipeline
@@ -29,10 +28,11 @@ from stream_ad.service.checkpoint.formats import (
     SnapshotRef,
     decode_manifest,
     decode_record,
+    encode_manifest,
     encode_record,
     encode_skip_request,
 )
-from stream_ad.service.context import RestartTask
+from stream_ad.service.context import RestartTask, TaskContext
 from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.processor import Processor
 from stream_ad.service.transport.kafka import PRODUCE_BYTES, Transport
@@ -41,10 +41,8 @@ _MANIFEST, _CHUNK = "L", "C"  # how their keys begin
 _CHUNK_BYTES = 500 * 2**10
 _SCAN_BYTES = 4 * 2**20
 _READ_PART_SECONDS = 30
-_WORK_PER_SNAPSHOT = 12  # keeps snapshots under a tenth of the time
 _REPLAY_SECONDS = 2  # about the most that a crash leaves to be replayed, for all of a pipeline's partitions
 _LEAST_WORK_SECONDS = 0.25  # or with many partitions, each would save its state all the time
-_SLOWEST_SECONDS_PER_BYTE = 2e-7
 
 
 class SnapshotError(Exception):
@@ -90,7 +88,7 @@ class CheckpointStore:
     async def write_manifest(self, manifest: CheckpointManifest) -> None:
         """Moves `head` to it. The manifest before it is kept to fall back on."""
         previous = self.head
-        (self.head,) = await self._write(_MANIFEST, [msgspec.json.encode(manifest)])
+        (self.head,) = await self._write(_MANIFEST, [encode_manifest(manifest)])
         self._referenced = manifest.chunk_keys() | {each.key for each in (self.head, previous) if each}
 
     async def delete_superseded(self) -> None:
@@ -189,14 +187,11 @@ def _chunks(part: bytes) -> list[bytes]:
 class Snapshotter:
     """Says when a task's next snapshot is due, and writes the parts that changed."""
 
-    def __init__(
-        self, executor: PipelineExecutor, store: CheckpointStore, interval: float, base: SnapshotRef | None
-    ) -> None:
+    def __init__(self, context: TaskContext, store: CheckpointStore, base: SnapshotRef | None) -> None:
         """`base` is the snapshot that the state came from, unless it has to be written anew."""
-        self._executor, self._store, self._interval, self._base = executor, store, interval, base
+        self._context, self._executor, self._store, self._base = context, context.executor, store, base
         self._taken_at = self._dirty_since = time.monotonic()
-        self._seconds_per_byte = 5e-9  # until it is measured
-        self._work_seconds = 0.0
+        self._work_seconds = self.all_work = 0.0  # since the last snapshot, and since the start
 
     @property
     def dirty(self) -> bool:
@@ -211,32 +206,23 @@ class Snapshotter:
         if not self.dirty:
             self._dirty_since = time.monotonic()
         self._work_seconds += seconds
+        self.all_work += seconds
 
-    def due(self, state_bytes: int) -> bool:
-        if time.monotonic() < self._executor.snapshotting_until:
-            return False
-        partitions = max(self._executor.partitions, 1)
-        pause = _WORK_PER_SNAPSHOT * state_bytes * self._seconds_per_byte
-        busy = self._work_seconds >= max(_REPLAY_SECONDS / partitions, _LEAST_WORK_SECONDS, pause)
-        return busy or (
-            self.dirty and time.monotonic() - self._taken_at >= max(self._interval, pause * partitions)
+    def due(self) -> bool:
+        busy = self._work_seconds >= max(
+            _REPLAY_SECONDS / max(self._executor.partitions, 1), _LEAST_WORK_SECONDS
         )
+        old = self.dirty and time.monotonic() - self._taken_at >= self._context.kafka.snapshot_interval
+        return (busy or old) and self._context.snapshot_turns.is_next(self._context.holder)
 
     async def take(self, processor: Processor, offset: int, merge: MergeState | None = None) -> SnapshotRef:
         began = time.monotonic()
-        # Partitions take turns: together they would all stand still, and overrate what a snapshot costs.
-        self._executor.snapshotting_until = began + self._interval
-        try:
+        with self._context.snapshot_turns.taking(self._context.holder, processor.state.state_bytes):
             changed = await self._store.write_parts(self._changed_parts(processor.state))
-        finally:
-            self._executor.snapshotting_until = 0
         parts = (self._base.parts if self._base else {}) | changed
         source_offsets = sorted((processor.source_offsets or {}).items())
         self._base = SnapshotRef(offset, processor.messages, parts, source_offsets, merge)
         self._taken_at, self._work_seconds = time.monotonic(), 0.0
-        # A wait for the broker to come back must not put off the next snapshot for hours.
-        size = max(processor.state.state_bytes, 1)
-        self._seconds_per_byte = min((self._taken_at - began) / size, _SLOWEST_SECONDS_PER_BYTE)
         metrics.SNAPSHOT_SECONDS.labels(self._executor.name).observe(self._taken_at - began)
         return self._base
 

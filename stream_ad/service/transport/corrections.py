@@ -15,7 +15,7 @@ _send_to_coordinator = GroupCoordinator._send_req
 _send_token = OAuthAuthenticator.step
 
 
-def _contains_abort_marker(_: Any, batch: Any) -> bool:
+def is_abort_marker(batch: Any) -> bool:
     """Compaction leaves an empty batch in place of a producer's last marker (KAFKA-7467)."""
     marker = next(batch, None)
     return marker is not None and ControlRecord.parse(marker.key) == ABORT_MARKER
@@ -39,7 +39,7 @@ async def _send_token_checking(authenticator: Any, answer: bytes | None) -> Any:
 
 
 OAuthAuthenticator.step = _send_token_checking
-PartitionRecords._contains_abort_marker = _contains_abort_marker
+PartitionRecords._contains_abort_marker = staticmethod(is_abort_marker)
 GroupCoordinator._send_req = _send_checking_offsets
 # Or a broker that creates topics on demand would make a deleted one again, with the wrong settings.
 client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)

@@ -6,16 +6,16 @@ group membership, and its agents consume the batches that `fetch` returns.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.codec import lz4_encode
-from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.record._crecords import default_records
 from aiokafka.structs import OffsetAndMetadata
 from faust.transport.drivers import aiokafka as driver
@@ -25,9 +25,10 @@ from stream_ad.service import metrics
 from stream_ad.service.admin import TopicInfo
 from stream_ad.service.concurrency import Result, Retrier
 from stream_ad.service.connection import REQUEST_SECONDS, Connection
-from stream_ad.service.records import FetchedBatch, FetchedMessage, Message, ProducerRecord
+from stream_ad.service.records import FetchedBatch, ProducerRecord
 from stream_ad.service.transport.admission import Pipelines, Verdict
 from stream_ad.service.transport.assignor import StickyAssignor
+from stream_ad.service.transport.fetcher import Fetcher
 from stream_ad.service.transport.reader import BatchReader
 from stream_ad.topology.schema import KafkaSettings
 
@@ -35,8 +36,6 @@ Commits = dict[TopicPartition, tuple[int, str]]  # an offset and its metadata
 
 POLL_SECONDS = 0.25
 PRODUCE_BYTES = 512 * 2**10  # in one batch
-_FETCH_BYTES = 2 * 2**20  # in one batch, once decompressed
-_FETCH_MESSAGES = 4_096
 _REBALANCE_SECONDS = 60
 _CLOSE_SECONDS = 5
 
@@ -46,10 +45,6 @@ default_records.lz4_encode = partial(lz4_encode, level=1)
 
 class Fenced(Exception):
     """The group has moved on, and the partition may have another owner."""
-
-
-class OffsetOutOfRange(Exception):
-    """The partition no longer has the offset."""
 
 
 class RecordTooLarge(Exception):
@@ -82,9 +77,8 @@ class Transport:
         self._producer = AIOKafkaProducer(
             **options, acks="all", compression_type=compression, max_batch_size=PRODUCE_BYTES
         )
-        self.reader = BatchReader(
-            connection, retrier
-        )  # so that restoring state holds up no fetch and no send
+        self._fetcher = Fetcher(connection)
+        self.reader = BatchReader(connection, retrier)  # so that restoring state holds up no fetch or send
         # The app needs no login: its consumer comes from `_new_consumer`, and its producer is never started.
         self.app: Any = _App(
             group, broker=[f"kafka://{each}" for each in connection.servers], web_enabled=False
@@ -101,9 +95,10 @@ class Transport:
         return self._assignor.verdict
 
     async def start(self) -> None:
-        for close in (self.reader.close, self._producer.stop):
+        for close in (self.reader.close, self._fetcher.close, self._producer.stop):
             self._started.push_async_callback(_briefly, close)
         await self.reader.start()
+        await self._retrier.retry("reach Kafka", self._fetcher.start)
         await self._retrier.retry("reach Kafka", self._producer.start)
         self.app.flow_control.resume()
         await self.app.start()
@@ -138,10 +133,16 @@ class Transport:
             if not error.retriable:
                 raise UserError(f"cannot take part in the group {self._group}: {error}") from None
 
-    async def fetch(self, partition: TopicPartition, offset: int) -> FetchedBatch:
-        """Waits briefly for messages. Until this is called again, at most one more fetch is buffered."""
-        fetch = partial(_fetch, partition=partition, offset=offset)
-        return await self._retrier.retry(f"read {partition.topic}", lambda: self._with_consumer(fetch))
+    async def fetch(
+        self, partition: TopicPartition, offset: int, seconds: float = POLL_SECONDS
+    ) -> FetchedBatch:
+        """Waits so long for messages. Raises OffsetOutOfRange."""
+        fetch = partial(self._fetcher.fetch, partition, offset, seconds)
+        return await self._retrier.retry(f"read {partition.topic}", fetch)
+
+    def stop_fetching(self, partition: TopicPartition) -> None:
+        """A `fetch` that waits returns at once."""
+        self._fetcher.withdraw(partition)
 
     async def send(
         self,
@@ -259,6 +260,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         """Faust would give up if the broker is away just now."""
         self._consumer = consumer = self.app.new_kafka_consumer()
         await Retrier(metrics.KAFKA_ERRORS.inc).retry("reach Kafka", consumer.start)
+        await consumer._fetcher.close()  # or it would read the partitions too
 
 
 class _Consumer(driver.Consumer):
@@ -295,66 +297,12 @@ def _new_consumer(
         group_id=group,
         partition_assignment_strategy=[assignor],
         enable_auto_commit=False,
-        auto_offset_reset="none",
-        isolation_level="read_committed",
         session_timeout_ms=session_ms,
         heartbeat_interval_ms=min(session_ms // 5, 1_000),
         rebalance_timeout_ms=_REBALANCE_SECONDS * 1000,
         request_timeout_ms=max(session_ms, _REBALANCE_SECONDS * 1000) + REQUEST_SECONDS * 1000,
-        max_poll_interval_ms=2**31 - 1,  # a halted partition does not poll, and must not leave the group
-        # One request at a time goes to a broker, so a wait on idle partitions holds up the busy ones.
-        fetch_max_wait_ms=100,
-        fetch_max_bytes=16 * 2**20,
+        max_poll_interval_ms=math.inf,  # it is never polled, and must not leave the group for that
         metadata_max_age_ms=3_000,
-    )
-
-
-async def _fetch(consumer: Any, partition: TopicPartition, offset: int) -> FetchedBatch:
-    assignment = consumer._subscription.subscription.assignment
-    if assignment is None or not assignment.active or partition not in assignment.tps:
-        await asyncio.sleep(POLL_SECONDS)
-        return FetchedBatch(partition, [], offset)
-    state = assignment.state_value(partition)
-    if not state.has_valid_position or state.position != offset:
-        consumer.seek(partition, offset)
-
-    messages: list[Message] = []
-    size, step, wait = 0, 16, POLL_SECONDS
-    # The outer time-out ends the wait for a rebalance, which in turn waits for this fetch.
-    with suppress(TimeoutError):
-        async with asyncio.timeout(POLL_SECONDS):
-            while size < _FETCH_BYTES and len(messages) < _FETCH_MESSAGES:
-                if not (more := await _take_buffered(consumer._fetcher, partition, wait, step)):
-                    break
-                messages += more
-                size += sum([len(each.value or b"") + len(each.key or b"") for each in more])
-                step, wait = (128 if size < 2**10 * len(messages) else 4), 0
-    if not assignment.active:
-        return FetchedBatch(partition, [], offset)
-    return FetchedBatch(partition, messages, state.position, state.lso)
-
-
-async def _take_buffered(fetcher: Any, partition: TopicPartition, seconds: float, most: int) -> list[Message]:
-    try:
-        if not isinstance(buffered := fetcher._records.get(partition), FetchResult):
-            return list((await fetcher.fetched_records([partition], seconds, most)).get(partition, ()))
-        # What `fetched_records` would do, less its look at every other partition.
-        buffered._partition_records._consumer_record = _as_message
-        messages: list[Message] = buffered.getall(most)
-        if not buffered.has_more():
-            del fetcher._records[partition]
-            fetcher._notify(fetcher._wait_consume_future)
-        return messages or await _take_buffered(fetcher, partition, seconds, most)
-    except errors.OffsetOutOfRangeError:
-        raise OffsetOutOfRange from None
-    except UnicodeDecodeError:
-        raise errors.CorruptRecordException("a header's name is not UTF-8") from None
-
-
-def _as_message(partition: TopicPartition, record: Any) -> FetchedMessage:
-    """Far quicker to make than aiokafka's own ConsumerRecord."""
-    return FetchedMessage(
-        partition[1], record.offset, record.timestamp, record.key, record.value, tuple(record.headers)
     )
 
 

@@ -1,5 +1,6 @@
 """What a worker leaves in Kafka must stay readable, and damage must never pass for state."""
 
+import itertools
 from contextlib import suppress
 
 import pytest
@@ -12,6 +13,7 @@ from stream_ad.service.checkpoint.formats import (
     CheckpointManifest,
     Committed,
     FaultStreak,
+    MemoryLimit,
     PipelineCommit,
     RecordRef,
     SkippedOffset,
@@ -22,6 +24,7 @@ from stream_ad.service.checkpoint.formats import (
     decode_manifest,
     decode_record,
     encode_commit,
+    encode_manifest,
     encode_record,
 )
 
@@ -98,7 +101,7 @@ def test_a_commit_for_an_earlier_topic_of_the_name_counts_for_nothing():
 
 def test_a_commit_of_a_newer_format_is_refused():
     with pytest.raises(NewerFormat):
-        decode_commit("p", (9, '{"format":2,"marks":"?"}'), "ab")
+        decode_commit("p", (9, '{"format":3,"marks":"?"}'), "ab")
 
 
 @given(st.binary(max_size=200), st.data())
@@ -117,3 +120,20 @@ def test_mangled_text_is_read_or_refused_and_never_crashes(at, cut, filler):
         assert isinstance(decode_manifest(manifest), CheckpointManifest)
     with suppress(NewerFormat):
         assert decode_commit("p", (9, commit.decode(errors="replace")), "ab").group_offset in (9, None)
+
+
+def test_the_manifest_of_ten_gigabytes_fits_one_message():
+    def snapshot(first):
+        refs = (RecordRef(f"C0123456789ab.{it}", 10**8 + it) for it in itertools.count(first))
+        return SnapshotRef(first, 0, {f"keys-{it}": list(itertools.islice(refs, 3)) for it in range(9_375)})
+
+    manifest = CheckpointManifest("ab", snapshots=(snapshot(50_000), snapshot(0)))
+    assert len(payload := encode_manifest(manifest)) < 500_000 and decode_manifest(payload) == manifest
+
+
+def test_memory_limits_are_kept_from_the_one_that_holds_at_the_older_snapshot():
+    manifest = CheckpointManifest("ab")
+    for offset in (0, 5, 10, 90, 30):  # the last takes the place of one that was yet to come
+        manifest = manifest.with_memory_limit(MemoryLimit(offset, 1))
+    manifest = manifest.with_snapshot(SnapshotRef(10, 0, {})).with_snapshot(SnapshotRef(20, 0, {}))
+    assert [it.offset for it in manifest.journal] == [5, 10, 30]

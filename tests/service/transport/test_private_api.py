@@ -5,12 +5,12 @@ import asyncio
 import inspect
 from pathlib import Path
 
-from aiokafka import TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.record._crecords import default_records
 
 import stream_ad
 from stream_ad.service.transport import kafka
-from tests.support.kafka_data import make_topic, write
+from tests.support.kafka_data import make_topic
 from tests.support.transport import joined
 
 PACKAGE = Path(stream_ad.__file__).parent
@@ -60,29 +60,18 @@ def test_no_other_module_uses_private_api():
 
 def test_every_private_name_that_the_transport_uses_exists(broker, unique):
     make_topic(broker, unique)
-    write(broker, unique, [b"x"] * 5_000)  # more than one batch, so that some stay in aiokafka's buffer
-    partition = TopicPartition(unique, 0)
 
     async def names_by_owner():
         async with joined(broker, unique) as (transport, _):
             thread = transport.app.consumer._thread
             consumer = thread._ensure_consumer()
-            while not hasattr(consumer._fetcher._records.get(partition), "getall"):  # or it is an error
-                await transport.fetch(partition, 0)
-            buffered = consumer._fetcher._records[partition]
-            assignment = consumer._subscription.subscription.assignment
             owners = [
                 (transport.app.consumer, "_thread"),
                 (thread, "_consumer _ensure_consumer thread_loop"),
-                (consumer, "_coordinator _fetcher _subscription"),
+                (consumer, "_coordinator _fetcher"),
                 (consumer._coordinator, "_do_commit_offsets check_errors ensure_coordinator_known"),
                 (consumer._coordinator, "fetch_committed_offsets generation coordinator_dead _send_req"),
-                (consumer._fetcher, "_notify _records _wait_consume_future fetched_records"),
-                (assignment, "active state_value tps"),
-                (assignment.state_value(partition), "has_valid_position lso position"),
-                (buffered, "_partition_records getall has_more"),
-                # Its class, since the transport sets the name on the instance.
-                (type(buffered._partition_records), "_consumer_record _contains_abort_marker"),
+                (PartitionRecords, "_contains_abort_marker"),
                 (transport._producer.create_batch(), "_builder _relative_offset"),
             ]
             return {name: hasattr(owner, name) for owner, names in owners for name in names.split()}
