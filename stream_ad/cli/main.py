@@ -10,6 +10,7 @@ import typer
 
 from stream_ad.cli.terminal import say
 from stream_ad.errors import UserError
+from stream_ad.threads import configure_threads
 
 COMMANDS = (
     "demo",
@@ -58,6 +59,7 @@ def build_app() -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
+    configure_threads()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack the characters in the data
     try:

@@ -15,13 +15,15 @@ Each is safe to share between threads, and is meant to be: one instance serves e
 from importlib.util import find_spec
 
 from stream_ad.errors import UserError
+from stream_ad.threads import configure_threads
 
 _PACKAGES = ("torch", "transformers", "safetensors", "regex")
 
 
 def require_neural(needed_by: str) -> None:
-    """Raise a UserError with the install command unless the `neural` extra is installed."""
+    """Readies torch's import. Raises a UserError with the install command if the `neural` extra is absent."""
     if not all(find_spec(package) for package in _PACKAGES):
         raise UserError(
             f"{needed_by} needs the neural extra: run pip install '.[neural]' in the stream-ad checkout"
         )
+    configure_threads()  # for programs that use the engine as a library
