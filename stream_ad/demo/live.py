@@ -10,12 +10,11 @@ import msgspec
 from stream_ad.console.access import Access
 from stream_ad.console.server import listen, serving
 from stream_ad.demo.runner import deployed
-from stream_ad.demo.shop import PIPELINES, Shop
+from stream_ad.demo.shop import CALM_SECONDS, PAUSE_SECONDS, PIPELINES, Shop
 from stream_ad.service.connection import Connection
 from stream_ad.service.tools.produce import open_sender
 
-_HISTORY, _CALM_HISTORY = 7_200, 4_200  # seconds
-_PAST_PAUSE, _LIVE_PAUSE, _FIRST_LIVE_FAULT = 420, 120, 5
+_HISTORY, _LIVE_PAUSE, _FIRST_LIVE_FAULT = 7_200, 120, 5  # seconds
 _SECONDS_AT_ONCE = 600
 
 
@@ -24,12 +23,10 @@ async def run_live(
 ) -> None:
     """Until it is cancelled."""
     listener, url = listen("127.0.0.1", port)
-    # One Kafka key keeps a pipeline's events in one partition.
-    pipelines = {name: settings | {"routing": "never"} for name, settings in PIPELINES.items()}
     async with AsyncExitStack() as running:
         command = [*worker_command, "--console", url]
         topology, cluster, worker = await running.enter_async_context(
-            deployed(pipelines, connection, command, say)
+            deployed(PIPELINES, connection, command, say)
         )
         await running.enter_async_context(serving(topology, cluster, Access("127.0.0.1", None), listener))
         senders = {
@@ -41,14 +38,14 @@ async def run_live(
         say(f"The console is at {url}")
 
         began = int(time.time())
-        shop, sent = Shop(began - _HISTORY + _CALM_HISTORY), began - _HISTORY
+        shop, sent = Shop(began - _HISTORY + CALM_SECONDS), began - _HISTORY
         while True:
             worker.require_alive()
             due: dict[str, list[tuple[bytes | None, bytes]]] = {name: [] for name in senders}
             for second in range(sent + 1, (sent := min(sent + _SECONDS_AT_ONCE, int(time.time()))) + 1):
                 if second == began:
                     shop.expect_fault(began + _FIRST_LIVE_FAULT)
-                for name, event in shop.events(second, _PAST_PAUSE if second < began else _LIVE_PAUSE):
+                for name, event in shop.events(second, PAUSE_SECONDS if second < began else _LIVE_PAUSE):
                     due[name].append((name.encode(), msgspec.json.encode(event)))
             for name, sender in senders.items():
                 for messages in sender.rounds(due[name]):

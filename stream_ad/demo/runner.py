@@ -8,7 +8,6 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,19 +29,11 @@ from stream_ad.settings.pipeline import output_topics
 from stream_ad.topology.loading import load_topology
 from stream_ad.topology.schema import Topology
 
-SCENARIO_SECONDS = 3
-REMINDER_SECONDS = 10
+SCENARIO_SECONDS = 2
+REMINDER_SECONDS = 20
 TIMEOUT_SECONDS = 600  # compiling takes minutes on a busy machine
 SHOWN_LOG_LINES = 30
 _NO_HISTORY = {"alerts": "all"}  # the in-memory broker cannot find an offset by its time
-
-
-@dataclass(frozen=True)
-class Reporter:
-    """Where the demo's progress and alerts are shown."""
-
-    say: Callable[[str], None]
-    alert: Callable[[Alert], None]
 
 
 class WorkerProcess:
@@ -97,12 +88,12 @@ async def run_demo(
     scenarios: Sequence[Scenario],
     connection: Connection | None,
     worker_command: Sequence[str],
-    reporter: Reporter,
+    say: Callable[[str], None],
 ) -> list[Alert]:
     """Returns every alert."""
     pipelines = {it.pipeline: it.settings for it in scenarios}
-    async with deployed(pipelines, connection, worker_command, reporter.say) as (topology, cluster, worker):
-        return await _stream_all(scenarios, topology, cluster, worker, reporter)
+    async with deployed(pipelines, connection, worker_command, say) as (topology, cluster, worker):
+        return await _stream_all(scenarios, topology, cluster, worker, say)
 
 
 @asynccontextmanager
@@ -130,7 +121,7 @@ async def deployed(
         async with (
             _existing_cluster(connection, app, topics) if connection else _mock_cluster(topics) as cluster
         ):
-            say("Starting a worker, as `stream-ad run` does. Its first run compiles its kernels.")
+            say("Starting a worker, as `stream-ad run` does. A first run takes a minute to compile.")
             command = [*worker_command, str(file), "--broker", str(cluster)]
             async with _running(command, Path(folder, "worker.log"), say) as worker:
                 yield topology, cluster, worker
@@ -146,6 +137,7 @@ def _topology(app: str, pipelines: Mapping[str, Mapping[str, Any]]) -> dict[str,
             "outputs": {role: f"{topic}.{role}" for role in ("scores", "alerts", "dead_letters")},
             "feedback": {"topic": f"{topic}.labels"},
             "warm_up": _NO_HISTORY,
+            "routing": "never",  # one Kafka key keeps a pipeline's events in one partition
         }
     return {"app": app, "pipelines": whole}
 
@@ -171,22 +163,21 @@ async def _stream_all(
     topology: Topology,
     cluster: Connection,
     worker: WorkerProcess,
-    reporter: Reporter,
+    say: Callable[[str], None],
 ) -> list[Alert]:
-    follower = AlertFollower(cluster, topology, None, reporter.say)
+    follower = AlertFollower(cluster, topology, None, say)
     alerts = []
 
     async def watch() -> None:
         async for alert in follower.alerts():
             alerts.append(alert)
-            reporter.alert(alert)
 
     async def stream() -> None:
         for scenario in scenarios:
-            reporter.say("")
-            reporter.say(f"Streaming {scenario.pipeline}")
-            for line in scenario.introduction:
-                reporter.say(f"  {line}")
+            first, *rest = scenario.introduction
+            say(f"Streaming {scenario.pipeline}: {first}")
+            for line in rest:
+                say(f"  {line}")
             await _stream(scenario, topology, cluster, worker)
         await worker.stop()
         follower.finish()
@@ -201,7 +192,7 @@ async def _stream_all(
 
 
 async def _stream(scenario: Scenario, topology: Topology, cluster: Connection, worker: WorkerProcess) -> None:
-    """Keeps in step with the worker, so that the alerts appear under their scenario."""
+    """Returns once the worker has scored every message."""
     settings = topology.pipelines[scenario.pipeline]
     scores = output_topics(scenario.pipeline, settings).scores
     rate = len(scenario.messages) / SCENARIO_SECONDS

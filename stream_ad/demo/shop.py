@@ -11,6 +11,7 @@ PIPELINES: dict[str, dict[str, Any]] = {
     "services": {"kind": "logs", "key": "service", "time": "at"},
     "payments": {"kind": "records", "key": "merchant", "time": "at", "redact": ["card"]},
 }
+CALM_SECONDS, PAUSE_SECONDS = 4_200, 420  # before the first fault, and between those that follow
 
 _HOSTS = [*(f"web-{at}" for at in range(8)), "db-0", "db-1", "cache-0", "cache-1"]
 _REPORT_SECONDS = 5
@@ -34,7 +35,23 @@ _TROUBLES = [
 ]
 _THINGS = ["price table", "signing certificate", "outbox", "tax service", "session store", "stock ledger"]
 _MERCHANTS = {"bakery": 9, "books": 25, "garden": 60, "bikes": 300}
-_SORTS = ["outage", "cpu", "amount", "error", "silence", "leak"]
+
+
+class Sort(NamedTuple):
+    story: str
+    pipelines: tuple[str, ...]  # in which it shows
+
+
+SORTS = {
+    "outage": Sort(
+        "The database {host} slows down, and the {name} service times out on it.", ("hosts", "services")
+    ),
+    "cpu": Sort("A runaway process takes all the CPU of {host}.", ("hosts",)),
+    "amount": Sort("A payment to the merchant `{name}` is sent in cents, not euros.", ("payments",)),
+    "error": Sort("The {name} service starts to fail with an error that it never had.", ("services",)),
+    "silence": Sort("The host {host} goes down, and stops reporting.", ("hosts",)),
+    "leak": Sort("A program on {host} leaks memory.", ("hosts",)),
+}
 
 
 class Fault(NamedTuple):
@@ -68,7 +85,7 @@ class Shop:
         self._next_fault = second
 
     def _begin_fault(self, second: int, pause: int) -> None:
-        chance, sort = self._chance, _SORTS[self._faults % len(_SORTS)]
+        chance, sort = self._chance, [*SORTS][self._faults % len(SORTS)]
         host = chance.choice(["db-0", "db-1"] if sort == "outage" else _HOSTS)
         name = chance.choice([*(_MERCHANTS if sort == "amount" else _LINES)])
         error = f"Request {{id}} failed: the {chance.choice(_THINGS)} {chance.choice(_TROUBLES)}"

@@ -39,6 +39,10 @@ _OUTAGE = (
 _OUTAGE_SHARE = 0.3
 
 
+def is_about_the_app(ticket: dict[str, Any]) -> bool:
+    return "app" in ticket["body"].split()
+
+
 def tickets(count: int, spam: range, outage: range = range(0)) -> Iterator[dict[str, Any]]:
     """One a minute. Those at the positions in `spam` are spam. In `outage`, some are about a broken app."""
     chance = random.Random(0)

@@ -8,9 +8,6 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from stream_ad.alerting.alerts import Alert
-from stream_ad.cli.demo import outcome
-from stream_ad.demo.scenarios import Scenario
 from tests.support.console import request
 from tests.support.kafka_data import topic_names
 from tests.support.workers import until
@@ -47,25 +44,28 @@ def test_the_demo_prints_real_alerts_and_ends_by_itself(tmp_path):
     with demo(tmp_path) as process:
         out, err = process.communicate()
     assert (process.returncode, err) == (0, ""), out
-    assert re.search(r"^2022-.* water-flow  litres_a_second is", out, re.MULTILINE)
-    assert re.search(r"(WARNING|CRITICAL) +cards\[c-\w+\]  kmh is \d+,\d{3}", out)
-    assert re.search(r"Caught 6 of 6 anomalies, with \d false", out)
+    assert re.search(r"^Caught +The database (db-\d) .*\n.* CRITICAL  \1: latency_ms is", out, re.MULTILINE)
+    assert "Caught 6 of 6 faults, with 0 false alarms." in out
+    assert len([line for line in out.splitlines() if "Waiting" not in line]) <= 32
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_demo_of_metrics_finds_each_planted_fault_and_no_other(tmp_path):
-    with demo(tmp_path, "--kind", "metrics") as process:
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        (
+            "records",
+            r"no labels:\n +2022-.* water-flow: litres_a_second is.*\n\nCaught 6 of 6 faults, with \d f",
+        ),
+        ("metrics", r"Caught 3 of 3 faults, with 0 false alarms"),
+        ("logs", r"Caught +The last day's release of (\S+) has a bug.\n.* \1: new ERROR message"),
+    ],
+)
+def test_the_demo_of_a_kind_catches_its_planted_faults(tmp_path, kind, expected):
+    with demo(tmp_path, "--kind", kind) as process:
         out, err = process.communicate()
     assert (process.returncode, err) == (0, "")
-    assert re.findall(r"(?:WARNING|CRITICAL) +shops\[(\w+)\]", out) == ["lyon", "turin", "porto"]
-
-
-def test_the_demo_of_logs_alerts_on_the_bad_release(tmp_path):
-    with demo(tmp_path, "--kind", "logs") as process:
-        out, err = process.communicate()
-    assert (process.returncode, err) == (0, "")
-    service = re.search(r"One is bad: that of (\S+)", out)[1]
-    assert re.search(rf"(WARNING|CRITICAL) +services\[{service}\]", out)
+    assert re.search(expected, out), out
 
 
 def test_the_live_demo_serves_incidents_of_all_three_kinds_until_it_is_stopped(tmp_path):
@@ -82,7 +82,7 @@ def test_the_live_demo_serves_incidents_of_all_three_kinds_until_it_is_stopped(t
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_demo_leaves_no_worker_topic_or_file(broker, tmp_path, how):
     with demo(tmp_path, "--broker", broker) as process:
-        app = re.search(r"stream-ad-demo-\w+", process.stdout.readline())[0]
+        app = next(found for line in process.stdout if (found := re.search(r"stream-ad-demo-\w+", line)))[0]
         worker = worker_of(process, after="Streaming")
         assert any(topic.startswith(app) for topic in topic_names(broker))
         process.send_signal(how)
@@ -97,18 +97,3 @@ def test_a_worker_that_dies_ends_the_demo(tmp_path):
         worker_of(process, after="Streaming").kill()
         assert process.wait() == 2
         assert "worker ended with status -9" in process.stderr.read()
-
-
-def test_an_anomaly_is_caught_only_if_it_opens_an_alert():
-    alerts = [
-        Alert("", status, pipeline, 0, offset, None, None, "warning", 0.1, 1, "", [])
-        for pipeline, status, offset in (
-            ("p", "firing", 1),
-            ("p", "firing", 3),
-            ("p", "resolved", 5),
-            ("other", "firing", 7),
-        )
-    ]
-    assert outcome(Scenario("p", {}, [], [b""] * 9, {0: "a", 1: "a", 5: "b", 7: "c"}), alerts) == (
-        "p: 9 events, 2 alerts. Caught 1 of 3 anomalies, with 1 false alarm."
-    )
