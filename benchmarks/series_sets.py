@@ -8,6 +8,9 @@ import duckdb
 import numpy as np
 
 SETS = "web", "cloud", "nab", "skab"
+FOLDS = 3
+ONE_INCIDENT = 30  # labels within so many rows of each other
+_WEIGHTS = {"web": 1.0, "cloud": 0.4, "nab": 0.4, "skab": 0.2}
 _SKAB_TRAINING_ROWS = 400  # its leaderboard trains on so many rows of each file
 _NAB_FALSE_ALARM = 0.11
 
@@ -28,6 +31,11 @@ def load(data, name):
         ]
     windows = json.loads((data / "series/nab/windows.json").read_text())
     return [_nab(data / "series/nab" / file, spans) for file, spans in windows.items()]
+
+
+def in_folds(files, folds):
+    """A set's files are dealt into the folds in the order of their names."""
+    return [file for at, file in enumerate(files) if at % FOLDS in folds]
 
 
 def _parquet(path):
@@ -81,13 +89,32 @@ def figure(name, counts):
     return 50 * (right / wanted + 1) if name == "nab" else 200 * right / (wanted + raised)
 
 
+def weighted_figure(counts):
+    """What tuning maximises, given each set's counts."""
+    return sum(_WEIGHTS[name] * figure(name, of_set) for name, of_set in counts.items())
+
+
+def report(name, counts):
+    """The figure, and the counts behind it."""
+    right, wanted, raised = counts[:3]
+    if name == "nab":
+        remark = f"{wanted:.0f} windows, and {raised:.0f} incidents outside them"
+    elif name == "skab":
+        false_rate = (raised - right) / (counts[3] - wanted)
+        remark = f"false alarm rate {false_rate:.1%}, missed {1 - right / wanted:.1%}"
+    else:
+        remark = f"caught {right:.0f} of {wanted:.0f} incidents with {raised:,.0f} pages"
+    return f"{figure(name, counts):5.1f}  {remark}"
+
+
 def _incident_tally(series, opened, _):
     """Incidents caught, incidents, and pages. A second page for an incident counts against it.
 
     Labels within 30 rows of each other are one incident. A page catches it from 2 rows before it to 10 after.
     The first 15% of the rows do not count, nor do pages for incidents that began in them.
     """
-    return count_incidents(np.flatnonzero(series.labels), opened, 30, (2, 10), int(0.15 * len(series.labels)))
+    start = int(0.15 * len(series.labels))
+    return count_incidents(np.flatnonzero(series.labels), opened, ONE_INCIDENT, (2, 10), start)
 
 
 def count_incidents(labelled, opened, within, margins, start):

@@ -5,6 +5,8 @@ cross-validate  the same search without a third of each set's files, scored on t
 ablate          the defaults without each statistic or rule in turn
 
 A step must gain 0.3 points. Each made-up case is run on eight seeds, and each failure costs half a point.
+The search takes a short cut past the engine. Held-out files go through all of it, so their pages are those
+that a user would get, alerts of blindness included.
 """
 
 import argparse
@@ -15,7 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import series_sets
-from benchmarks.series_sets import SETS, Series
+from benchmarks.series import alerts_on
+from benchmarks.series_sets import FOLDS, SETS, Series
 from stream_ad.alerting.decisions import Decisions
 from stream_ad.alerting.manager import AlertManager
 from stream_ad.engine.pipeline import Pipeline
@@ -28,6 +31,7 @@ from stream_ad.kinds.metrics.parameters import Parameters
 from stream_ad.kinds.metrics.scorer import SeriesScorer
 from stream_ad.kinds.metrics.settings import SeriesSettings
 from stream_ad.kinds.metrics.state import STATISTICS
+from stream_ad.resources import usable_cpus
 from stream_ad.stats.calendar import DAY
 from stream_ad.topology.schema import pipeline_settings
 from tests.support.series_cases import CASES
@@ -59,7 +63,6 @@ GRID = {
     "doubt": (0.5, [0.25, 0.5, 1]),
     "scale_doubt": (1.25, [1.25, 2]),
 }
-WEIGHTS = {"web": 1.0, "cloud": 0.4, "nab": 0.4, "skab": 0.2}
 ABLATIONS = {name: {name: 0.0} for name in STATISTICS} | {
     "hourly scales": {"hourly_share": 0},
     "scales by level": {"band_share": 0},
@@ -67,7 +70,7 @@ ABLATIONS = {name: {name: 0.0} for name in STATISTICS} | {
     "common runs as noise": {"common": np.inf},
     "remembered jumps": {"jump": np.inf},
 }
-_FOLDS, _SEEDS, _LEAST_GAIN = 3, 8, 0.3
+_SEEDS, _LEAST_GAIN = 8, 0.3
 _SETTINGS = pipeline_settings({"topic": "tuning", "kind": "metrics"})
 _PIPELINE = Pipeline("tuning", _SETTINGS)
 _RULES = RuleFilter(_PIPELINE.kind, None)
@@ -76,9 +79,9 @@ _RULES = RuleFilter(_PIPELINE.kind, None)
 def alerts_in(series, tuned, utc_offsets=None):
     """The rows at which alerts fire and resolve. The product's own code, without the JSON."""
     scorer = SeriesScorer(_SETTINGS, SeriesSettings(), learning=True, tuned=tuned)
-    scorer.sections()["series.columns"].read(
-        [dict.fromkeys(map("x{}".format, range(series.values.shape[1])), 0.5)]
-    )
+    columns = range(series.values.shape[1])
+    scorer.sections()["series.columns"].read([dict.fromkeys(map("x{}".format, columns), 0.5)])
+    scorer._store._add_series(0, dict.fromkeys(columns, 0))  # new series cost a Python step for each reading
     present, slots = ~np.isnan(series.values), np.zeros(len(series.millis), np.int64)
     numbers = Numbers(
         np.r_[0, present.sum(axis=1).cumsum()], present.nonzero()[1].copy(), series.values[present]
@@ -108,18 +111,17 @@ def made_cases():
     return [(name, make(seed)) for name, make in CASES.items() for seed in range(100, 100 + _SEEDS)]
 
 
-def tallies(data, tuned, folds):
-    """A set's files are dealt into the folds in the order of their names."""
+def tallies(data, tuned, folds, alerts=alerts_in):
     return {
         name: sum(
-            series_sets.tally(name, series, *alerts_in(series, tuned))
-            for at, series in enumerate(files_of(data, name))
-            if at % _FOLDS in folds
+            series_sets.tally(name, series, *alerts(series, tuned))
+            for series in series_sets.in_folds(files_of(data, name), folds)
         )
         for name in SETS
     }
 
 
+@cache
 def failing_cases(tuned):
     failing = []
     for name, case in made_cases():
@@ -131,17 +133,19 @@ def failing_cases(tuned):
 
 def search(data, folds):
     @cache
+    def figures(tuned):
+        return series_sets.weighted_figure(tallies(data, tuned, folds))
+
     def merit(tuned):
-        counts = tallies(data, tuned, folds)
-        figures = sum(WEIGHTS[name] * series_sets.figure(name, counts[name]) for name in SETS)
-        return figures - len(failing_cases(tuned)) / 2
+        return figures(tuned) - len(failing_cases(tuned)) / 2
 
     best = Parameters(**{name: first for name, (first, _) in GRID.items()})
     for _ in range(2):
         for name, (_, values) in GRID.items():
             for step in (1, -1):
                 while 0 <= (at := values.index(getattr(best, name)) + step) < len(values):
-                    if merit(tried := best._replace(**{name: values[at]})) < merit(best) + _LEAST_GAIN:
+                    tried, needed = best._replace(**{name: values[at]}), merit(best) + _LEAST_GAIN
+                    if figures(tried) < needed or merit(tried) < needed:  # the first saves running the cases
                         break
                     best = tried
     return best
@@ -149,7 +153,8 @@ def search(data, folds):
 
 def show(title, counts, remark=""):
     figures = "  ".join(f"{name} {series_sets.figure(name, counts[name]):.1f}" for name in SETS)
-    print(f"{title:27}{figures}  web caught {counts['web'][0] / counts['web'][1]:.0%}  {remark}", flush=True)
+    caught = "web caught {:.0f} of {:.0f} with {:.0f} pages".format(*counts["web"])
+    print(f"{title:27}{figures}  {caught}  {remark}", flush=True)
 
 
 def changes(tuned):
@@ -163,19 +168,20 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("jobs", nargs="+", choices=["search", "cross-validate", "ablate"])
     arguments = parser.parse_args()
-    data, everything = arguments.data, tuple(range(_FOLDS))
+    data, everything = arguments.data, tuple(range(FOLDS))
     parts = [everything] * ("search" in arguments.jobs)
     if "cross-validate" in arguments.jobs:
         parts += [tuple(it for it in everything if it != fold) for fold in everything]
-    with ProcessPoolExecutor() as pool:
-        found = dict(zip(parts, pool.map(partial(search, data), parts), strict=True))
-    if tuned := found.pop(everything, None):
-        show("all files", tallies(data, tuned, everything), f"{changes(tuned)} {failing_cases(tuned)}")
-    held_out = [tallies(data, tuned, set(everything) - set(folds)) for folds, tuned in found.items()]
-    for fold, (counts, tuned) in enumerate(zip(held_out, found.values(), strict=True)):
-        show(f"held-out fold {fold + 1}", counts, changes(tuned))
-    if held_out:
-        show("cross-validated", {name: sum(counts[name] for counts in held_out) for name in SETS})
+    held_out = []
+    with ProcessPoolExecutor(min(usable_cpus(), FOLDS + 1)) as pool:
+        for folds, tuned in zip(parts, pool.map(partial(search, data), parts), strict=True):
+            if folds == everything:
+                show("all files", tallies(data, tuned, folds), f"{changes(tuned)} {failing_cases(tuned)}")
+            else:
+                held_out.append(tallies(data, tuned, set(everything) - set(folds), alerts_on))
+                show(f"held-out fold {len(held_out)}", held_out[-1], changes(tuned))
+    for name in SETS if held_out else ():
+        print(f"cross-validated {name:6}{series_sets.report(name, sum(it[name] for it in held_out))}")
     for title, without in ({"nothing": {}} | ABLATIONS).items() if "ablate" in arguments.jobs else ():
         tuned = Parameters()._replace(**without)
         show(f"less {title}", tallies(data, tuned, everything), " ".join(failing_cases(tuned)))
