@@ -9,13 +9,15 @@ from contextlib import suppress
 from enum import Enum
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, overload
 
 import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
+
+from stream_ad.kernel_compiler import Kernel
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
@@ -24,9 +26,6 @@ Flags = NDArray[np.bool_]
 # An array with a structured dtype, and one of its items. In a kernel, the fields are attributes.
 Records = NDArray[Any]
 Record = Any
-
-# Wraps a constant passed between kernels: numba would compile the callee once more for each literal.
-as_int64 = cast(Callable[[int], int], np.int64)
 
 _PAUSE_SECONDS = 0.5
 
@@ -50,7 +49,7 @@ def kernel(function: Any = None, /, *, allocates: bool = True) -> Any:
         return partial(kernel, allocates=allocates)
     # Fused multiply-add is the only liberty: reordered sums would make results depend on batch shape.
     options: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": allocates}
-    compiled = numba.njit(nogil=True, **options)(function)
+    compiled = Kernel(function, nogil=True, **options)
     with suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
         compiled._cache = _Cache(compiled)
     _kernels.append(compiled)

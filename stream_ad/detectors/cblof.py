@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.neighbours import kth_distances_to_models, squared_distances
-from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
+from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.sampling import generator, uniform
 
@@ -52,7 +52,7 @@ def _k_means(window: Singles, clusters: int, seed: int) -> tuple[Singles, Ints]:
                 drawn = _draw(nearest, uniform(random))
                 for field in range(fields):
                     centres[cluster, field] = window[field, drawn] + np.float32(0)
-            squared_distances(window, as_int64(0), events, centres[cluster], distances)
+            squared_distances(window, 0, events, centres[cluster], distances)
             for event in range(events):
                 members[event] = cluster if distances[event] < nearest[event] else members[event]
                 nearest[event] = min(distances[event], nearest[event])

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from stream_ad.detectors.base import Detector, Queries, WindowSettings
 from stream_ad.detectors.forest import empty_forest, mean_leaf_values, partition
-from stream_ad.kernels import Floats, Ints, Singles, as_int64, kernel
+from stream_ad.kernels import Floats, Ints, Singles, kernel
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.sampling import generator, shuffle_front, uniform
 
@@ -82,7 +82,7 @@ def _grow(window: Singles, trees: int, sample: int, depth: int, seed: int) -> Si
 def _draw_cut(window: Singles, events: Ints, fields: Ints, random: Ints) -> tuple[int, np.float32]:
     """A uniform cut in a random field that varies among the events. The field is -1 when none does."""
     for tried in range(len(fields)):
-        shuffle_front(fields[tried:], as_int64(1), random)
+        shuffle_front(fields[tried:], 1, random)
         values = window[fields[tried]]
         low = high = values[events[0]]
         for event in events:

@@ -36,7 +36,7 @@ from stream_ad.detectors.simd import (
     store,
     trailing_zeros,
 )
-from stream_ad.kernels import Floats, Records, Singles, as_int64, kernel
+from stream_ad.kernels import Floats, Records, Singles, kernel
 from stream_ad.state.stores import Blocks
 from stream_ad.stats.scaling import is_missing
 
@@ -296,7 +296,7 @@ def _expire(lists: _Lists, block: Singles, start: int, end: int, k: int, search:
     room, short = entries.shape[1] // 2, 0
     reached = indices_below(lists.oldest, len(entries), np.float32(start), search.indices)
     for ring in search.indices[:reached]:
-        _prefetch_list(entries, as_int64(ring))
+        _prefetch_list(entries, np.int64(ring))
     for ring in search.indices[:reached]:
         rank = room
         for first in range(room - WIDTH, -WIDTH, -WIDTH):
@@ -315,7 +315,7 @@ def _expire(lists: _Lists, block: Singles, start: int, end: int, k: int, search:
             short += lists.counts[ring] < k
         lists.kth[ring] = entries[ring, k - 1]
     for ring in search.indices[:reached]:
-        lists.oldest[ring] = _oldest(entries, as_int64(ring))
+        lists.oldest[ring] = _oldest(entries, np.int64(ring))
     ring = 0
     while short:
         if lists.counts[ring] < k:

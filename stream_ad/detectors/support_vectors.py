@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_ad.detectors.base import Queries
 from stream_ad.detectors.neighbours import squared_distances
-from stream_ad.kernels import Floats, Singles, as_int64, kernel
+from stream_ad.kernels import Floats, Singles, kernel
 from stream_ad.state.stores import Blocks
 
 _TOLERANCE = 1e-3  # as libsvm's, whose weights are nu n times ours
@@ -75,7 +75,7 @@ def _similarities(vectors: Singles, row: Singles, shape: Kernel, distances: Sing
     """Of the row with each column. `distances` is working memory."""
     count = vectors.shape[1]
     if shape.degree == 0:
-        squared_distances(vectors, as_int64(0), count, row, distances)
+        squared_distances(vectors, 0, count, row, distances)
         for at in range(count):
             out[at] = _decay(np.float32(shape.gamma) * distances[at])
         return

@@ -35,7 +35,9 @@ _PEERS_SCALE_BIN = 8  # the lower edge of this bin is the scale of the sizes tha
 # The surprise of |t|: a row for each tail index, and a column for each step of asinh |t|.
 _ROWS, _PER_UNIT = 40, 16
 _DEGREES = _ROWS / np.arange(1, _ROWS + 1)
-_SURPRISES = -np.log(2 * stdtr(_DEGREES[:, None], -np.sinh(np.arange(12 * _PER_UNIT) / _PER_UNIT)))
+# numpy's own sinh and log round differently with AVX-512, and kernels compiled elsewhere would not be found.
+_STEPS = np.vectorize(math.sinh)(np.arange(12 * _PER_UNIT) / _PER_UNIT)
+_SURPRISES = -np.vectorize(math.log)(2 * stdtr(_DEGREES[:, None], -_STEPS))
 
 # What is known of one statistic of one key. All zeros is a fresh one.
 NOISE = record_dtype(
@@ -105,7 +107,7 @@ def tail_index_through(t: Floats, share: Floats) -> Floats:
 @kernel(allocates=False)
 def surprise_of(noise: Record, size: float, least_scale: float) -> float:
     """Zero until there is a fit."""
-    return _t_surprise(noise.row, size / max(noise.scale, least_scale)) if noise.total else 0.0
+    return _t_surprise(np.int64(noise.row), size / max(noise.scale, least_scale)) if noise.total else 0.0
 
 
 @kernel(allocates=False)
@@ -190,8 +192,8 @@ def fit(
     assumed = prior.tail_index + borrowed * (peers.tail_index - prior.tail_index)
     index = max(assumed + own_share * (own - assumed), least_index) + prior.doubt / math.sqrt(weight)
     index = max(min(index, prior.heaviest) + prior.scale_doubt / independent, prior.tail_index)
-    noise.row = int(min(max(index * _ROWS - 0.5, 0.0), _ROWS - 1.0))
-    noise.own_scale = max(lower / _t_quantile(noise.row, lower_share), upper / _t_quantile(noise.row, share))
+    noise.row = row = int(min(max(index * _ROWS - 0.5, 0.0), _ROWS - 1.0))
+    noise.own_scale = max(lower / _t_quantile(row, lower_share), upper / _t_quantile(row, share))
     noise.scale = noise.own_scale * (1 + peers_share * (1 - own_share) * max(peers.scale - 1, 0.0))
     if place < 1:
         noise.unit = 0
@@ -284,16 +286,16 @@ def _tail_index(ratio: float, lower_share: float, share: float) -> float:
 
 
 @kernel(allocates=False)
-def _t_surprise(row: int, t: float) -> float:
-    place = math.asinh(t) * _PER_UNIT
-    at = int(min(place, _SURPRISES.shape[1] - 2.0))  # beyond the table the surprise is a straight line
-    return float(_SURPRISES[row, at] + (place - at) * (_SURPRISES[row, at + 1] - _SURPRISES[row, at]))
+def _t_surprise(row: int | np.int64, t: float) -> float:
+    place, surprises = math.asinh(t) * _PER_UNIT, _SURPRISES[row]
+    at = int(min(place, len(surprises) - 2.0))  # beyond the table the surprise is a straight line
+    return float(surprises[at] + (place - at) * (surprises[at + 1] - surprises[at]))
 
 
 @kernel(allocates=False)
 def _t_quantile(row: int, share: float) -> float:
-    wanted, at = -math.log(share), _PER_UNIT
-    while _SURPRISES[row, at + 1] < wanted:
+    wanted, at, surprises = -math.log(share), _PER_UNIT, _SURPRISES[row]
+    while surprises[at + 1] < wanted:
         at += 1
-    part = (wanted - _SURPRISES[row, at]) / (_SURPRISES[row, at + 1] - _SURPRISES[row, at])
+    part = (wanted - surprises[at]) / (surprises[at + 1] - surprises[at])
     return math.sinh((at + part) / _PER_UNIT)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stream_ad.kernels import Record, as_int64, kernel
+from stream_ad.kernels import Record, kernel
 from stream_ad.kinds.metrics.periods import search_period, start_search
 from stream_ad.kinds.metrics.state import DAILY, DRIFT_RATE, FIRST_BIN, FLAT, MOST_BINS, OTHER, RATES, WEEKLY
 from stream_ad.stats.calendar import DAY, WEEK
@@ -19,8 +19,8 @@ _ADOPTED, _DROPPED = 0.8, 0.95  # a profile's loss, over that of the simpler one
 def begin_seasons(series: Record, time: float, scale: float) -> None:
     for profile in range(len(MOST_BINS)):
         series.seasons.loss[profile] = scale
-    _begin_profile(series.seasons, as_int64(DAILY), float(DAY), time, series.cadence)
-    _begin_profile(series.seasons, as_int64(WEEKLY), float(WEEK), time, series.cadence)
+    _begin_profile(series.seasons, DAILY, float(DAY), time, series.cadence)
+    _begin_profile(series.seasons, WEEKLY, float(WEEK), time, series.cadence)
     start_search(series.search, time, series.cadence)
 
 
@@ -28,10 +28,10 @@ def begin_seasons(series: Record, time: float, scale: float) -> None:
 def profiles_at(series: Record, recent: Record, level: float, time: float) -> Profiles:
     seasons = series.seasons
     flat = mean_of(seasons, recent.adjustment)
-    daily = _expected_by(series, recent, as_int64(DAILY), flat, level, time)
-    weekly = _expected_by(series, recent, as_int64(WEEKLY), daily, level, time)
+    daily = _expected_by(series, recent, DAILY, flat, level, time)
+    weekly = _expected_by(series, recent, WEEKLY, daily, level, time)
     calendar = (flat, daily, weekly)[seasons.calendar]
-    return flat, daily, weekly, _expected_by(series, recent, as_int64(OTHER), calendar, level, time)
+    return flat, daily, weekly, _expected_by(series, recent, OTHER, calendar, level, time)
 
 
 @kernel(allocates=False)
@@ -71,13 +71,13 @@ def _is_tentative(seasons: Record, at: int) -> bool:
 
 @kernel(allocates=False)
 def mean_of(seasons: Record, adjustment: Record) -> float:
-    return _adjusted(np.float64(seasons.means[FLAT]), adjustment, as_int64(FLAT))
+    return _adjusted(np.float64(seasons.means[FLAT]), adjustment, FLAT)
 
 
 @kernel(allocates=False)
 def profile_under(seasons: Record, adjustment: Record, time: float) -> float:
     """What the calendar in use would expect with another adjustment, or NaN."""
-    profile = as_int64(seasons.calendar)
+    profile = seasons.calendar + 0
     if profile == FLAT:
         return mean_of(seasons, adjustment)
     return _adjusted(_mean_at(seasons, profile, _place_of(seasons, profile, time)), adjustment, profile)
@@ -121,7 +121,7 @@ def choose_profile(series: Record, profiles: Profiles, level: float, rate: float
     seasons.means[FLAT] += rate * (level - profiles[FLAT])
     for profile in range(len(MOST_BINS)):
         seasons.loss[profile] += rate * (abs(level - profiles[profile]) - seasons.loss[profile])
-    calendar = as_int64(FLAT)
+    calendar = FLAT
     for profile in (DAILY, WEEKLY):
         if (
             seasons.loss[profile]
@@ -141,7 +141,7 @@ def choose_profile(series: Record, profiles: Profiles, level: float, rate: float
 @kernel
 def look_for_period(series: Record, rest: float, time: float) -> None:
     """`rest` is what the calendar leaves unexplained."""
-    seasons, search, other = series.seasons, series.search, as_int64(OTHER)
+    seasons, search, other = series.seasons, series.search, OTHER
     found, margin = search_period(search, rest, time, series.cadence)
     if not found or abs(found / DAY - 1) < 0.03 or abs(found / DAY - 7) < 0.2:
         return
@@ -160,7 +160,7 @@ def look_for_period(series: Record, rest: float, time: float) -> None:
 @kernel(allocates=False)
 def _begin_other(series: Record, period: float, time: float) -> None:
     seasons, recent = series.seasons, series.recent
-    _begin_profile(seasons, as_int64(OTHER), period, time, series.cadence)
+    _begin_profile(seasons, OTHER, period, time, series.cadence)
     for rate in range(len(RATES)):  # its forecasts are the calendar's again
         recent.levels[OTHER, rate] = recent.levels[seasons.calendar, rate]
         recent.errors[OTHER, rate] = recent.errors[seasons.calendar, rate]

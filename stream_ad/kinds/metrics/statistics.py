@@ -11,7 +11,7 @@ relation  its recent distance from what the field that it correlates with sugges
 
 import math
 
-from stream_ad.kernels import Record, Records, as_int64, kernel, record_dtype
+from stream_ad.kernels import Record, Records, kernel, record_dtype
 from stream_ad.kinds.metrics import state
 from stream_ad.kinds.metrics.correlation import mismatch_of
 from stream_ad.kinds.metrics.expectation import Expectation, resolution_of
@@ -77,8 +77,8 @@ def _measure_residuals(
             _set(found[SHIFT], shift, tolerance, 2 * tuned.drift_floor * spread)
             _set(found[DRIFT], drift, tolerance, tuned.drift_floor * spread)
         usual = expected.profiles[profile]
-        shifted = level_after(recent, profile, as_int64(state.SHIFT_RATE), level - usual, floor, tuned.clip)
-        drifted = level_after(recent, profile, as_int64(state.DRIFT_RATE), level - usual, floor, tuned.clip)
+        shifted = level_after(recent, profile, state.SHIFT_RATE, level - usual, floor, tuned.clip)
+        drifted = level_after(recent, profile, state.DRIFT_RATE, level - usual, floor, tuned.clip)
         residual = min(residual, _weighted(series, level - usual, usual))
         shift = min(shift, _weighted(series, shifted, usual))
         drift = min(drift, _weighted(series, drifted, usual))
