@@ -1,8 +1,10 @@
 """The ids and times that scores and alerts carry."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import msgspec
 import numpy as np
 
 from stream_ad.inputs.messages import NO_TIME
@@ -26,8 +28,11 @@ class Stamper:
         moment = datetime.fromtimestamp(millis / 1000, self._zone)
         return f"{moment.day} {moment:%b %H:%M %Z}"
 
-    def ids(self, partitions: list[int], offsets: list[int], indexes: list[int | None]) -> list[str]:
+    def ids(self, partitions: Sequence[int], offsets: Sequence[int], indexes: list[int | None]) -> list[str]:
         prefixes = {partition: f"{self.pipeline}/{partition}/" for partition in set(partitions)}
+        if len(prefixes) == 1 and indexes.count(None) == len(indexes):  # twice as quick
+            prefix, numbers = prefixes[partitions[0]], msgspec.json.encode(list(offsets))[1:-1].decode()
+            return (prefix + numbers.replace(",", f"\n{prefix}")).split("\n")
         return [
             f"{prefixes[partition]}{offset}" if index is None else f"{prefixes[partition]}{offset}/{index}"
             for partition, offset, index in zip(partitions, offsets, indexes, strict=True)

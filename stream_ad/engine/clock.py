@@ -12,7 +12,8 @@ from stream_ad.state.migrations import as_records
 from stream_ad.state.stateful import SavedState, Stateful, stored
 from stream_ad.stats.calendar import HOUR
 
-LONGEST_INTERVAL = 512  # events from one maintenance to the next
+USUAL_INTERVAL = 512  # events from one maintenance to the next
+_BUSY_INTERVAL, _BUSY_RATE, _BUSY_AGE = 2048, 1000, 32_768  # from so many a second, and so many in all
 _RATE_EVENTS, _RATE_TIME = 8192, HOUR / 6  # the rate looks back over at least both
 
 
@@ -33,10 +34,20 @@ class Clock(Stateful):
     recent_events = stored("recent_events", 0.0)
     recent_time = stored("recent_time", 0.0)
 
+    def __init__(self, relaxes: bool = False) -> None:
+        """With `relaxes`, maintenance is rarer in a busy stream, where it would come several times a second."""
+        super().__init__()
+        self._relaxes = relaxes
+
+    @property
+    def interval(self) -> int:
+        if self._relaxes and self.age >= _BUSY_AGE and (self.rate or _BUSY_RATE) >= _BUSY_RATE:
+            return _BUSY_INTERVAL
+        return 32 if self.age < 512 else 128 if self.age < 4096 else USUAL_INTERVAL
+
     @property
     def until_maintenance(self) -> int:
-        interval = 32 if self.age < 512 else 128 if self.age < 4096 else LONGEST_INTERVAL
-        return interval - self.age % interval
+        return self.interval - self.age % self.interval
 
     @property
     def rate(self) -> float | None:

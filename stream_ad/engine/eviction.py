@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_ad.engine.clock import LONGEST_INTERVAL
+from stream_ad.engine.clock import USUAL_INTERVAL, Clock
 from stream_ad.engine.keys import Keys
 from stream_ad.kernels import Ints
 from stream_ad.state.stateful import Stateful, stored
@@ -28,8 +28,9 @@ class Eviction(Stateful):
     crowded_until = stored("crowded_until", 0)  # an event's number
     protected = stored("protected", 0)  # the slots below it, while it is crowded
 
-    def choose(self, keys: Keys, count: int, events: int) -> Ints:
-        """So many slots. `events` is how many the partition has had."""
+    def choose(self, keys: Keys, count: int, clock: Clock) -> Ints:
+        """So many slots."""
+        events = clock.events
         self._note_returns(keys)
         slots = keys.evictable()
         slots = slots[np.argsort(keys.last_event.data[slots], kind="stable")]
@@ -38,7 +39,7 @@ class Eviction(Stateful):
         if gone < count < len(slots):
             live = slots[gone:]
             self.protected = int(np.sort(live)[int(_PROTECTED * (len(slots) - count))])
-            self.crowded_until = events + horizon + 4 * LONGEST_INTERVAL
+            self.crowded_until = events + horizon + 4 * max(clock.interval, USUAL_INTERVAL)
             slots = np.r_[slots[:gone], live[live >= self.protected]]
         if len(chosen := slots[:count]):
             self.sampled += 1

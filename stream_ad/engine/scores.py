@@ -15,6 +15,7 @@ from stream_ad.alerting.stamps import Stamper
 from stream_ad.engine.outputs import Outputs, Score, Waiting
 from stream_ad.engine.state import PartitionState
 from stream_ad.explanations import publish
+from stream_ad.inputs.messages import of_sources
 from stream_ad.kernels import Flags, Floats, Ints, kernel
 from stream_ad.kinds.base import EventState, Readings
 from stream_ad.settings.pipeline import PipelineSettings
@@ -44,7 +45,7 @@ class ScoreWriter:
         if self._settings.outputs.only_anomalies:
             kept = (decided.anomalies | overrides.suppressed).nonzero()[0]
         sources, indexes, keys = (_pick(one, kept) for one in (events.sources, events.indexes, events.keys))
-        partitions, offsets = [batch.partitions[at] for at in sources], [batch.offsets[at] for at in sources]
+        partitions, offsets = of_sources(batch.partitions, sources), of_sources(batch.offsets, sources)
         warming = scored.states[kept] == EventState.WARMING_UP.value
         detectors = np.where(warming[:, None], np.nan, scored.detectors[kept].round(5)).T.tolist()
         values, expected = _values_and_ranges(scored.readings, kept) if scored.readings else (None, None)

@@ -10,7 +10,7 @@ from stream_ad.alerting.alerts import AlertWriter
 from stream_ad.alerting.budget import Budget
 from stream_ad.alerting.manager import AlertManager
 from stream_ad.blind_spots import BlindSpot
-from stream_ad.engine.clock import LONGEST_INTERVAL, Clock, SourceWatermarks
+from stream_ad.engine.clock import Clock, SourceWatermarks
 from stream_ad.engine.coverage import KeyCoverage, Losses
 from stream_ad.engine.eviction import Eviction
 from stream_ad.engine.keys import Keys
@@ -72,7 +72,8 @@ class PartitionState:
             _require_fit(model, settings)
             kind.use_model(model)
         self.scorer = kind.new_scorer(learning=self.learning, training=training)
-        self.keys, self.clock, self.sources = Keys(settings.key_fingerprint), Clock(), SourceWatermarks()
+        self.keys, self.sources = Keys(settings.key_fingerprint), SourceWatermarks()
+        self.clock = Clock(relaxes=self.scorer.refits_at_maintenance)
         top_share = alerts.top_percent / 100 if alerts.top_percent else None
         self.budget = Budget(alerts.false_alarms.per_second, alerts.false_alarms.per_event, top_share)
         self.alerts = AlertManager(writer, settings, self.keys.names.data)
@@ -148,12 +149,12 @@ class PartitionState:
         fullness = max(self.sections.bytes_for(keys) / self.memory, keys / limits.KEYS_PER_PARTITION)
         surplus = math.ceil(keys * (1 - _EVICT_DOWN_TO / fullness)) if fullness > 1 else 0
         # The search for idle keys takes time for each key, so with very many it comes less often.
-        is_due = self.clock.events % max(keys // _KEYS_PER_EVENT, 1) < LONGEST_INTERVAL
+        is_due = self.clock.events % max(keys // _KEYS_PER_EVENT, 1) < self.clock.interval
         if not surplus and (self.clock.elapsed <= _IDLE_AFTER or not is_due):
             return np.zeros(0, np.int64)
         slots = self.keys.evictable()
         idle = slots[self.keys.last_time.data[slots] < self.clock.elapsed - _IDLE_AFTER]
-        return idle if len(idle) >= surplus else self.eviction.choose(self.keys, surplus, self.clock.events)
+        return idle if len(idle) >= surplus else self.eviction.choose(self.keys, surplus, self.clock)
 
     @property
     def is_crowded(self) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import repeat
-from typing import Any, Self
+from operator import itemgetter
+from typing import Any, Self, TypeVar
 
 NO_TIME = -(2**62)
 
 Headers = Sequence[tuple[str, bytes | None]]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,11 @@ class MessageBatch:
         """Messages from outside Kafka: partition 0, counted offsets and no time."""
         count = len(values)
         return cls(values, [0] * count, range(first_offset, first_offset + count), [NO_TIME] * count)
+
+
+def of_sources(column: Sequence[Item], sources: Sequence[int]) -> Sequence[Item]:
+    """A batch's column, with an item for each of these positions."""
+    return itemgetter(*sources)(column) if len(sources) > 1 else [column[at] for at in sources]
 
 
 @dataclass(frozen=True, slots=True)

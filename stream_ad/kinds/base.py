@@ -151,6 +151,7 @@ class Scorer(ABC):
 
     detector_names: list[str]
     warm_up_events = 128  # about how many a partition takes to be scored, unless `Scored.waiting` says
+    refits_at_maintenance = False  # which is costly, so a busy partition then has fewer
 
     @abstractmethod
     def sections(self) -> Mapping[str, Stateful]:

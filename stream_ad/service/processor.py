@@ -15,6 +15,7 @@ from stream_ad.engine.pipeline import Partition, Pipeline
 from stream_ad.errors import DeviceError
 from stream_ad.feedback.live import Feedback
 from stream_ad.inputs.events import Prepared
+from stream_ad.inputs.messages import of_sources
 from stream_ad.kernels import Floats
 from stream_ad.service import routing
 from stream_ad.service.checkpoint.formats import Backfill, BackfillPhase, FeedbackChange, IdleTime, SkipCause
@@ -158,7 +159,7 @@ class Processor:
         self, outputs: Outputs, messages: Sequence[Message], keys: Sequence[bytes | None], output: OutputBatch
     ) -> None:
         if outputs.score_keys is None:
-            keys = [keys[source] for source in outputs.score_sources]
+            keys = of_sources(keys, outputs.score_sources)
         else:
             keys = [None if key is None else key.encode() for key in outputs.score_keys]
         output.scores += zip(keys, outputs.scores, repeat(()), repeat(None))

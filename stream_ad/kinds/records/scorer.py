@@ -35,6 +35,8 @@ def _detectors(settings: PipelineSettings) -> dict[str, Detector]:
 
 
 class RecordScorer(Scorer):
+    refits_at_maintenance = True
+
     def __init__(self, settings: PipelineSettings, learning: bool, training: bool) -> None:
         detectors = _detectors(settings)
         self.detector_names = list(detectors)

@@ -56,7 +56,7 @@ class _Response:
         size, step = 0, 16
         while size < _BATCH_BYTES and len(messages) < _BATCH_MESSAGES:
             more: list[Message] = [
-                FetchedMessage(partition, it.offset, it.timestamp, it.key, it.value, it.headers)
+                FetchedMessage(partition, it.offset, it.timestamp, it.key, it.value, it.headers or ())
                 for it in islice(self._records, step)
             ]
             messages += more
