@@ -33,6 +33,7 @@ class PipelineExecutor:
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
         self._step_sizes = kind_for(settings).batch_sizes
         self.step_size = 8 * self._step_sizes[0]  # how many messages to score at once
+        self.step_seconds = 0.0  # that one usually takes
         self._busy: dict[int, float] = {}  # when each working thread last showed progress
         self._threads = ThreadPoolExecutor(_NETWORK_THREADS if settings.uses_a_network else 1, name)
         self._side_threads = ThreadPoolExecutor(thread_name_prefix=f"{name}-side")
@@ -47,6 +48,7 @@ class PipelineExecutor:
 
     def adapt_step_size(self, messages: int, seconds: float) -> None:
         """Keeps steps short, so that a slow detector does not hold up commits, other partitions or a stop."""
+        self.step_seconds += (min(seconds, 2 * self.step_seconds + 0.001) - self.step_seconds) / 4
         if seconds > _STEP_SECONDS:
             self.step_size = max(self._step_sizes[0], int(messages * _STEP_SECONDS / seconds))
         elif messages >= self.step_size:

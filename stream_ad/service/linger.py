@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from stream_ad.settings.pipeline import PipelineSettings
+from stream_ad.service.executor import PipelineExecutor
 
 # From one step of a topic's partitions to the next. Series report at intervals, and can wait longer.
 _STEP_SECONDS, _SERIES_STEP_SECONDS = 0.004, 0.025
@@ -17,11 +17,15 @@ class Linger:
     def __init__(self) -> None:
         self._next_turn = 0.0
 
-    async def wait(self, pipelines: Iterable[PipelineSettings], partitions: int) -> None:
+    async def wait(self, executors: Sequence[PipelineExecutor], partitions: int) -> None:
         """After a step that has left no backlog."""
-        gap = _SERIES_STEP_SECONDS if all(it.is_series for it in pipelines) else _STEP_SECONDS
+        gap = _SERIES_STEP_SECONDS if all(it.settings.is_series for it in executors) else _STEP_SECONDS
+        # What is fetched before the engine is free only grows old in its queue. Networks share their batches.
+        busy = [
+            1.25 * it.step_seconds for it in executors if partitions > 1 and not it.settings.uses_a_network
+        ]
         now = time.monotonic()
         turn = max(self._next_turn, now)
-        self._next_turn = turn + min(gap, _LONGEST_ROUND / partitions)
+        self._next_turn = turn + min(max([gap, *busy]), _LONGEST_ROUND / partitions)
         if turn > now:
             await asyncio.sleep(turn - now)

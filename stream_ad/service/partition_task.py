@@ -192,9 +192,8 @@ class PartitionTask:
 
     async def _linger(self) -> None:
         executors = [self._worker.executors[name] for name in self.topics]
-        settings = [it.settings for it in executors]
         partitions = max(executors[0].partitions, 1) * len(self._subtasks)
-        await self._worker.lingers[settings[0].topic].wait(settings, partitions)
+        await self._worker.lingers[executors[0].settings.topic].wait(executors, partitions)
 
     async def _next_batch(self, topic: TopicInfo, remainder: FetchedBatch, wait: float) -> FetchedBatch:
         partition = remainder.topic_partition

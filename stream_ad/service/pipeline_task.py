@@ -31,6 +31,7 @@ from stream_ad.service.checkpoint.formats import (
 )
 from stream_ad.service.checkpoint.recovery import RestoredTask
 from stream_ad.service.checkpoint.store import CheckpointStore, SnapshotError, Snapshotter
+from stream_ad.service.concurrency import first_error_group
 from stream_ad.service.context import RestartTask, TaskContext
 from stream_ad.service.idleness import IdleClock
 from stream_ad.service.isolation import FaultIsolator
@@ -465,15 +466,22 @@ async def produce(context: TaskContext, output: OutputBatch, sent_at: int | None
     """Returns once Kafka has acknowledged all of it. `sent_at` is the time stamp of its first message."""
     await context.confirm_ownership()
     transport, topics, partition = context.transport, context.topics, context.partition
-    await transport.send_or_shrink(topics.alerts, partition, output.alert_records(context.console), _shrunk)
-    await transport.send(topics.grouping, 0, output.grouping_records())
-    await transport.send_or_shrink(topics.scores, partition, output.scores, _shrunk)
-    letters = output.dead_letters
-    if (
-        context.executor.settings.redact
-    ):  # a copy of the message could hold a value that is never to be quoted
-        letters = list(map(as_pointer, letters))
-    await transport.send_or_shrink(topics.dead_letters, partition, letters, as_pointer)
+    # A copy of a message could hold a value that is never to be quoted.
+    letters = (
+        list(map(as_pointer, output.dead_letters))
+        if context.executor.settings.redact
+        else output.dead_letters
+    )
+    async with first_error_group() as sending:  # together, so that one request can take them all
+        for topic, records, shrink in (
+            (topics.alerts, output.alert_records(context.console), _shrunk),
+            (topics.scores, output.scores, _shrunk),
+            (topics.dead_letters, letters, as_pointer),
+        ):
+            if records:
+                sending.create_task(transport.send_or_shrink(topic, partition, records, shrink))
+        if output.grouping:
+            sending.create_task(transport.send(topics.grouping, 0, output.grouping_records()))
 
     for notice in output.notices:
         context.log(logging.INFO, notice)

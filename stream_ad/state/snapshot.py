@@ -74,6 +74,7 @@ class State:
     def __init__(self, sections: Mapping[str, Stateful]) -> None:
         self.by_name = sections
         self._keyed = _keyed_stores(sections)
+        self._pooled = [store for it in sections.values() if not it.keyed for store in it.stores().values()]
         self._counted = _keyed_stores({name: it for name, it in sections.items() if it.counted})
         self._changed = np.zeros(0, np.bool_)
         self.reserve(1)
@@ -101,11 +102,9 @@ class State:
         return sum(store.bytes_for(keys) for store in self._counted)
 
     def all_bytes(self, keys: int) -> int:
-        total = 0
-        for section in self.by_name.values():
-            slots = keys + 1 if section.keyed else 1
-            total += section.shared_bytes() + sum(it.bytes_for(slots) for it in section.stores().values())
-        return total
+        shared = sum([it.shared_bytes() for it in self.by_name.values()])
+        keyed = sum([it.bytes_for(keys + 1) for it in self._keyed])
+        return shared + keyed + sum([it.bytes_for(1) for it in self._pooled])
 
     def dump(self, everything: bool) -> Iterator[tuple[str, bytes]]:
         sections = {

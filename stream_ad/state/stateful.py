@@ -59,12 +59,14 @@ class Stateful:
     counted: ClassVar[bool] = True  # as memory. Not the alert policy's state, since evictions change scores
     _declared: ClassVar[dict[str, _Declared]] = {}  # by attribute
     _of_stores: ClassVar[dict[str, str]] = {}  # their stored names
+    _arrays: ClassVar[list[str]] = []
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         own = {attribute: value for attribute, value in vars(cls).items() if isinstance(value, _Declared)}
         cls._declared = cls._declared | own
         cls._of_stores = {at: it.name for at, it in cls._declared.items() if isinstance(it.initial, Store)}
+        cls._arrays = [at for at, it in cls._declared.items() if isinstance(it.initial, np.ndarray)]
         for attribute in own:
             delattr(cls, attribute)
 
@@ -95,7 +97,7 @@ class Stateful:
             )
 
     def shared_bytes(self) -> int:
-        return sum(getattr(getattr(self, attribute), "nbytes", 0) for attribute in self._shared())
+        return sum([getattr(self, attribute).nbytes for attribute in self._arrays])
 
     def _shared(self) -> dict[str, _Declared]:
         return {at: it for at, it in self._declared.items() if at not in self._of_stores}

@@ -1,12 +1,13 @@
 import asyncio
 import time
 
+from stream_ad.service.executor import PipelineExecutor
 from stream_ad.service.linger import Linger
 from tests.support.settings import settings_of
 
 
 def test_busy_partitions_take_few_steps_and_a_rare_message_does_not_wait():
-    pipelines, linger = [settings_of(topic="t", kind="metrics")], Linger()
+    pipelines, linger = [PipelineExecutor("p", settings_of(topic="t", kind="metrics"))], Linger()
 
     async def steps_in_a_second():
         steps, end = 0, time.monotonic() + 1
