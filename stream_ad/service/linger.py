@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from stream_ad.service.executor import PipelineExecutor
 
 # From one step of a topic's partitions to the next. Series report at intervals, and can wait longer.
-_STEP_SECONDS, _SERIES_STEP_SECONDS = 0.004, 0.025
+_STEP_SECONDS, _SERIES_STEP_SECONDS = 0.004, 0.04
 _LONGEST_ROUND = 1.0  # seconds, for all the partitions
 
 

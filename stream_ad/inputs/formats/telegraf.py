@@ -1,11 +1,14 @@
 """Telegraf's metrics, as JSON or in Influx line protocol: `name`, `tags`, `fields` and `timestamp`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import repeat
 from typing import Any
+
+import msgspec
 
 from stream_ad.inputs.event_counts import check_lines
 from stream_ad.inputs.json_records import STARTS_AS_JSON, check_shape, may_pass_limits, read_records
@@ -29,6 +32,7 @@ _BETWEEN = re.compile(r"(?:\s++|#.*+)*+")
 _ESCAPE, _ESCAPE_IN_TEXT = re.compile(r"\\([, =])"), re.compile(r'\\(["\\])')
 _FLAGS = {spelt: word == "true" for word in ("true", "false") for spelt in (word, word.title(), word.upper())}
 _FLAGS |= {"t": True, "T": True, "f": False, "F": False}
+_decode_numbers = msgspec.json.Decoder(dict[str, int | float]).decode
 _SPECIAL = re.compile(r"[,=\\]")
 
 
@@ -82,7 +86,7 @@ def _from_json(message: bytes) -> list[dict[str, Any]]:
 def _from_lines(message: bytes) -> list[dict[str, Any]]:
     check_lines(message)
     try:
-        text = message.decode("utf-8-sig")
+        text = message.removeprefix(BOM_UTF8).decode()
     except UnicodeError:
         raise Unreadable("wrong_format", "the message is not UTF-8") from None
     metrics: list[dict[str, Any]] = []
@@ -93,8 +97,9 @@ def _from_lines(message: bytes) -> list[dict[str, Any]]:
         name, tags, fields = line.group("name", "tags", "fields")
         metric = {
             "name": _unescaped(name),
-            "tags": {tag: _unescaped(it) for tag, it in _pairs(tags[1:], _TAG)},
-            "fields": {field: _value(it) for field, it in _pairs(fields, _FIELD)},
+            "tags": _tags(tags[1:]),
+            "fields": _plain_numbers(fields)
+            or {_unescaped(at): _value(it) for at, it in _FIELD.findall(fields)},
             "timestamp": line["time"] and int(line["time"]),
         }
         if line.end() - at > VALUES_PER_EVENT:
@@ -104,11 +109,21 @@ def _from_lines(message: bytes) -> list[dict[str, Any]]:
     return metrics
 
 
-def _pairs(text: str, pair: re.Pattern[str]) -> Iterable[Sequence[str]]:
-    """Each name, and its value as it is written."""
-    if text and "\\" not in text and '"' not in text:
-        return map(str.split, text.split(","), repeat("="), repeat(1))
-    return [(_unescaped(name), value) for name, value in pair.findall(text)]
+def _tags(text: str) -> dict[str, str]:
+    if text and "\\" not in text:
+        return dict(map(str.split, text.split(","), repeat("="), repeat(1)))
+    return {_unescaped(tag): _unescaped(value) for tag, value in _TAG.findall(text)}
+
+
+def _plain_numbers(fields: str) -> dict[str, float] | None:
+    """Most lines hold nothing else, and as JSON they are read in a fifth of the time."""
+    if '"' in fields or "\\" in fields:
+        return None
+    pairs = f"{fields},".replace("i,", ",").replace("u,", ",")[:-1].replace("=", '":').replace(",", ',"')
+    try:
+        return _decode_numbers(f'{{"{pairs}}}')
+    except ValueError:
+        return None
 
 
 def _unescaped(name: str) -> str:
