@@ -24,12 +24,15 @@ def learn(until):
     """The bytes of each variant's series, in the order of FIELDS."""
     pipeline = Pipeline("past", pipeline_settings({"topic": "past", "format": "telegraf"}))
     partition, readings = pipeline.start(), Readings(FIELDS, seed=1)
+    store = partition._state.scorer._store.series
     lately = range(until - 600 * INTERVAL, until, INTERVAL)
     for second in [*range(until - 14 * 86_400, lately.start, 300), *lately]:
+        for slot in store.slots() if second == lately.start else ():
+            store[slot]["cadence"] = 1000 * INTERVAL  # as if it had always reported that often
         fields = (dict(zip(FIELDS, readings.at(second).tolist(), strict=True)) for _ in range(VARIANTS))
         metrics = [{"name": f"v{at}", "fields": it, "timestamp": second} for at, it in enumerate(fields)]
         partition.apply(pipeline.prepare(MessageBatch.numbered(list(map(msgspec.json.encode, metrics)))))
-    series = np.stack([partition._state.scorer._store.series[1 + at] for at in range(VARIANTS)])
+    series = np.stack([store[1 + at] for at in range(VARIANTS)])
     for of_its_key in ("presence", "partner", "products", "z_score_event"):
         series[of_its_key] = 0
     return series.view(np.uint8).reshape(VARIANTS, len(FIELDS), -1)
