@@ -12,13 +12,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=20)
     parser.add_argument("--rate", type=int, default=1_000, help="messages a second")
+    parser.add_argument("--memory", default="200MB", help="the worker's budget")
     options = parser.parse_args()
 
     keys = (f"new-{number}" if number % 2 else f"old-{number % 200}" for number in itertools.count())
     messages = rig.readings(keys)
     with any_broker() as broker, rig.deployment(broker) as shop:
         shop.create()
-        shop.define({"p": {"topic": shop.topic, "key": "device"}}, session_timeout="10s")
+        shop.define(
+            {"p": {"topic": shop.topic, "key": "device"}},
+            top={"memory": options.memory},
+            session_timeout="10s",
+        )
         worker, producer = shop.start(untouched=True).ready(), shop.kafka.producer()
         began, pid = time.monotonic(), worker.process.pid
         print("minute     events     keys    evicted  state MB  mean MB  peak MB  snapshots  their seconds")
