@@ -11,7 +11,7 @@ from stream_ad.errors import UserError
 
 _KINDS = ("records", "metrics", "logs", "text", "images")  # named here, as the scenarios are slow to import
 _NEXT = """
-Try next:
+Try next (after `make demo`, first `source .venv/bin/activate`):
   stream-ad demo --console    the shop live, with a chart of each incident in your browser
   stream-ad demo --kind KIND  more on records, metrics or logs; also text and images
   stream-ad replay FILE       your own table or log, with no Kafka
