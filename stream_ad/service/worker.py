@@ -161,6 +161,9 @@ class Worker:
             by_source.setdefault(settings.topic, {})[name] = settings
         self._managers = [TaskManager(context, app, *each) for each in by_source.items()]
         _log.info("joining the group %s on %s", app, self._connection)
+        # All at once, or each would take a rebalance.
+        found = [await manager.find_topics() for manager in self._managers]
+        await transport.subscribe({source: routed for it in found for source, routed in it.items()})
 
     async def _wait_for_kafka(self) -> Admin:
         logged = set()
@@ -269,17 +272,19 @@ class TaskManager:
             text = "%s/%d: Kafka did not take the last outputs in time; they will be sent again"
             _log.warning(text, self.source, task.partition)
 
+    async def find_topics(self) -> dict[str, list[str]]:
+        """What to subscribe to: nothing, while the input topic is missing."""
+        topics = await self._topic_manager.ensure_topics()
+        for name in self._topic_manager.routing:
+            self._worker.executors[name].routing = True
+        if topics != self.topics:
+            self.topics = topics
+            self._closing.set()
+        return {self.source: [each.routed.name for each in topics.values() if each.routed]} if topics else {}
+
     async def _refresh_topics(self) -> None:
         async with self._refreshing:
-            topics = await self._topic_manager.ensure_topics()
-            for name in self._topic_manager.routing:
-                self._worker.executors[name].routing = True
-            if topics != self.topics:
-                self.topics = topics
-                self._closing.set()
-            if topics:
-                routed = [each.routed.name for each in topics.values() if each.routed]
-                await self._worker.transport.subscribe(self.source, routed)
+            await self._worker.transport.subscribe(await self.find_topics())
 
     def _update_tasks(self, assigned: set[TopicPartition]) -> None:
         previous, topics, self.tasks = self.tasks, self.topics, {}

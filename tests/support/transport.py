@@ -26,7 +26,7 @@ async def joined(broker, topic, declare_agents=lambda app: None, **settings):
     declare_agents(transport.app)
     await transport.start()
     try:
-        await transport.subscribe(topic, [])
+        await transport.subscribe({topic: []})
         yield transport, await generations.get()
     finally:
         await transport.stop()

@@ -8,7 +8,7 @@ group membership, and its agents consume the batches that `fetch` returns.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -108,11 +108,12 @@ class Transport:
         """Leaves the group, so that the other workers need not wait for the session to time out."""
         await self._started.aclose()
 
-    async def subscribe(self, source: str, routed: list[str]) -> None:
-        """Adds an input topic, and the routed topics whose partitions go along with its own."""
-        sources = self._assignor.subscription.sources
-        if sources.get(source) != routed:
-            self._assignor.subscription.sources = sources = sources | {source: routed}
+    async def subscribe(self, added: Mapping[str, list[str]]) -> None:
+        """Adds input topics, each with the routed topics whose partitions go along with its own."""
+        if (
+            sources := {**self._assignor.subscription.sources, **added}
+        ) != self._assignor.subscription.sources:
+            self._assignor.subscription.sources = sources
             await self.app.consumer.subscribe(
                 {*sources, *(each for name in sources for each in sources[name])}
             )
