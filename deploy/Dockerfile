@@ -9,7 +9,11 @@ RUN pip install --no-cache-dir "/source${EXTRAS}" \
     && useradd --uid 10001 --create-home stream-ad \
     && install --directory --owner stream-ad /var/cache/stream-ad
 
-# Kernels are compiled, and encoders downloaded, at first use. A volume here keeps them for the next container.
+# Outside the cache, which a volume would hide. A CPU that can run none of these compiles its own.
+ENV STREAM_AD_KERNELS=/opt/stream-ad/kernels
+RUN stream-ad precompile "$STREAM_AD_KERNELS"
+
+# Other kernels are compiled, and encoders downloaded, at first use. A volume here keeps them for the next container.
 ENV NUMBA_CACHE_DIR=/var/cache/stream-ad HF_HOME=/var/cache/stream-ad/huggingface MPLCONFIGDIR=/var/cache/stream-ad/matplotlib
 ENV PYTHONUNBUFFERED=1
 # On a GPU, torch would build some operations with Triton, which needs a C compiler. Its own kernels need none.

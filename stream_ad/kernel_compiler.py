@@ -33,7 +33,8 @@ class Kernel(CPUDispatcher):
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         # Or it would be compiled once more for each constant that it is given.
-        return self.callee.get_call_template(tuple(map(types.unliteral, args)), kws)
+        named = {name: types.unliteral(it) for name, it in dict(kws).items()}
+        return self.callee.get_call_template(tuple(map(types.unliteral, args)), named)
 
     def get_overload(self, sig: Any) -> Any:
         return self.callee.get_overload(sig)

@@ -24,6 +24,7 @@ COMMANDS = (
     "label",
     "skip",
     "schema",
+    "precompile",
 )
 
 

@@ -12,7 +12,7 @@ from stream_ad.settings import Settings
 
 ENTRY_POINTS = "stream_ad.detectors"
 
-_DETECTORS = {
+BUILT_IN = {
     "cblof": "cblof:ClusterDistance",
     "core": "core:CoreDistance",
     "gaussian": "gaussian:RobustGaussian",
@@ -34,7 +34,7 @@ DEFAULT_ENSEMBLE = ("core", "gaussian", "knn")
 def _offered() -> dict[str, EntryPoint]:
     """No package can replace one of ours: installing it would change what running pipelines do."""
     ours = {
-        name: EntryPoint(name, f"{ENTRY_POINTS}.{place}", ENTRY_POINTS) for name, place in _DETECTORS.items()
+        name: EntryPoint(name, f"{ENTRY_POINTS}.{place}", ENTRY_POINTS) for name, place in BUILT_IN.items()
     }
     return {one.name: one for one in entry_points(group=ENTRY_POINTS)} | ours
 
