@@ -17,7 +17,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.environment import lookup_environment
 from numba.core.registry import CPUDispatcher
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 from numba.core.targetconfig import ConfigStack
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
@@ -78,7 +78,7 @@ def _call_type(function: Any, context: Any, args: Any, kws: Any) -> Any:
     options = flags and (flags.nrt, flags.error_model, repr(flags.fastmath))
     key = function, context, tuple(args), tuple(dict(kws).items()), options
     if key not in _call_types:
-        signature = types.BaseFunction.get_call_type(function, context, args, kws)
+        signature: Any = types.BaseFunction.get_call_type(function, context, args, kws)
         _call_types[key] = signature, function._impl_keys[signature.args]
     signature, implementation = _call_types[key]
     function._impl_keys[signature.args] = implementation
@@ -112,7 +112,7 @@ class _Library(JITCodeLibrary):
         super().finalize()
         for variable in self._final_module.global_variables:
             if environment := lookup_environment(variable.name):
-                self._codegen.set_env(variable.name, environment)
+                self._codegen.set_env(variable.name, environment)  # type: ignore[attr-defined]
 
     def _callees(self, found: dict[Any, None]) -> dict[Any, None]:
         for library in self._linking_libraries:
@@ -132,16 +132,17 @@ class _Library(JITCodeLibrary):
         for function in self._final_module.functions:
             if not function.is_declaration and function.name not in self._own_functions:
                 function.linkage = "internal"
-        if any(function.name == "NRT_incref" for function in self._final_module.functions):
-            self._prune_reference_counts()
+        self._simplify()
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 
-    def _prune_reference_counts(self) -> None:
-        """Before the optimiser merges their calls, after which pairs that cancel out are hard to find."""
+    def _simplify(self) -> None:
+        """Reference counts must cancel out before the optimiser merges their calls, and hides the pairs."""
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
         passes.add_instruction_combine_pass()
+        passes.add_jump_threading_pass()
         passes.add_simplify_cfg_pass()
         passes.add_refprune_pass()
         passes.run(self._final_module, self._codegen._pass_builder())

@@ -44,7 +44,7 @@ def kernel(function: Any = None, /, *, allocates: bool = True) -> Any:
         return partial(kernel, allocates=allocates)
     # Fused multiply-add is the only liberty: reordered sums would make results depend on batch shape.
     options: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": allocates}
-    compiled = Kernel(function, nogil=True, **options)
+    compiled: Any = Kernel(function, nogil=True, **options)
     compiled._cache = KernelCache(compiled)
     _kernels.append(compiled)
     return compiled

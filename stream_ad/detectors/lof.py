@@ -248,7 +248,7 @@ def _summarise(lists: _Lists, ring: int, count: int, k: int) -> None:
 
 
 @kernel(allocates=False)
-def _oldest(entries: Singles, ring: int) -> np.float32:
+def _oldest(entries: Singles, ring: int | np.int64) -> np.float32:
     room, oldest = entries.shape[1] // 2, broadcast(np.inf)
     for first in range(room - WIDTH, -WIDTH, -WIDTH):
         oldest = minimum(
@@ -326,7 +326,7 @@ def _expire(lists: _Lists, block: Singles, start: int, end: int, k: int, search:
 
 
 @kernel(allocates=False)
-def _prefetch_list(entries: Singles, ring: int) -> None:
+def _prefetch_list(entries: Singles, ring: int | np.int64) -> None:
     """The lists outgrow the processor's near caches, so those that are needed are all asked for at once."""
     for cell in range(0, entries.shape[1] + WIDTH - 1, WIDTH):
         prefetch(entries, ring * entries.shape[1] + cell)

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import typing
+from pathlib import PurePosixPath
 
 import kubernetes_validate
 import pytest
@@ -14,6 +15,7 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard, DataTransformerConfig
 
+from stream_ad.kernel_cache import PRECOMPILED_VARIABLE
 from tests.support.commands import passes, stream_ad
 from tests.support.monitoring import DEPLOY, lacking
 
@@ -115,3 +117,12 @@ def test_the_manifests_fit_kubernetes_schema_and_the_worker_accepts_their_topolo
     }
     assert named == {file.name for file in folder.iterdir()}
     assert stream_ad("check", folder / "topology.yaml").status == 0
+
+
+def test_no_volume_hides_the_kernels_of_the_image():
+    [kernels] = re.findall(rf"ENV {PRECOMPILED_VARIABLE}=(\S+)", (DEPLOY / "Dockerfile").read_text())
+    volumes = [it for service in SERVICES.values() for it in service.get("volumes", ())]
+    mounts = [it.split(":")[1] for it in volumes]
+    mounts += re.findall(r"mountPath: ([^,}\s]+)", (DEPLOY / "kubernetes/workers.yaml").read_text())
+    assert "/var/cache/stream-ad" in mounts
+    assert not [it for it in mounts if PurePosixPath(kernels).is_relative_to(it)]
