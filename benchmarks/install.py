@@ -54,8 +54,9 @@ def first_replays(folder: Path, python: Path, **variables: object) -> None:
         lines = subprocess.run([python, script], env=ENVIRONMENT | variables, check=True, capture_output=True)
         (folder / example).write_bytes(lines.stdout)
         replays[kind] = (*program, "replay", example, "--topology", script.with_suffix(".yaml"))
+        (cache := folder / f"{kind}-cache").mkdir()  # numba would pass over a path that is no folder
         first, later = (
-            cpu_seconds(folder, *replays[kind], NUMBA_CACHE_DIR=folder / kind, **variables) for _ in range(2)
+            cpu_seconds(folder, *replays[kind], NUMBA_CACHE_DIR=cache, **variables) for _ in range(2)
         )
         print(f"{kind}: the first replay takes {first:.1f} CPU-seconds, and the next {later:.1f}", flush=True)
 
