@@ -25,6 +25,7 @@ COMMANDS = (
     "label",
     "skip",
     "schema",
+    "precompile",
 )
 
 
