@@ -14,7 +14,7 @@ from stream_ad.service.gate import GATE
 from stream_ad.service.model_versions import ModelVersions
 from stream_ad.settings.pipeline import PipelineSettings
 
-_STEP_SECONDS = 0.5
+_STEP_SECONDS, _SHORT_SECONDS = 0.5, 0.1
 _NETWORK_THREADS = 8  # partitions that wait for a network at the same time share its batches
 
 
@@ -33,7 +33,7 @@ class PipelineExecutor:
         self.routing = settings.routing == "always"  # also set once any worker has begun to route
         self._step_sizes = kind_for(settings).batch_sizes
         self.step_size = 8 * self._step_sizes[0]  # how many messages to score at once
-        self.step_seconds = 0.0  # that one usually takes
+        self._has_short_steps = False
         self._busy: dict[int, float] = {}  # when each working thread last showed progress
         self._threads = ThreadPoolExecutor(_NETWORK_THREADS if settings.uses_a_network else 1, name)
         self._side_threads = ThreadPoolExecutor(thread_name_prefix=f"{name}-side")
@@ -48,7 +48,7 @@ class PipelineExecutor:
 
     def adapt_step_size(self, messages: int, seconds: float) -> None:
         """Keeps steps short, so that a slow detector does not hold up commits, other partitions or a stop."""
-        self.step_seconds += (min(seconds, 2 * self.step_seconds + 0.001) - self.step_seconds) / 4
+        self._has_short_steps = seconds < _SHORT_SECONDS and not self.settings.uses_a_network
         if seconds > _STEP_SECONDS:
             self.step_size = max(self._step_sizes[0], int(messages * _STEP_SECONDS / seconds))
         elif messages >= self.step_size:
@@ -64,7 +64,7 @@ class PipelineExecutor:
             finally:
                 del self._busy[threading.get_ident()]
 
-        return await GATE.run(self._threads, watched)
+        return await GATE.run(self._threads, watched, _SHORT_SECONDS if self._has_short_steps else 0)
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return (await self.timed(work, *arguments))[0]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Executor
+from concurrent import futures
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -17,10 +17,16 @@ class Gate:
         self._holder: asyncio.Task[Any] | None = None
         self._turn, self._open, self._idle = asyncio.Lock(), asyncio.Event(), asyncio.Event()
 
-    async def run(self, threads: Executor, work: Callable[[], Result]) -> Result:
+    async def run(self, threads: futures.Executor, work: Callable[[], Result], block: float = 0) -> Result:
+        """The event loop stands still for up to `block` seconds of the work.
+
+        Otherwise the two would hand the interpreter's lock to and fro at every kernel and every socket call.
+        """
         while self._holder not in (None, asyncio.current_task()):
             await self._open.wait()
         future, loop = threads.submit(work), asyncio.get_running_loop()
+        if block and futures.wait([future], block).done:
+            return future.result()
         self._running += 1
         self._idle.clear()
         future.add_done_callback(lambda _: loop.call_soon_threadsafe(self._finished))

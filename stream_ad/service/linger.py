@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from stream_ad.service.executor import PipelineExecutor
 
 # From one step of a topic's partitions to the next. Series report at intervals, and can wait longer.
-_STEP_SECONDS, _SERIES_STEP_SECONDS = 0.004, 0.04
+_STEP_SECONDS, _SERIES_STEP_SECONDS = 0.003, 0.04
+_BURST = 8  # steps. Partitions that go together share their requests
 _LONGEST_ROUND = 1.0  # seconds, for all the partitions
 
 
@@ -20,12 +21,8 @@ class Linger:
     async def wait(self, executors: Sequence[PipelineExecutor], partitions: int) -> None:
         """After a step that has left no backlog."""
         gap = _SERIES_STEP_SECONDS if all(it.settings.is_series for it in executors) else _STEP_SECONDS
-        # What is fetched before the engine is free only grows old in its queue. Networks share their batches.
-        busy = [
-            1.25 * it.step_seconds for it in executors if partitions > 1 and not it.settings.uses_a_network
-        ]
-        now = time.monotonic()
-        turn = max(self._next_turn, now)
-        self._next_turn = turn + min(max([gap, *busy]), _LONGEST_ROUND / partitions)
+        gap, now = min(gap, _LONGEST_ROUND / partitions), time.monotonic()
+        turn = max(self._next_turn, now - _BURST * gap)
+        self._next_turn = turn + gap
         if turn > now:
             await asyncio.sleep(turn - now)

@@ -19,6 +19,6 @@ def test_busy_partitions_take_few_steps_and_a_rare_message_does_not_wait():
     async def busy():
         return sum(await asyncio.gather(*(steps_in_a_second() for _ in range(8))))
 
-    assert 8 <= asyncio.run(busy()) <= 50
+    assert 8 <= asyncio.run(busy()) <= 60
     time.sleep(0.1)
     assert list(linger.wait(pipelines, partitions=8).__await__()) == []  # it never yields to the loop

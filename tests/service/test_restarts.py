@@ -144,13 +144,13 @@ def test_rejected_outputs_hold_the_commit_back_until_they_are_accepted(shop):
 
 def test_state_of_a_newer_format_is_refused_and_left_as_it_is(shop, monkeypatch):
     shop.create()
-    monkeypatch.setattr(formats, "FORMAT", 2)
+    monkeypatch.setattr(formats, "FORMAT", 3)
     shop.kafka.create(f"{shop.app}.p.state", cleanup_policy="compact")
     shop.kafka.send(f"{shop.app}.p.state", [(b"Lfuture.0", formats.encode_record(b"?"))])
     worker = shop.start()
 
     assert worker.exit_status() == 2
-    assert worker.log.splitlines()[-1].endswith("format 2; this release reads up to 1: upgrade stream-ad")
+    assert worker.log.splitlines()[-1].endswith("format 3; this release reads up to 2: upgrade stream-ad")
     assert list(state_records(shop)) == [b"Lfuture.0"]
 
 

@@ -41,7 +41,7 @@ _MANIFEST, _CHUNK = "L", "C"  # how their keys begin
 _CHUNK_BYTES = 500 * 2**10
 _SCAN_BYTES = 4 * 2**20
 _READ_PART_SECONDS = 30
-_REPLAY_SECONDS = 2  # about the most that a crash leaves to be replayed, for all of a pipeline's partitions
+_REPLAY_SECONDS = 4  # about the most that a crash leaves to be replayed, for all of a pipeline's partitions
 _LEAST_WORK_SECONDS = 0.25  # or with many partitions, each would save its state all the time
 
 
