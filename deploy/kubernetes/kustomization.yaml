@@ -11,7 +11,7 @@ resources:
 images:
   - name: stream-ad
     newName: registry.example.com/stream-ad
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 # Its name follows its content, so a changed file restarts the workers.
 configMapGenerator:

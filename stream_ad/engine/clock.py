@@ -13,7 +13,7 @@ from stream_ad.state.stateful import SavedState, Stateful, stored
 from stream_ad.stats.calendar import HOUR
 
 USUAL_INTERVAL = 512  # events from one maintenance to the next
-_BUSY_INTERVAL, _BUSY_RATE, _BUSY_AGE = 2048, 1000, 32_768  # from so many a second, and so many in all
+_BUSY_INTERVAL, _BUSY_RATE, _BUSY_AGE = 4096, 2000, 32_768  # from so many a second, and so many in all
 _RATE_EVENTS, _RATE_TIME = 8192, HOUR / 6  # the rate looks back over at least both
 
 
@@ -35,7 +35,7 @@ class Clock(Stateful):
     recent_time = stored("recent_time", 0.0)
 
     def __init__(self, relaxes: bool = False) -> None:
-        """With `relaxes`, maintenance is rarer in a busy stream, where it would come several times a second."""
+        """With `relaxes`, maintenance is rarer in a busy stream, where it would come many times a second."""
         super().__init__()
         self._relaxes = relaxes
 

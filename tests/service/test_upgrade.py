@@ -55,7 +55,7 @@ def load(shop, recording):
     shop.commit(commits)
 
 
-@pytest.mark.parametrize("release", ["0.2.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 def test_state_routed_messages_and_commits_of_an_earlier_release_go_on(shop, release):
     recording = msgspec.msgpack.decode(lzma.decompress((FIXTURES / f"{release}.msgpack.xz").read_bytes()))
     load(shop, recording)

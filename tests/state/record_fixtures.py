@@ -13,9 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
+from stream_ad import Stream
+from stream_ad.models.folder import load_model
 from stream_ad.state.packing import FORMAT
 from tests.support import logs, pictures, series, texts
-from tests.support.streams import Run, batch_of, noise, pipeline, records
+from tests.support.streams import Run, batch_of, noise, pipeline, records, run
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -68,6 +70,21 @@ def _sessions():
     return rows[:1300], rows[1300:]
 
 
+def _payments():
+    turns = np.arange(900)
+    rows = records(noise(900, 2), card=[f"c{it % 7}" for it in turns], shop=[f"s{it % 3}" for it in turns])
+    rows = [row | {"at": series.MONDAY + 7 * turn} for turn, row in enumerate(rows)]
+    return rows[:800], rows[800:]
+
+
+def model_cases():
+    """Each has its settings, the messages to train on, and further ones."""
+    rows = records(noise(440))
+    yield "records-model", {}, (rows[:400], rows[400:])
+    yield "metrics-model", {"kind": "metrics", "key": "shop", "time": "at"}, _seasons()
+    yield "logs-model", {"kind": "logs"}, _heartbeat()
+
+
 def cases(folder):
     """Each has its settings, and the messages before and after the snapshot."""
     yield "fleet", {"kind": "metrics", "key": "host", "time": "at", "time_zone": "Etc/GMT+5"}, _fleet()
@@ -78,6 +95,13 @@ def cases(folder):
         {"key": "shop", "redact": "x1", "detectors": [{"knn": {"window": 256}}, {"hbos": {"window": 256}}]},
         _shift(),
     )
+    payments = _payments()
+    features = {"uses": {"count": True, "over": "1h"}, "shops": {"distinct": "shop", "over": "1h"}}
+    features |= {"pause": {"since_last": True}, "times_usual": {"ratio_to_usual": "x0"}}
+    limits = {"limits": {"uses": {"above": 500}}}
+    yield "features", {"key": "card", "time": "at", "features": features, "alerts": limits}, payments
+    window = {"every": "1m", "count": True, "sum": "x0"}
+    yield "windows", {"kind": "metrics", "time": "at", "window": window}, payments
     yield "heartbeat", {"kind": "logs"}, _heartbeat()
     sessions = {"kind": "logs", "key": "pod", "session": r"(order-\d+)|[('\"]x", "redact": "user"}
     yield "sessions", sessions, _sessions()
@@ -104,18 +128,26 @@ def record(name, settings, before, after, folder):
     parts = dict(partition.snapshot(everything=True))
     held = {"keys": partition.keys, "open": partition.open_incidents}
     sequel = Run(chosen, partition).feed(after)
-    described = held | {
+    ended = {"resolved": [it.id for it in sequel.resolved], "causes": [it.cause for it in sequel.resolved]}
+    for part, content in parts.items():
+        (folder / part).write_bytes(content)
+    _archive(name, folder, settings, after, sequel, held | ended)
+
+
+def record_model(name, settings, before, after, folder):
+    Stream.train(batch_of(before).values, **settings).save(folder)
+    _archive(name, folder, settings, after, run(after, model=load_model(folder), **settings), {})
+
+
+def _archive(name, folder, settings, after, sequel, more):
+    described = more | {
         "settings": settings,
         "messages": [base64.b64encode(value).decode() for value in batch_of(after).values],
         "scores": sequel.scores.round(4).tolist(),
-        "resolved": [alert.id for alert in sequel.resolved],
-        "causes": [alert.cause for alert in sequel.resolved],
     }
-    for part, content in parts.items():
-        (folder / part).write_bytes(content)
     (folder / "sequel.json").write_text(json.dumps(described).replace(str(folder), "{folder}"))
     shutil.make_archive(FIXTURES / f"{name}-{FORMAT}", "zip", folder)
-    print(name, held, described["causes"])
+    print(name, more)
 
 
 if __name__ == "__main__":
@@ -125,3 +157,7 @@ if __name__ == "__main__":
                 record(name, settings, before, after, Path(scratch))
             for part in Path(scratch).glob("keys-*"):
                 part.unlink()
+    for name, settings, (before, after) in model_cases():
+        if not (FIXTURES / f"{name}-{FORMAT}.zip").exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                record_model(name, settings, before, after, Path(scratch))
