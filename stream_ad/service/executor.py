@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -55,19 +56,20 @@ class PipelineExecutor:
             self.step_size = min(2 * self.step_size, self._step_sizes[-1])
 
     async def timed(self, work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
-        """The result, and the seconds that it took once its turn had come."""
-
-        def watched() -> tuple[Result, float]:
-            self._busy[threading.get_ident()] = began = time.monotonic()
-            try:
-                return work(*arguments), time.monotonic() - began
-            finally:
-                del self._busy[threading.get_ident()]
-
-        return await GATE.run(self._threads, watched, _SHORT_SECONDS if self._has_short_steps else 0)
+        """For a step. The result, and the seconds that it took once its turn had come."""
+        block = _SHORT_SECONDS if self._has_short_steps else 0
+        return await GATE.run(self._threads, partial(self._watched, work, *arguments), block)
 
     async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
-        return (await self.timed(work, *arguments))[0]
+        """The work may need the event loop, as a restore does."""
+        return (await GATE.run(self._threads, partial(self._watched, work, *arguments)))[0]
+
+    def _watched(self, work: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+        self._busy[threading.get_ident()] = began = time.monotonic()
+        try:
+            return work(*arguments), time.monotonic() - began
+        finally:
+            del self._busy[threading.get_ident()]
 
     async def run_aside(self, work: Callable[[], Result]) -> Result:
         """For short work that should not queue behind a batch of every other partition."""
