@@ -27,8 +27,9 @@ def load(shop, recording):
     def in_text(text):
         return re.sub("[0-9a-f]{32}", lambda old: ids[old[0]], text)
 
-    def in_bytes(origin):
-        return bytes.fromhex(ids[origin[:16].hex()]) + origin[16:]
+    def in_bytes(header):
+        """An origin begins with its topic's id."""
+        return bytes.fromhex(ids.get(old := header[:16].hex(), old)) + header[16:]
 
     def in_manifest(value):
         manifest = json.loads(in_text(value[6:].decode()))
@@ -43,7 +44,7 @@ def load(shop, recording):
         for partition, key, value, headers, timestamp in topic["records"]:
             if suffix.endswith("state") and key.startswith(b"L") and value:
                 value = in_manifest(value)
-            headers = [(header, in_bytes(origin)) for header, origin in headers or ()]
+            headers = [(header, in_bytes(it)) for header, it in headers or ()]
             # The others have the recording's wall clock, which may be ahead of the broker's.
             producer.produce(
                 name, value, key, partition, headers=headers, timestamp=timestamp if suffix == "in" else 0
