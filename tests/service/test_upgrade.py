@@ -62,8 +62,9 @@ def test_state_routed_messages_and_commits_of_an_earlier_release_go_on(shop, rel
     load(shop, recording)
     shop.pipelines(**PIPELINES)
     recorded, routed = len(recording["in"]["records"]), f"{shop.app}.routed.routed"
-    first = next(shop.kafka.read(routed, 0))  # only the snapshot knows that it has come before
-    shop.kafka.send(routed, [(first.key(), first.value())], partition=0, headers=first.headers())
+    # Only the snapshot knows that it has come before.
+    first = next(it for it in shop.kafka.read(routed, 0) if it.value())
+    shop.kafka.send(routed, [(first.key(), first.value())], partition=0, headers=first.headers()[-1:])
     send(shop, recorded, recorded + 200)
     worker = shop.start().ready()
     shop.settle()
