@@ -80,6 +80,7 @@ class Group(msgspec.Struct):
     revision: int = 0
 
     def admits(self, member: Member) -> bool:
+        """One that was told of while this was open."""
         first, alert = next(iter(self.members.values())).alert, member.alert
         if "blind" in (first.type, alert.type):  # each partition tells of it, whenever it finds out
             is_alike = (first.type, first.pipeline, first.rule) == (alert.type, alert.pipeline, alert.rule)
@@ -89,8 +90,7 @@ class Group(msgspec.Struct):
         time, within = member.time, _SAME_ENTITY if member.entity in self.entities else _OTHER_ENTITY
         if time == NO_TIME or not self.first - within <= time <= self.last + within:
             return False
-        was_open = self.open > 0 or member.told_at < self.ended
-        return was_open and max(self.last, time) - min(self.first, time) <= _LONGEST_SPREAD
+        return max(self.last, time) - min(self.first, time) <= _LONGEST_SPREAD
 
     def rank(self) -> tuple[bool, float]:
         """Lowest for the strongest."""
@@ -158,9 +158,8 @@ class IncidentGrouper(msgspec.Struct):
         self.told, self.untold = [], {}
 
     def _join(self, member: Member) -> Group:
-        group = next(
-            (it for it in islice(reversed(self.groups.values()), _REMEMBERED) if it.admits(member)), None
-        )
+        latest, told_at = islice(reversed(self.groups.values()), _REMEMBERED), member.told_at
+        group = next((it for it in latest if (it.open or told_at < it.ended) and it.admits(member)), None)
         if group is None:
             name = member.alert.id
             while name in self.groups:  # the input topic was made anew, and its offsets repeat
