@@ -44,10 +44,11 @@ class Readings:
         self._is_counter = np.array([_IS_COUNTER[it] for it in fields])
         self._chance = np.random.default_rng(seed)
 
-    def at(self, second):
+    def at(self, second, step=INTERVAL):
+        """A counter's rate is equally noisy at any `step` between readings."""
         noise = self._chance.normal(size=len(self._levels))
         gauges = self._levels * (1 + 0.2 * np.sin(second * 2 * np.pi / 86_400) + 0.05 * noise)
-        totals = 100 * self._levels * (second - _BOOTED + 0.5 * noise)
+        totals = 100 * self._levels * (second - _BOOTED + step / 30 * noise)
         return np.where(self._is_counter, totals, gauges)
 
 

@@ -13,6 +13,7 @@ from stream_ad.cli.main import main
 from stream_ad.engine.pipeline import Pipeline
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.kinds.metrics.scorer import SeriesScorer
+from stream_ad.kinds.metrics.state import GROUP
 from stream_ad.service import worker
 from stream_ad.service.checkpoint import schedule
 from stream_ad.topology.schema import pipeline_settings
@@ -29,7 +30,8 @@ def learn(until):
     for second in [*range(until - 14 * 86_400, lately.start, 300), *lately]:
         for slot in store.slots() if second == lately.start else ():
             store[slot]["cadence"] = 1000 * INTERVAL  # as if it had always reported that often
-        fields = (dict(zip(FIELDS, readings.at(second).tolist(), strict=True)) for _ in range(VARIANTS))
+        step = INTERVAL if second >= lately.start - 300 else 300
+        fields = (dict(zip(FIELDS, readings.at(second, step).tolist(), strict=True)) for _ in range(VARIANTS))
         metrics = [{"name": f"v{at}", "fields": it, "timestamp": second} for at, it in enumerate(fields)]
         partition.apply(pipeline.prepare(MessageBatch.numbered(list(map(msgspec.json.encode, metrics)))))
     series = np.stack([store[1 + at] for at in range(VARIANTS)])
@@ -51,6 +53,8 @@ def start_mature(variants):
             fields = [FIELDS.index(it if it in FIELDS else it.partition("_")[2]) for it in names]
             block.view(np.uint8)[:] = variants[slot % VARIANTS, fields].flatten()
             block["column"], block["family"] = list(columns), list(columns.values())
+            rows = np.arange(len(block))
+            block["products"][rows, rows % GROUP] = np.pi / 2  # of independent Gaussian fields
 
         store._add_series = add_copies
 
