@@ -44,3 +44,9 @@ def test_collectds_values_are_named_after_their_plugin_type_and_source():
 )
 def test_another_shape_is_a_dead_letter(format, message):
     assert causes(read(message, format=format)) == ["wrong_format"]
+
+
+@pytest.mark.parametrize("fields", ["a=1.5i", "a=1e3u,b=2", "a=1ui"])
+def test_line_protocol_refuses_an_integer_that_is_none(fields):
+    [letter] = read(f"cpu {fields} 1700000000000000000".encode(), format="influx").dead_letters
+    assert letter.cause == "wrong_format"

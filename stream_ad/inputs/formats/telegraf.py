@@ -32,6 +32,7 @@ _BETWEEN = re.compile(r"(?:\s++|#.*+)*+")
 _ESCAPE, _ESCAPE_IN_TEXT = re.compile(r"\\([, =])"), re.compile(r'\\(["\\])')
 _FLAGS = {spelt: word == "true" for word in ("true", "false") for spelt in (word, word.title(), word.upper())}
 _FLAGS |= {"t": True, "T": True, "f": False, "F": False}
+_BAD_INTEGER = re.compile(r"[.eEu][+-]?\d*+[iu](?:,|\Z)")  # such as 1.5i, which without its i is JSON
 _decode_numbers = msgspec.json.Decoder(dict[str, int | float]).decode
 _SPECIAL = re.compile(r"[,=\\]")
 
@@ -117,7 +118,7 @@ def _tags(text: str) -> dict[str, str]:
 
 def _plain_numbers(fields: str) -> dict[str, float] | None:
     """Most lines hold nothing else, and as JSON they are read in a fifth of the time."""
-    if '"' in fields or "\\" in fields:
+    if '"' in fields or "\\" in fields or _BAD_INTEGER.search(fields):
         return None
     pairs = f"{fields},".replace("i,", ",").replace("u,", ",")[:-1].replace("=", '":').replace(",", ',"')
     try:
