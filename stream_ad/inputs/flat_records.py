@@ -8,7 +8,7 @@ from typing import Any, overload
 import msgspec
 
 _SCALAR: Any = int | float | str | bool | None
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class FlatRecords(Sequence[dict[str, Any]]):
@@ -20,7 +20,7 @@ class FlatRecords(Sequence[dict[str, Any]]):
     @classmethod
     def of(cls, messages: Sequence[bytes]) -> "FlatRecords | None":
         """None if any is nested, or has a name that the first lacks. Raises ValueError for bad JSON."""
-        first = _decode_object(messages[0])
+        first = decode_object(messages[0])
         if not first or not {dict, list}.isdisjoint(map(type, first.values())):
             return None
         try:
@@ -50,7 +50,7 @@ class FlatRecords(Sequence[dict[str, Any]]):
         return len(self._messages)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(_decode_object, self._messages)
+        return map(decode_object, self._messages)
 
     @overload
     def __getitem__(self, at: int) -> dict[str, Any]: ...
@@ -59,7 +59,7 @@ class FlatRecords(Sequence[dict[str, Any]]):
     def __getitem__(self, at: int | slice) -> "dict[str, Any] | FlatRecords":
         if isinstance(at, slice):
             return FlatRecords(self._messages[at], self._structs[at], self._attributes)
-        return _decode_object(self._messages[at])
+        return decode_object(self._messages[at])
 
 
 @lru_cache(maxsize=64)

@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_ad import limits
 from stream_ad.inputs.event_counts import check_json
-from stream_ad.inputs.flat_records import FlatRecords
+from stream_ad.inputs.flat_records import FlatRecords, decode_object
 from stream_ad.inputs.messages import Unreadable
 from stream_ad.inputs.paths import Path, format_path, lookup
 
@@ -19,7 +19,6 @@ STARTS_AS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*["}]')
 
 _decoder = msgspec.json.Decoder()
 _decode = _decoder.decode
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 _SMALL_MESSAGE_BYTES = 2 * limits.VALUES_PER_EVENT  # no more values than the limit fit in these
 _MAX_REPEATED_VALUES = 500 * limits.VALUES_PER_EVENT
 _TYPE_NAMES = {str: "a string", list: "a list", bool: "true or false", type(None): "null"}
@@ -63,7 +62,7 @@ def read_plain_records(messages: Sequence[Any], by_column: bool = False) -> Sequ
         brackets = np.flatnonzero((np.frombuffer(b"".join(messages), np.uint8) | 0x20) == ord("{"))  # and "["
         if np.diff(brackets.searchsorted(ends), prepend=0).max() > limits.NESTING:
             return None
-        return list(map(_decode_object, messages))
+        return list(map(decode_object, messages))
     except (ValueError, RecursionError):
         return None
 

@@ -84,11 +84,8 @@ class SourceProgress:
         async with self._reading:
             if self._ends_at < since or len(self._ends) != source.partitions:
                 began = time.monotonic()
-                self._ends, self._ends_at, self._read_at = (
-                    await context.admin.end_offsets(source),
-                    began,
-                    -math.inf,
-                )
+                self._ends = await context.admin.end_offsets(source)
+                self._ends_at, self._read_at = began, -math.inf
             if time.monotonic() - self._read_at >= POLL_SECONDS:
                 self._update(context, await source_commits(context))
                 self._read_at = time.monotonic()

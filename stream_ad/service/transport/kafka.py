@@ -110,9 +110,8 @@ class Transport:
 
     async def subscribe(self, added: Mapping[str, list[str]]) -> None:
         """Adds input topics, each with the routed topics whose partitions go along with its own."""
-        if (
-            sources := {**self._assignor.subscription.sources, **added}
-        ) != self._assignor.subscription.sources:
+        sources = {**self._assignor.subscription.sources, **added}
+        if sources != self._assignor.subscription.sources:
             self._assignor.subscription.sources = sources
             await self.app.consumer.subscribe(
                 {*sources, *(each for name in sources for each in sources[name])}
