@@ -75,12 +75,13 @@ class LocalBroker:
                 continue
         raise RuntimeError(f"Kafka did not start:\n{self._log.read_text()[-4000:]}")
 
-    def peer(self):
+    @property
+    def controller_port(self):
+        return int(re.search(r"quorum.voters=.*:(\d+)", (self._folder / "server.properties").read_text())[1])
+
+    def peer(self, controller_port=None):
         """A second broker for this one's cluster, not yet started."""
-        voters = re.search(
-            r"controller.quorum.voters=(.*)", (self._folder / "server.properties").read_text()
-        )[1]
-        port = free_port()
+        port, voters = free_port(), f"1@127.0.0.1:{controller_port or self.controller_port}"
         settings = {"process.roles": "broker", "node.id": 2, "controller.quorum.voters": voters}
         return LocalBroker(settings | {"listeners": f"PLAINTEXT://127.0.0.1:{port}"}, port=port)
 

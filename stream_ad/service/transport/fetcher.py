@@ -6,6 +6,7 @@ have just been asked for, and one for long polls of those that had nothing.
 """
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ from stream_ad.service.transport.corrections import is_abort_marker
 _SHORT_POLL_MILLIS, _LONG_POLL_MILLIS = 10, 1_000
 _PARTITION_BYTES, _RESPONSE_BYTES = 2**20, 16 * 2**20
 _BATCH_BYTES, _BATCH_MESSAGES = 2 * 2**20, 4_096  # handed out at once, decompressed
-_RETRY_SECONDS = 0.1
+_RETRY_SECONDS, _LOOKUP_SECONDS = 0.1, 3
 
 
 class OffsetOutOfRange(Exception):
@@ -94,6 +95,8 @@ class _Fetch:
     broker: int | None = None
     was_empty: bool = False
     is_long_polled: bool = False
+    has_timed_out: bool = False
+    failure: Exception | None = None  # until a broker serves it
 
     def belongs_to(self, broker: int | None, is_long: bool) -> bool:
         is_open = self.broker == broker and not self.answer.done()
@@ -108,6 +111,7 @@ class Fetcher:
         # The oldest first, since only the first in a request gets a batch of any size.
         self._fetches: dict[TopicPartition, _Fetch] = {}
         self._polls: dict[tuple[int | None, bool], asyncio.Task[None]] = {}
+        self._next_lookup = 0.0
 
     async def start(self) -> None:
         await self._client.bootstrap()
@@ -118,12 +122,20 @@ class Fetcher:
         await self._client.close()
 
     async def fetch(self, partition: TopicPartition, offset: int, seconds: float) -> FetchedBatch:
-        """Waits so long for messages. Until it is called again, it holds one response at most."""
+        """Waits so long for messages. Until it is called again, it holds one response at most.
+
+        A partition that no broker serves must not pass for idle, so that raises. But the first wait never
+        does, which lets a caller that retries for ever give up its turn, or end after `withdraw`.
+        """
         fetch = self._fetches.get(partition)
         if fetch is None or fetch.offset != offset:
             fetch = self._ask(partition, offset, None)
         if not fetch.answer.done():
             await asyncio.wait([fetch.answer], timeout=seconds)
+        if not fetch.answer.done():
+            if fetch.failure and fetch.has_timed_out:
+                raise fetch.failure.with_traceback(None)
+            fetch.has_timed_out = True
         if (answer := fetch.answer.result() if fetch.answer.done() else None) is None:
             return FetchedBatch(partition, [], offset, fetch.partition_end)
         self._fetches.pop(partition, None)
@@ -147,6 +159,7 @@ class Fetcher:
 
     def _ask(self, partition: TopicPartition, offset: int, partition_end: int | None) -> _Fetch:
         self.withdraw(partition)
+        self._client.add_topic(partition.topic)
         fetch = self._fetches[partition] = _Fetch(offset, partition_end)
         self._send_to_leader(partition, fetch)
         return fetch
@@ -166,8 +179,10 @@ class Fetcher:
                 fetch.is_long_polled = is_long
             try:
                 failed = await self._request(broker, is_long, fetches)
-            except (errors.KafkaError, OSError):
+            except (errors.KafkaError, OSError) as error:
                 failed = fetches
+                for fetch in fetches.values():
+                    fetch.failure = error
             except Exception as error:  # or the tasks would wait for ever
                 failed = {}
                 for fetch in (it for it in fetches.values() if not it.answer.done()):
@@ -180,7 +195,10 @@ class Fetcher:
     ) -> dict[TopicPartition, _Fetch]:
         """Returns those that this broker cannot serve."""
         if broker is None or broker < 0:
-            return fetches
+            raise errors.LeaderNotAvailableError
+        if time.monotonic() > self._next_lookup:  # a former leader goes on answering, late or with nothing
+            self._next_lookup = time.monotonic() + _LOOKUP_SECONDS
+            self._client.force_metadata_update()
         by_topic = defaultdict(list)
         for (topic, number), fetch in fetches.items():
             by_topic[topic].append((number, fetch.offset, _PARTITION_BYTES))
@@ -191,6 +209,7 @@ class Fetcher:
         for topic, answers in (await self._client.send(broker, request, group=connection)).topics:
             for number, code, _, end, *rest, data in answers:
                 fetch = fetches[partition := TopicPartition(topic, number)]
+                fetch.failure = errors.for_code(code)() if code else None
                 if code and code not in _LASTING_ERRORS:
                     continue
                 del unserved[partition]
@@ -204,14 +223,14 @@ class Fetcher:
                     # Beside the aborted transactions, each version of the response has other numbers.
                     aborted = next((it for it in rest if isinstance(it, list)), None)
                     fetch.answer.set_result(_Response(data, aborted, fetch.offset))
-                elif not fetch.was_empty:
+                elif self._client.cluster.leader_for_partition(partition) != broker:
+                    self._send_to_leader(partition, fetch)
+                else:
                     fetch.was_empty = True
                     self._keep_polling(broker, is_long=True)
         return unserved
 
     async def _find_leaders(self, fetches: dict[TopicPartition, _Fetch]) -> None:
-        for topic in {it.topic for it in fetches}:
-            self._client.add_topic(topic)
         await self._client.force_metadata_update()
         cluster = self._client.cluster
         if all(cluster.leader_for_partition(at) == it.broker for at, it in fetches.items()):
