@@ -50,3 +50,10 @@ def test_another_shape_is_a_dead_letter(format, message):
 def test_line_protocol_refuses_an_integer_that_is_none(fields):
     [letter] = read(f"cpu {fields} 1700000000000000000".encode(), format="influx").dead_letters
     assert letter.cause == "wrong_format"
+
+
+@pytest.mark.parametrize("beside", ["", ',text="x"'])
+def test_a_number_in_line_protocol_is_the_same_whatever_is_beside_it(beside):
+    line = f"cpu a=7,b=7i,c=7u,d=-0,e=9007199254740993,f=9007199254740993i,g=1.5{beside}"
+    [metric] = read(line.encode(), format="influx").events.documents
+    assert repr([*metric["fields"].values()][:7]) == repr([7.0, 7, 7, -0.0, 2.0**53, 2**53 + 1, 1.5])

@@ -120,7 +120,9 @@ def _plain_numbers(fields: str) -> dict[str, float] | None:
     """Most lines hold nothing else, and as JSON they are read in a fifth of the time."""
     if '"' in fields or "\\" in fields or _BAD_INTEGER.search(fields):
         return None
-    pairs = f"{fields},".replace("i,", ",").replace("u,", ",")[:-1].replace("=", '":').replace(",", ',"')
+    # Without an i or a u, even a whole number is a float, which in JSON takes an exponent.
+    numbers = f"{fields},".replace(",", "e0,").replace("ie0,", ",").replace("ue0,", ",")
+    pairs = numbers[:-1].replace("=", '":').replace(",", ',"')
     try:
         return _decode_numbers(f'{{"{pairs}}}')
     except ValueError:
