@@ -18,7 +18,6 @@ from stream_ad.detectors.neighbours import (
     Indices,
     bound_on_kth,
     empty_tile,
-    indices_below,
     squared_distances,
     tile_distances,
     tile_size,
@@ -27,6 +26,7 @@ from stream_ad.detectors.simd import (
     WIDTH,
     blend,
     broadcast,
+    count_less,
     less_mask,
     load,
     minimum,
@@ -35,6 +35,7 @@ from stream_ad.detectors.simd import (
     reduce_min,
     store,
     trailing_zeros,
+    where_less,
 )
 from stream_ad.kernels import Floats, Records, Singles, kernel
 from stream_ad.state.stores import Blocks
@@ -49,6 +50,7 @@ SMALLEST_REACH = 0.02
 _HEADER = np.dtype([("mark", np.float32), ("end", np.float32), ("last", np.float32)])
 _BUILT = -2
 _ROWS_BEFORE_ENTRIES = 5
+_WORD = 64  # values whose comparisons fill the bits of one integer
 
 
 class _Lists(NamedTuple):
@@ -69,6 +71,7 @@ class _Search(NamedTuple):
     distances: Singles
     candidates: Singles
     indices: Indices
+    ranks: Singles  # of the candidates
     ranked: Singles
     positions: Singles  # of the ranked distances
 
@@ -136,7 +139,10 @@ def _factors(queries: Queries, models: Blocks, window: int, most: int, room: int
                 squared_distances(block, max(0, new - span), new, row, distances)
                 count = _list_nearest(distances, max(0, new - span), new, own, search)
             _insert(lists, distances, max(0, new - span), new, k, search)
-            _append(lists, new % span, own, count, k)
+            ring = new % span
+            for at in range(len(own)):
+                lists.entries[ring, at] = own[at]
+            _summarise(lists, ring, count, k)
             if new >= span:
                 _expire(lists, block, new + 1 - span, new + 1, k, search)
             searched = False
@@ -168,22 +174,16 @@ def _factor(lists: _Lists, own: Singles, start: int, k: int) -> float:
     return density / k * (reach / k + SMALLEST_REACH)
 
 
-@kernel(allocates=False)
-def _append(lists: _Lists, ring: int, entry: Singles, count: int, k: int) -> None:
-    for at in range(len(entry)):
-        lists.entries[ring, at] = entry[at]
-    _summarise(lists, ring, count, k)
-
-
 @kernel
 def _new_search(window: int, fields: int, room: int) -> _Search:
-    candidates = np.empty(window + 3 * room + WIDTH, np.float32)
+    candidates = np.empty(window + 3 * room + 4 * WIDTH, np.float32)
     rows, indices = np.empty((TILE, fields), np.float32), np.empty(window, np.uint32)
     return _Search(
         rows,
         empty_tile(window),
         candidates,
         indices,
+        np.empty_like(candidates),
         np.empty(room + 1, np.float32),
         np.empty(room + 1, np.float32),
     )
@@ -195,22 +195,25 @@ def _list_nearest(distances: Singles, start: int, end: int, entry: Singles, sear
     room, candidates, indices = len(entry) // 2, search.candidates, search.indices
     ranked, positions = search.ranked, search.positions
     bound = bound_on_kth(distances, end - start, room, candidates)
-    found = indices_below(distances, end - start, bound, indices)
+    found = _indices_below(distances, end - start, bound, indices)
     for at in range(found):
         candidates[at] = distances[indices[at]]
-    store(candidates, found, broadcast(np.inf))
+    _count_smaller(candidates, found, search.ranks)
     for rank in range(room + 1):
         ranked[rank] = positions[rank] = np.inf
-    for at in range(found - 1, -1, -1):
-        rank = 0
-        for first in range(0, found, WIDTH):
-            rank += popcount(less_mask(load(candidates, first), broadcast(candidates[at])))
+    for at in range(found):
         # Those that do not make the list all go to one place beyond it, which spares a branch.
-        rank = min(rank, room)
-        while ranked[rank] < np.inf:
-            rank += 1
-        ranked[rank], positions[rank] = candidates[at], start + np.int64(indices[at])
-        ranked[room] = np.inf
+        place = np.uint64(min(search.ranks[at], np.float32(room)))
+        ranked[place], positions[place] = candidates[at], at
+    for rank in range(min(found, room)):
+        if ranked[rank] < np.inf:
+            at = int(positions[rank])
+        else:  # equal distances went to one place, and the latest of them kept it
+            at -= 1
+            while candidates[at] != ranked[rank - 1]:
+                at -= 1
+            ranked[rank] = candidates[at]
+        positions[rank] = start + np.int64(indices[at])
     for rank in range(room):
         entry[rank], entry[room + rank] = ranked[rank], positions[rank]
     position = end - 1
@@ -219,6 +222,45 @@ def _list_nearest(distances: Singles, start: int, end: int, entry: Singles, sear
             entry[found], entry[room + found], found = bound, position, found + 1
         position -= 1
     return min(found, room)
+
+
+@kernel(allocates=False)
+def _indices_below(values: Singles, count: int, limit: np.float32, indices: Indices) -> int:
+    """`neighbours.indices_below` for when most words hold some such value. That one is faster for fewer."""
+    found, whole = 0, count - count % _WORD
+    for first in range(0, whole, _WORD):
+        bits = 0
+        for lane in range(0, _WORD, WIDTH):
+            bits |= less_mask(load(values, first + lane), broadcast(limit)) << lane
+        place, found = found, found + popcount(bits)
+        # Four at a time, set or not, since a branch on each bit would mostly be mispredicted.
+        # No write passes the word's own end: `place` starts at `first` at most, and four divides _WORD.
+        while True:
+            for at in range(4):
+                indices[np.uint64(place + at)] = first + trailing_zeros(bits)
+                bits &= bits - 1
+            place += 4
+            if not bits:
+                break
+    for at in range(whole, count):
+        indices[found] = at
+        found += values[at] < limit
+    return found
+
+
+@kernel(allocates=False)
+def _count_smaller(values: Singles, count: int, out: Singles) -> None:
+    """For each of the first `count` values, how many are smaller. Both arrays need three vectors to spare."""
+    for first in range(0, count, 3 * WIDTH):
+        a = b = c = broadcast(0)
+        for at in range(count):
+            value = broadcast(values[at])
+            a = count_less(a, value, load(values, first))
+            b = count_less(b, value, load(values, first + WIDTH))
+            c = count_less(c, value, load(values, first + 2 * WIDTH))
+        store(out, first, a)
+        store(out, first + WIDTH, b)
+        store(out, first + 2 * WIDTH, c)
 
 
 @kernel(allocates=False)
@@ -242,19 +284,13 @@ def _rebuild(
 def _summarise(lists: _Lists, ring: int, count: int, k: int) -> None:
     """Sets what is kept beside a list that was just searched for."""
     entries = lists.entries
-    lists.horizons[ring] = entries[ring, entries.shape[1] // 2 - 1]
-    lists.kth[ring] = entries[ring, min(k, count) - 1]
-    lists.oldest[ring], lists.counts[ring] = _oldest(entries, ring), count
-
-
-@kernel(allocates=False)
-def _oldest(entries: Singles, ring: int | np.int64) -> np.float32:
     room, oldest = entries.shape[1] // 2, broadcast(np.inf)
     for first in range(room - WIDTH, -WIDTH, -WIDTH):
-        oldest = minimum(
-            oldest, blend(oldest, load(entries, (2 * ring + 1) * room + first), broadcast(-first))
-        )
-    return np.float32(reduce_min(oldest))
+        positions = blend(oldest, load(entries, (2 * ring + 1) * room + first), broadcast(-first))
+        oldest = minimum(oldest, positions)
+    lists.horizons[ring] = entries[ring, room - 1]
+    lists.kth[ring] = entries[ring, min(k, count) - 1]
+    lists.oldest[ring], lists.counts[ring] = reduce_min(oldest), count
 
 
 @kernel(allocates=False)
@@ -269,21 +305,20 @@ def _insert(lists: _Lists, distances: Singles, start: int, new: int, k: int, sea
     rest = beyond[unwrapped:]
     for at in range(count - unwrapped):
         rest[at] = near[at] > lists.horizons[at]
-    reached = indices_below(beyond, count, np.float32(1), search.indices)
+    reached = _indices_below(beyond, count, np.float32(1), search.indices)
     for at in search.indices[:reached]:
         _prefetch_list(entries, ring + at if at < unwrapped else at - unwrapped)
     for at in search.indices[:reached]:
         other, distance = ring + at if at < unwrapped else at - unwrapped, distances[at]
-        rank = 0
         for first in range(room - WIDTH, -WIDTH, -WIDTH):
-            rank += popcount(
-                less_mask(load(entries, 2 * room * other + first), broadcast(distance)) >> max(-first, 0)
-            )
-        for cells in (2 * room * other, 2 * room * other + room):
-            for first in range(room - WIDTH, -WIDTH, -WIDTH):
-                stay, move = load(entries, cells + first), load(entries, cells + first - 1)
-                store(entries, cells + first, blend(stay, move, broadcast(rank - first)))
-        entries[other, rank], entries[other, room + rank] = distance, new
+            # Nearer neighbours stay, the new one takes the first other place, and the rest move up.
+            cell, own, lowest = 2 * room * other + first, broadcast(distance), broadcast(-np.inf)
+            here = blend(lowest, load(entries, cell), broadcast(-first))
+            before = blend(lowest, load(entries, cell - 1), broadcast(1 - first))
+            moved = where_less(before, own, own, before)
+            moved_at = where_less(before, own, broadcast(new), load(entries, cell + room - 1))
+            store(entries, cell + room, where_less(here, own, load(entries, cell + room), moved_at))
+            store(entries, cell, where_less(here, own, load(entries, cell), moved))
         held = min(int(lists.counts[other]) + 1, room)
         lists.counts[other], lists.kth[other] = held, entries[other, min(k, held) - 1]
         lists.horizons[other] = min(lists.horizons[other], entries[other, room - 1])
@@ -294,17 +329,16 @@ def _expire(lists: _Lists, block: Singles, start: int, end: int, k: int, search:
     """Takes the event before `start` out of all lists."""
     entries = lists.entries
     room, short = entries.shape[1] // 2, 0
-    reached = indices_below(lists.oldest, len(entries), np.float32(start), search.indices)
+    reached = _indices_below(lists.oldest, len(entries), np.float32(start), search.indices)
     for ring in search.indices[:reached]:
         _prefetch_list(entries, np.int64(ring))
     for ring in search.indices[:reached]:
-        rank = room
+        rank, oldest, empty = room, broadcast(np.inf), broadcast(np.inf)
         for first in range(room - WIDTH, -WIDTH, -WIDTH):
-            positions = blend(
-                broadcast(np.inf), load(entries, (2 * ring + 1) * room + first), broadcast(-first)
-            )
+            positions = blend(empty, load(entries, (2 * ring + 1) * room + first), broadcast(-first))
             gone = less_mask(positions, broadcast(start))
             rank = first + trailing_zeros(gone) if gone else rank
+            oldest = minimum(oldest, where_less(positions, broadcast(start), empty, positions))
         if rank < room:
             for cells in (2 * room * ring, 2 * room * ring + room):
                 for first in range((room - 2) % WIDTH + 1 - WIDTH, room - WIDTH, WIDTH):
@@ -313,9 +347,7 @@ def _expire(lists: _Lists, block: Singles, start: int, end: int, k: int, search:
             entries[ring, room - 1] = entries[ring, 2 * room - 1] = np.inf
             lists.counts[ring] -= 1
             short += lists.counts[ring] < k
-        lists.kth[ring] = entries[ring, k - 1]
-    for ring in search.indices[:reached]:
-        lists.oldest[ring] = _oldest(entries, np.int64(ring))
+        lists.kth[ring], lists.oldest[ring] = entries[ring, k - 1], reduce_min(oldest)
     ring = 0
     while short:
         if lists.counts[ring] < k:

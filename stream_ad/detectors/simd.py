@@ -113,6 +113,27 @@ def less_mask(typing: Any, one: Any, other: Any) -> Any:
 
 
 @_operation
+def count_less(typing: Any, counts: Any, one: Any, other: Any) -> Any:
+    """`counts`, plus one in each lane in which `one` is less than `other`."""
+
+    def build(builder: Any, counts: Any, one: Any, other: Any) -> Any:
+        more = builder.fadd(counts, _VECTOR([1.0] * WIDTH))
+        return builder.select(builder.fcmp_ordered("<", one, other), more, counts)
+
+    return _built(_vector(_vector, _vector, _vector), build)
+
+
+@_operation
+def where_less(typing: Any, one: Any, other: Any, chosen: Any, rest: Any) -> Any:
+    """`chosen` in the lanes in which `one` is less than `other`, and `rest` in the others."""
+
+    def build(builder: Any, one: Any, other: Any, chosen: Any, rest: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", one, other), chosen, rest)
+
+    return _built(_vector(_vector, _vector, _vector, _vector), build)
+
+
+@_operation
 def blend(typing: Any, front: Any, back: Any, at: Any) -> Any:
     """The lanes of `front` before the one whose number `at` repeats, and then those of `back`."""
 
@@ -141,4 +162,5 @@ def popcount(typing: Any, bits: Any) -> Any:
 
 @_operation
 def trailing_zeros(typing: Any, bits: Any) -> Any:
-    return _built(types.int64(types.int64), lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
+    """64 if no bit is set."""
+    return _built(types.int64(types.int64), lambda builder, bits: builder.cttz(bits, cgutils.false_bit))

@@ -17,7 +17,7 @@ from stream_ad.detectors import registry
 from stream_ad.detectors.base import Queries
 from stream_ad.detectors.hst import limits_of
 from stream_ad.detectors.iforest import average_path
-from stream_ad.detectors.lof import SMALLEST_REACH
+from stream_ad.detectors.lof import SMALLEST_REACH, _indices_below
 from stream_ad.detectors.neighbours import (
     empty_tile,
     kth_smallest,
@@ -73,10 +73,11 @@ def test_lof_agrees_with_scikit_learn_as_the_window_slides(first, window, k):
     assert scores_after(first, table, "lof", window=window, k=k) == pytest.approx(expected, rel=1e-4)
 
 
-def test_lof_among_many_equal_distances_is_the_same_sliding_as_started_afresh():
+@pytest.mark.parametrize("k", [1, 6, 25])
+def test_lof_among_many_equal_distances_is_the_same_sliding_as_started_afresh(k):
     table = np.random.default_rng(0).poisson(1, (400, 2))
-    afresh = [scores_after(at, table[: at + 1], "lof", window=64, k=6)[0] for at in range(64, 400)]
-    assert scores_after(64, table, "lof", window=64, k=6).tolist() == afresh
+    afresh = [scores_after(at, table[: at + 1], "lof", window=64, k=k)[0] for at in range(64, 400)]
+    assert scores_after(64, table, "lof", window=64, k=k).tolist() == afresh
 
 
 def test_lof_finds_a_point_just_outside_a_dense_cluster_that_knn_misses():
@@ -247,6 +248,16 @@ def test_the_selection_kernel_agrees_with_sorting(count, distinct):
         )  # the best all in one position of the SIMD vectors
         found = kth_smallest(values, count, k, scratch_for(k), np.empty(count, np.uint32))
         assert found == np.sort(values)[min(k, count) - 1]
+
+
+@pytest.mark.parametrize("count", [1, 63, 64, 65, 128, 200])
+def test_lof_lists_the_values_below_a_limit_and_writes_nothing_past_their_count(count):
+    for above in range(count + 1):
+        for values in (np.arange(count) < above, np.arange(count) >= above):
+            indices = np.full(count + 8, 999, np.uint32)
+            found = _indices_below(values.astype(np.float32), count, np.float32(1), indices)
+            assert indices[:found].tolist() == np.flatnonzero(~values).tolist()
+            assert indices[count:].tolist() == [999] * 8
 
 
 @pytest.mark.parametrize("fields", [1, 16, 35])
