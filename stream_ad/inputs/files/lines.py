@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from stream_ad.inputs.texts import LETTER_OR_DIGIT, LOG_LEVELS
+from stream_ad.inputs.texts import LETTER_OR_DIGIT, LOG_LEVELS, without_colours
 from stream_ad.inputs.times import has_stamp
 from stream_ad.limits import TEXT_CHARACTERS
 
@@ -24,7 +24,7 @@ _MAX_EVENT_LINES = 1_000
 
 def kind_of_lines(head: list[str]) -> Literal["logs", "text"] | None:
     """None for what may be a table."""
-    lines = [line[:1000] for line in head if LETTER_OR_DIGIT.search(line) and not _STACK_TRACE.match(line)]
+    lines = [line[:1000] for line in _possible_starts(head)]
     if not lines:
         return None
     dated = [line for line in lines if _begins_an_event(line) and " " in line and _WORD.search(line)]
@@ -56,22 +56,29 @@ def delimiter_of(lines: list[str]) -> str | None:
     return None
 
 
+def _as_shown(line: str) -> str:
+    """As it looks in the terminal or web page that it was copied from."""
+    return without_colours(line).replace("\xa0", " ")
+
+
+def _possible_starts(head: list[str]) -> list[str]:
+    return [it for it in map(_as_shown, head) if LETTER_OR_DIGIT.search(it) and not _STACK_TRACE.match(it)]
+
+
 def _begins_an_event(line: str) -> bool:
     return line.startswith("{") or has_stamp(line) or bool(_LEVEL.match(line))
 
 
 def log_events(lines: Iterable[str], head: list[str]) -> Iterator[str]:
     """Each line with those that continue it, such as a stack trace. `head` shows how events begin."""
-    starts = [
-        _begins_an_event(it) for it in head if LETTER_OR_DIGIT.search(it) and not _STACK_TRACE.match(it)
-    ]
+    starts = list(map(_begins_an_event, _possible_starts(head)))
     dated = 2 * sum(starts) > len(starts)
     event: list[str] = []
     size, meaningful = 0, False
     for line in lines:
-        if line.isspace():
+        if not (shown := _as_shown(line)) or shown.isspace():
             continue
-        continues = _STACK_TRACE.match(line) or (dated and not _begins_an_event(line))
+        continues = _STACK_TRACE.match(shown) or (dated and not _begins_an_event(shown))
         full = len(event) == _MAX_EVENT_LINES or size > TEXT_CHARACTERS
         # Nothing can be added to JSON. A row of dashes belongs to the line after it.
         if event and (full or event[0].startswith("{") or (meaningful and not continues)):
@@ -79,6 +86,6 @@ def log_events(lines: Iterable[str], head: list[str]) -> Iterator[str]:
             event, size, meaningful = [], 0, False
         event.append(line.rstrip("\r\n"))
         size += len(line)
-        meaningful = meaningful or bool(LETTER_OR_DIGIT.search(line))
+        meaningful = meaningful or bool(LETTER_OR_DIGIT.search(shown))
     if event:
         yield "\n".join(event)

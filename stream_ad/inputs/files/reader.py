@@ -18,6 +18,7 @@ import msgspec
 from stream_ad.errors import UserError
 from stream_ad.inputs.files.lines import kind_of_lines, log_events
 from stream_ad.inputs.files.streams import (
+    CODE_FENCE,
     STANDARD_INPUT,
     FileOptions,
     cut_lines,
@@ -113,7 +114,8 @@ def _read_messages(
         if scores_text and _is_raw(path, layout, format):
             yield from map(to_bytes, log_events(whole, head)) if kind == "logs" else _each_line(whole)
         elif layout == "lines":
-            yield from _each_line(whole)
+            is_csv = format == "csv"  # whose first cell may begin with anything
+            yield from _each_line(line for line in whole if is_csv or not _COMMENT.match(line))
         elif layout == "table":
             yield from read_table(whole, options)
         else:
@@ -176,8 +178,14 @@ def read_json_values(text: Iterable[str], is_array: bool) -> Iterator[bytes]:
     """The items of an array, or objects that follow one another."""
     layout = "array" if is_array else "unstructured"
     with _scratch_file() as scratch:
+        last = ""
         with scratch.open("wb") as copy:
-            copy.writelines(to_bytes(piece) for piece in text if piece.rstrip() != "```")
+            for piece in text:
+                if not CODE_FENCE.match(piece):
+                    copy.write(to_bytes(piece))
+                    last = piece.rstrip()[-1:] or last
+        if is_array and last != "]":  # DuckDB takes an array that is cut after a comma for a whole one
+            raise UserError("it is not valid JSON (it does not end with the array's ]: is it cut short?)")
         query = f"FROM read_json_objects(?, format = '{layout}', maximum_object_size = {MESSAGE_BYTES})"
         yield from map(_compact, _duckdb_rows(query, scratch, "JSON"))
 
@@ -208,4 +216,6 @@ def _duckdb_rows(query: str, file: Path, format_name: str) -> Iterator[bytes]:
         except duckdb.Error as error:
             cause = re.split(r"Error: ", str(error))[-1].partition("\n")[0].strip()
             cause = re.sub(rf"""( in file)? ?["']{re.escape(str(file))}["']""", "", cause)
+            if "input length is 0" in cause:
+                cause = "a comma in the array has no value after it: remove the comma"
             raise UserError(f"it is not valid {format_name} ({cause[:200]})") from None

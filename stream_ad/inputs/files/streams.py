@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from stream_ad.errors import UserError
 from stream_ad.limits import MESSAGE_BYTES
 
 STANDARD_INPUT = Path("-")
+CODE_FENCE = re.compile(r"\s*```\w*\s*$")  # around what was copied from a chat or a README
 _FIRST_LINES = 200
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,

@@ -15,7 +15,7 @@ from json.encoder import encode_basestring
 from typing import NamedTuple
 
 from stream_ad.errors import UserError
-from stream_ad.inputs.files.streams import FileOptions, first_lines, require_text
+from stream_ad.inputs.files.streams import CODE_FENCE, FileOptions, first_lines, require_text
 from stream_ad.inputs.messages import BadRow
 from stream_ad.inputs.times import LocalDate, from_serial_date, looks_like_time, shows_day_first
 from stream_ad.inputs.values import (
@@ -365,7 +365,7 @@ def read_table(lines: Iterator[str], options: FileOptions) -> Iterator[bytes]:
     separator = choose_separator(head)
     rows = split_rows(chain(head, lines), separator)
     blank = f'{separator}" \t\r\n\0\x1a'
-    chunks = _chunks(row for row in rows if row.text.strip(blank))
+    chunks = _chunks(row for row in rows if row.text.strip(blank) and not CODE_FENCE.match(row.text))
     sample = next(chunks, None)
     if sample is None:
         return

@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import pytest
 
@@ -61,6 +62,22 @@ def test_how_a_log_was_saved_does_not_show(read, saved):
 def test_a_stack_trace_stays_with_its_first_line(read):
     assert read(f"{LOG}{JAVA}\n{LOG}")[1] == [*LOG.splitlines(), JAVA, *LOG.splitlines()]
     assert read(f"started\n{PYTHON}\nstopped\n", kind="logs")[1] == ["started", PYTHON, "stopped"]
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [lambda text: re.sub("(?m)^(.+)$", "\x1b[31m\\1\x1b[0m", text), lambda text: text.replace(" ", "\xa0")],
+    ids=["colours", "no-break spaces"],
+)
+def test_a_log_from_a_terminal_or_a_web_page_has_the_same_events(read, copied):
+    events = [copied(it) for it in (*LOG.splitlines(), JAVA, "WARN the disk is slow", *LOG.splitlines())]
+    assert read("\n".join(events)) == ("logs", events)
+
+
+def test_only_among_records_is_a_line_a_comment(read):
+    assert read("#42 is late\n", kind="text")[1] == ["#42 is late"]
+    assert read('# started\n{"a": 1}\n', kind="logs")[1] == ["# started", '{"a": 1}']
+    assert read('# started\n{"a": 1}\n', kind="records")[1] == ['{"a": 1}']
 
 
 def test_a_row_of_dashes_belongs_to_the_message_after_it(read):

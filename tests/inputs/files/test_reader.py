@@ -17,6 +17,9 @@ LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
 SAVED_AS = {
     "lines": LINES,
     "lines from windows": "\ufeff" + LINES.replace("\n", "\r\n \r\n"),
+    "lines with comments": "// export\n" + LINES.replace("\n", "\n  # checked\n"),
+    "lines in a code fence": f"```jsonl\n{LINES}```\n",
+    "array in a code fence": f"```json\n{json.dumps(RECORDS, indent=2)}\n```\n\n",
     "array": json.dumps(RECORDS),
     "indented array": "\ufeff// export\n" + json.dumps(RECORDS, indent=2),
     "indented objects": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
@@ -67,9 +70,11 @@ def test_a_file_name_is_never_a_pattern_or_sql(records, parquet, tmp_path, name)
         (b"PK\x03\x04rest", "Excel workbook"),
         (b"PAR1\x15 and no more", "not valid Parquet"),
         (b'[{"a": 1}, {"a"', "not valid JSON"),
+        (b'[\n{"a": 1},\n{"a": 2},\n', "cut short"),
+        (b'[\n{"a": 1},\n]', "remove the comma"),
         (LINES.encode("utf-16-le"), "--encoding utf-16"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_an_unreadable_file_is_named_with_the_cause(messages, content, cause):
     with pytest.raises(UserError, match=f"^cannot read .*export: .*{cause}"):

@@ -43,6 +43,7 @@ SAVED_AS = {
     "title": "Sales, March 2026\n\n" + CLEAN,
     "padded title": "Sales,,\n,,\n" + CLEAN,
     "comments": "# exported, by, hand\n" + CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
     "group names": "Where,,What\n" + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
     "decimal commas": GERMAN,
