@@ -96,7 +96,7 @@ def _water_flow() -> Scenario:
     """Real data that ships with River."""
     messages = [
         msgspec.json.encode({"time": when["Time"], "litres_a_second": flow})
-        for when, flow in datasets.WaterFlow()  # type: ignore[no-untyped-call]
+        for when, flow in datasets.WaterFlow()
     ]
     return Scenario(
         "water-flow",
