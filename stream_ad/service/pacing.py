@@ -24,7 +24,7 @@ HELD_BYTES = 64 * 2**20  # in one routed partition, past which the earliest mess
 POLL_SECONDS = 0.02
 _LEAST_WINDOW, _MOST_WINDOW = 2**20, 4 * 2**20
 # Live traffic has its bursts and pauses. A backlog is more offsets than this, or has waited longer.
-_BACKLOG_OFFSETS, _BACKLOG_SECONDS = 20_000, 5
+_BACKLOG_OFFSETS, BACKLOG_SECONDS = 20_000, 5
 # History that is being loaded has no lag, but its events are old and their times run fast.
 _HISTORY_AGE, _HISTORY_STEP = 10 * MINUTE, MINUTE
 _LOADING_SECONDS = 1  # within which its producer gets round to each partition
@@ -144,9 +144,9 @@ class Pacer:
         if not self.is_enabled or batch.partition_end is None:
             return
         now, lag = time.monotonic(), batch.partition_end - routed_to
-        was_away, self._observed_at = now - self._observed_at > _BACKLOG_SECONDS, now
+        was_away, self._observed_at = now - self._observed_at > BACKLOG_SECONDS, now
         is_late = (
-            batch.has_backlog and time.time() - (batch.messages[0].timestamp or 0) / 1000 > _BACKLOG_SECONDS
+            batch.has_backlog and time.time() - (batch.messages[0].timestamp or 0) / 1000 > BACKLOG_SECONDS
         )
         is_behind = lag > _BACKLOG_OFFSETS or is_late or (was_away and position < batch.partition_end)
         if (is_behind or self.is_loading) and not (self.watermark and self.watermark.is_behind):

@@ -37,7 +37,8 @@ Subtask = PipelineTask | Repartitioner
 
 _COMMIT_SECONDS, _LAST_COMMIT_SECONDS = 0.5, 2
 # An idle task still has things to look at. The more there are, the less often each does.
-_IDLE_SECONDS_EACH, _LONGEST_IDLE_SECONDS = 0.06, 3
+_IDLE_SECONDS_EACH = 0.06
+_LONGEST_IDLE_SECONDS = pacing.BACKLOG_SECONDS - 1  # or the next message would pass for a backlog
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ class PartitionTask:
             while not self._closing.is_set() and not restarting.is_set():
                 halted = [task for task in agents.values() if task.halted]
                 async with self._worker.backlog_slots[topic.name] if backlog else nullcontext():
-                    batch = await self._next_batch(topic, batch, wait)
+                    batch = await self._next_batch(topic, batch, _aligned(wait))
                     if self._closing.is_set():
                         break
                     async with first_error_group() as group:
@@ -327,6 +328,11 @@ class PartitionTask:
 
     def _drop_state(self) -> None:
         self._subtasks = {}
+
+
+def _aligned(wait: float) -> float:
+    """Idle tasks that wake together cost far less than one by one."""
+    return wait if wait <= POLL_SECONDS else wait - time.monotonic() % wait
 
 
 def _committed(pipeline: str, commits: Commits, topic: TopicInfo, partition: int) -> Committed:
