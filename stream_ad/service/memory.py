@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from stream_ad.limits import LEAST_MEMORY
 
 _ROOM_TO_GROW = 1.1
+_HEADROOM = 0.1  # of an equal share. The largest give that much back at their next step
 
 Holder = tuple[str, int]  # a pipeline and a partition
 
@@ -35,13 +36,17 @@ class MemoryBudget:
 
     def share_of(self, holder: Holder) -> int:
         """The bytes that its keys may take."""
+        own = _ROOM_TO_GROW * self._of_keys.get(holder, 0)
+        left = float(self.total - sum(self._fixed.values()))
+        equal = left / max(len(self._of_keys), 1)
+        # Not set aside, since most never use it. Without it a small one would evict keys while it grows.
+        least = min(own + _HEADROOM * equal, equal)
+        return int(max(self._fair_share(own, left), least, LEAST_MEMORY))
+
+    def _fair_share(self, own: float, left: float) -> float:
         needs = sorted(_ROOM_TO_GROW * it for it in self._of_keys.values())
-        own, left = (
-            _ROOM_TO_GROW * self._of_keys.get(holder, 0),
-            float(self.total - sum(self._fixed.values())),
-        )
         for served, need in enumerate(needs):
             if need > (equal := left / (len(needs) - served)):
-                return max(int(min(own, equal)), LEAST_MEMORY)
+                return min(own, equal)
             left -= need
-        return max(int(own + left / max(len(needs), 1)), LEAST_MEMORY)
+        return own + left / max(len(needs), 1)

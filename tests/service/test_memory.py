@@ -32,7 +32,12 @@ def test_each_partition_has_what_it_holds_and_an_equal_part_of_the_rest():
 
 
 def test_when_memory_is_short_only_the_largest_give_way():
-    assert shares(1000, fleet=[900, 700], logs=[100]) == [445, 445, 110]
+    assert shares(1000, fleet=[900, 700], logs=[100]) == [445, 445, 143]
+
+
+def test_a_new_partition_has_room_to_grow_while_memory_is_short():
+    assert shares(1000, fleet=[2000], logs=[0]) == [1000, 50]
+    assert shares(1000, fleet=[2000], logs=[440]) == [516, 500]
 
 
 def test_a_pipeline_with_its_own_memory_leaves_less_to_share():
