@@ -31,6 +31,12 @@ def broker(require):
         yield address
 
 
+@pytest.fixture(autouse=True)
+def no_ambient_broker(monkeypatch):
+    """KAFKA_BROKERS is for the `broker` fixture. A command under test must not find it."""
+    monkeypatch.delenv("KAFKA_BROKERS", raising=False)
+
+
 @pytest.fixture
 def own_broker(require):
     """A LocalBroker that the test may stop, kill and restart."""
