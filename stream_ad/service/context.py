@@ -10,7 +10,7 @@ from stream_ad.errors import Unavailable
 from stream_ad.feedback.live import FeedbackTable
 from stream_ad.inputs.messages import MessageBatch
 from stream_ad.service import metrics
-from stream_ad.service.admin import Admin
+from stream_ad.service.admin import Admin, TopicInfo
 from stream_ad.service.checkpoint.schedule import SnapshotTurns
 from stream_ad.service.concurrency import Result
 from stream_ad.service.executor import PipelineExecutor
@@ -60,6 +60,15 @@ class TaskContext:
     def report_disruption(self, kind: str, text: str) -> None:
         metrics.DISRUPTED.labels(self.name, kind).inc()
         self.log(logging.WARNING, text)
+
+    async def offset_range(self, topic: TopicInfo) -> range:
+        """Raises RestartTask if the topic was made anew, since its offsets would pass for a truncation."""
+        span = await self.admin.offset_range(topic.name, self.partition)
+        found = (await self.admin.topics([topic.name])).get(topic.name)
+        if found is None or found.id != topic.id:
+            await asyncio.sleep(_RETRY_SECONDS)  # the worker is about to notice, and to replace the task
+            raise RestartTask
+        return span
 
     def training_callback(self) -> Callable[[float], None]:
         """Keeps a training from counting as stuck, and gives it up for a rebalance or a stop."""

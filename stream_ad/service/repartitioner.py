@@ -95,7 +95,7 @@ class Repartitioner:
         source, routed_from = context.topics.source, manifest.routed_from if manifest else None
         topic_id, first = routed_from or (source.id, None)
         replaced = topic_id != source.id and committed.pipeline is None
-        span = await context.admin.offset_range(source.name, context.partition)
+        span = await context.offset_range(source)
         resume = resume_point(committed, first, replaced, source, span)
         resume.report(context)
         if committed.was_reset and routed_from:

@@ -118,6 +118,21 @@ def test_a_deleted_group_carries_on_from_its_snapshot(shop):
     assert shop.audit().repeats == 0
 
 
+def test_a_topic_made_anew_that_is_still_empty_does_not_pass_for_a_truncated_one(shop):
+    shop.create()
+    shop.send(2_000)
+    worker = shop.start().ready()
+    shop.settle()
+    shop.kafka.delete(shop.topic)
+    shop.create()
+    worker.says("is not the topic that was read before")
+    shop.send(1_000)
+    until(lambda: [score["offset"] for score in scores(shop)[-1_000:]] == list(range(1_000)), "its scores")
+
+    assert worker.metric("disruptions_total", kind="history_changed") == 0
+    assert_calm(scores(shop)[-1_000:])
+
+
 def test_a_topic_made_anew_is_read_from_its_start_with_the_models_kept(shop):
     shop.create()
     shop.send(2_000)

@@ -70,7 +70,7 @@ async def restore_task(
     The manifest was either `saved` by an earlier owner, or has just been made.
     """
     began, commit = time.monotonic(), committed.pipeline
-    span = await context.admin.offset_range(topic.name, context.partition)
+    span = await context.offset_range(topic)
     saved_offset = manifest.replay_offset if saved else None
     resume = resume_point(committed, saved_offset, manifest.topic_id != topic.id, topic, span)
     resume.report(context)
@@ -251,7 +251,7 @@ async def plan_backfill(
     Where the history begins and ends depends on the clock, so the manifest keeps it.
     """
     source, settings = context.topics.source, context.executor.settings.warm_up
-    span = await context.admin.offset_range(source.name, context.partition)
+    span = await context.offset_range(source)
 
     async def offset_before_start(seconds: float) -> int:
         if seconds * 1000 >= started:
