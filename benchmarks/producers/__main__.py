@@ -8,6 +8,7 @@ Each producer's module says what it needs.
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -65,6 +66,7 @@ def finds_the_fault(producer, folder, broker):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("producers", nargs="+", choices=PRODUCERS)
+    os.environ.pop("KAFKA_BROKERS", None)  # it would override the broker that `init` writes
     missed = []
     for name in parser.parse_args().producers:
         with (
