@@ -118,13 +118,18 @@ def test_a_deleted_group_carries_on_from_its_snapshot(shop):
     assert shop.audit().repeats == 0
 
 
-def test_a_topic_made_anew_that_is_still_empty_does_not_pass_for_a_truncated_one(shop):
+def worker_whose_topic_is_made_anew(shop):
     shop.create()
     shop.send(2_000)
     worker = shop.start().ready()
     shop.settle()
     shop.kafka.delete(shop.topic)
     shop.create()
+    return worker
+
+
+def test_a_topic_made_anew_that_is_still_empty_does_not_pass_for_a_truncated_one(shop):
+    worker = worker_whose_topic_is_made_anew(shop)
     worker.says("is not the topic that was read before")
     shop.send(1_000)
     until(lambda: [score["offset"] for score in scores(shop)[-1_000:]] == list(range(1_000)), "its scores")
@@ -134,12 +139,7 @@ def test_a_topic_made_anew_that_is_still_empty_does_not_pass_for_a_truncated_one
 
 
 def test_a_topic_made_anew_is_read_from_its_start_with_the_models_kept(shop):
-    shop.create()
-    shop.send(2_000)
-    worker = shop.start().ready()
-    shop.settle()
-    shop.kafka.delete(shop.topic)
-    shop.create()
+    worker = worker_whose_topic_is_made_anew(shop)
     shop.send(3_000)  # more than before, so the old offset is valid again
     worker.says("is not the topic that was read before")
     until(lambda: worker.metric("disruptions_total", kind="topic_replaced") == 1, "the metric")
